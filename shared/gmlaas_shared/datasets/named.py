@@ -1,0 +1,94 @@
+"""The datasets known by name. All but `digits` live under GMLAAS_DATA, and download when missing."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch_geometric import datasets as pyg
+from torch_geometric.data import download_url, extract_zip
+from torch_geometric.utils import to_undirected
+
+from gmlaas_shared.datasets.dataset import Dataset, random_split
+from gmlaas_shared.errors import GmlaasError
+
+ARXIV_URL = "https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip"
+
+
+def data_root() -> Path:
+    return Path(os.environ.get("GMLAAS_DATA") or "~/.cache/gmlaas").expanduser()
+
+
+def load_named(wanted: str) -> Dataset:
+    if wanted.lower() == "digits":
+        return _digits()
+    name = next((name for name in LOADERS if name.lower() == wanted.lower()), None)
+    if name is None:
+        known = ", ".join(["digits", *LOADERS])
+        raise GmlaasError(f"no dataset {wanted!r}: it is neither a victim's folder nor one of {known}")
+    root = data_root()
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        # PyG writes its processed files in place, so two first loads must not overlap.
+        with FileLock(root / f".{name}.lock"), redirect_stdout(sys.stderr):
+            return LOADERS[name](root, name)
+    except Exception as error:  # PyG passes on whatever its downloaders and parsers raise
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise GmlaasError(f"cannot load or download {name} under {root} (GMLAAS_DATA): {cause}") from None
+
+
+def _digits() -> Dataset:
+    """scikit-learn's handwritten digits (Alpaydin and Kaynak), each joined to its five nearest neighbours."""
+    from sklearn.datasets import load_digits
+
+    pixels, labels = load_digits(return_X_y=True)
+    x = torch.tensor(pixels / 16, dtype=torch.float32)
+    # Squared distances are exact in float32 and the sort is stable, so ties fall alike on every machine.
+    squares = x.square().sum(1)
+    distances = (squares[:, None] + squares - 2 * x @ x.T).fill_diagonal_(torch.inf)
+    nearest = distances.argsort(dim=1, stable=True)[:, :5]
+    edges = torch.stack([torch.arange(len(x)).repeat_interleave(5), nearest.flatten()])
+    return Dataset(
+        "digits", 10, x, to_undirected(edges), torch.tensor(labels), *random_split(len(x), 0.1, 0.1)
+    )
+
+
+def _from_pyg(source: Any, root: Path, name: str) -> Dataset:
+    dataset = source(str(root / name)) if source is pyg.Actor else source(str(root), name)
+    graph = dataset[0]
+    if "train_mask" in graph:  # where there are ten public splits, the first
+        masks = [graph[f"{part}_mask"].view(graph.num_nodes, -1)[:, 0] for part in ("train", "val", "test")]
+        split = [mask.nonzero().flatten() for mask in masks]
+    else:
+        split = random_split(graph.num_nodes, 0.1, 0.1)
+    return Dataset(name, dataset.num_classes, graph.x, graph.edge_index, graph.y, *split)
+
+
+def _arxiv(root: Path, name: str) -> Dataset:
+    """ogbn-arxiv (Hu et al. 2020) in the layout of the `ogb` package, with citations made undirected."""
+    folder = root / "ogbn_arxiv"
+    if not folder.exists():
+        extract_zip(download_url(ARXIV_URL, str(root), log=False), str(root), log=False)
+        (root / "arxiv").rename(folder)
+
+    def read(file: str, dtype: type = np.int64) -> torch.Tensor:
+        return torch.from_numpy(np.loadtxt(folder / f"{file}.csv.gz", dtype, delimiter=",", ndmin=2))
+
+    x, y = read("raw/node-feat", np.float32), read("raw/node-label").flatten()
+    split = [read(f"split/time/{part}").flatten() for part in ("train", "valid", "test")]
+    return Dataset(name, int(y.max()) + 1, x, to_undirected(read("raw/edge").T, num_nodes=len(x)), y, *split)
+
+
+LOADERS: dict[str, Callable[[Path, str], Dataset]] = {
+    **dict.fromkeys(["Cora", "CiteSeer", "PubMed"], partial(_from_pyg, pyg.Planetoid)),
+    **dict.fromkeys(["Computers", "Photo"], partial(_from_pyg, pyg.Amazon)),
+    **dict.fromkeys(["Texas", "Cornell", "Wisconsin"], partial(_from_pyg, pyg.WebKB)),
+    "Actor": partial(_from_pyg, pyg.Actor),
+    "ogbn-arxiv": _arxiv,
+}

@@ -1,0 +1,80 @@
+"""Every error that gmlaas raises on purpose. Each message is one line that names the cause.
+
+GmlaasError
+├── ServerError         the client could not reach a server, or make sense of it
+└── Refusal             a request that was refused and cost nothing
+    ├── Unauthorized    401
+    ├── NotFound        404
+    ├── TooLarge        413
+    ├── Invalid         422
+    ├── Throttled       429, with Retry-After
+    ├── BudgetSpent     429, without
+    └── Unavailable     503, with Retry-After
+"""
+
+from http import HTTPStatus
+from typing import ClassVar
+
+from pydantic import ValidationError
+
+
+class GmlaasError(Exception):
+    pass
+
+
+class ServerError(GmlaasError):
+    pass
+
+
+class Refusal(GmlaasError):
+    status: ClassVar[int]
+    type: ClassVar[str]
+
+    def __init__(self, detail: str, *, retry_after: float | None = None) -> None:
+        super().__init__(detail)
+        self.retry_after = retry_after
+        self.headers: dict[str, str] = {}
+
+
+class Unauthorized(Refusal):
+    status, type = 401, "urn:gmlaas:unauthorized"
+
+
+class NotFound(Refusal):
+    status, type = 404, "urn:gmlaas:not-found"
+
+
+class TooLarge(Refusal):
+    status, type = 413, "urn:gmlaas:too-large"
+
+
+class Invalid(Refusal):
+    status, type = 422, "urn:gmlaas:invalid"
+
+
+class Throttled(Refusal):
+    status, type = 429, "urn:gmlaas:throttled"
+
+
+class BudgetSpent(Refusal):
+    status, type = 429, "urn:gmlaas:budget-spent"
+
+
+class Unavailable(Refusal):
+    status, type = 503, "urn:gmlaas:unavailable"
+
+
+def problem(status: int, detail: str, kind: str = "about:blank") -> dict[str, str | int]:
+    """An RFC 9457 problem document, plus the `error` member that inference-protocol clients read."""
+    title = HTTPStatus(status).phrase
+    return {"type": kind, "title": title, "status": status, "detail": detail, "error": detail}
+
+
+def one_line(error: ValidationError) -> str:
+    """Pydantic's report as `field: cause; ...`, without the input, which may be a secret."""
+    causes = []
+    for item in error.errors():
+        cause = "unknown name" if item["type"] == "extra_forbidden" else item["msg"]
+        field = ".".join(map(str, item["loc"]))
+        causes.append(f"{field}: " * bool(field) + cause.removeprefix("Value error, "))
+    return "; ".join(causes)

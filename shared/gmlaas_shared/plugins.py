@@ -1,0 +1,30 @@
+"""Attacks and defenses by name: a registry entry, or a user's own `package.module:Class`."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from gmlaas_shared.errors import GmlaasError, one_line
+
+Plugin = TypeVar("Plugin", bound=BaseModel)
+
+
+def build(base: type[Plugin], registry: Mapping[str, str], name: str, settings: Mapping[str, Any]) -> Plugin:
+    kind, target = base.__name__.lower(), registry.get(name, name)
+    if ":" not in target:
+        raise GmlaasError(
+            f"unknown {kind} {name!r}; choose from {', '.join(registry)}, or package.module:Class"
+        )
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise GmlaasError(f"cannot load the {kind} {name}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise GmlaasError(f"{name} is not a subclass of {base.__module__}.{base.__name__}")
+    try:
+        return found.model_validate(settings)
+    except ValidationError as error:
+        known = ", ".join(found.model_fields) or "none"
+        raise GmlaasError(f"bad setting for {name}: {one_line(error)} (its settings: {known})") from None

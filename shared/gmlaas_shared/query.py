@@ -1,0 +1,138 @@
+"""The one query type of node, link and graph tasks, its answer, and the rules a query must meet."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gmlaas_shared.card import Card
+from gmlaas_shared.errors import Invalid, TooLarge
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+
+INPUTS = {"x": "FP32", "edge_index": "INT64", "nodes": "INT64", "pairs": "INT64", "batch": "INT64"}
+TASK_INPUTS = {
+    "node": ("x", "edge_index", "nodes"),
+    "link": ("x", "edge_index", "pairs"),
+    "graph": ("x", "edge_index", "batch"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """A graph of the caller's (`x`, `edge_index`) or, without `x`, ids on the hosted graph."""
+
+    x: Floats | None = None  # [nodes, features]
+    edge_index: Ints | None = None  # [2, edges]; left out, every node is isolated
+    nodes: Ints | None = None  # [rows]
+    pairs: Ints | None = None  # [2, rows]
+    batch: Ints | None = None  # [nodes], the graph of each node
+
+    def arrays(self) -> dict[str, Floats | Ints]:
+        return {name: array for name in INPUTS if (array := getattr(self, name)) is not None}
+
+    @property
+    def edges(self) -> Ints:
+        return np.empty((2, 0), np.int64) if self.edge_index is None else self.edge_index
+
+    @property
+    def rows(self) -> int:
+        """Rows of the answer, which is what the query costs."""
+        if self.pairs is not None:
+            return int(self.pairs.shape[1])
+        if self.batch is not None:
+            return int(self.batch[-1]) + 1
+        items = self.nodes if self.x is None else self.x
+        return 0 if items is None else len(items)
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, array in self.arrays().items():
+            if array.size:
+                digest.update(f"{name}{array.shape}".encode())
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    labels: Ints  # [rows]
+    probs: Floats | None = None  # [rows, classes]
+
+    def arrays(self) -> dict[str, Floats | Ints]:
+        return {"labels": self.labels} if self.probs is None else {"labels": self.labels, "probs": self.probs}
+
+
+def check(query: Query, card: Card) -> None:
+    """Refuse a query that the model cannot answer or that is past the card's limits."""
+    _check_inputs(query, card)
+    nodes = card.hosted_nodes if query.x is None else _check_features(query.x, card)
+    for name, ids in query.arrays().items():
+        if name != "x":
+            _check_ids(name, ids, nodes)
+    if query.batch is not None:
+        steps = np.diff(query.batch)
+        if len(query.batch) != nodes:
+            raise Invalid(f"batch has {len(query.batch)} entries, but x has {nodes} rows")
+        if query.batch[0] != 0 or ((steps < 0) | (steps > 1)).any():
+            raise Invalid("batch must count up from 0 without gaps")
+        if (np.diff(query.batch[query.edges], axis=0) != 0).any():
+            raise Invalid("edge_index joins nodes that batch puts in different graphs")
+    if query.edge_index is not None:
+        _check_size("edges", query.edge_index.shape[1], card.limits.max_edges)
+    if not query.rows:
+        raise Invalid("the request is empty: it must ask for at least one row")
+    _check_size("queries", query.rows, card.limits.max_rows)
+
+
+def _check_inputs(query: Query, card: Card) -> None:
+    given, allowed = query.arrays(), TASK_INPUTS[card.task]
+    for name in given:
+        if name not in allowed:
+            raise Invalid(f"a {card.task} model takes {', '.join(allowed)}, not {name}")
+    if "nodes" in given and len(given) > 1:
+        raise Invalid("nodes names ids on the hosted graph, and excludes x and edge_index")
+    if "edge_index" in given and "x" not in given:
+        raise Invalid("edge_index needs x")
+    if card.task == "node" and not given:
+        raise Invalid("send either nodes, or x with edge_index")
+    for name in {"node": (), "link": ("pairs",), "graph": ("x", "batch")}[card.task]:
+        if name not in given:
+            raise Invalid(f"a {card.task} model needs {name}")
+
+
+def _check_features(x: Floats, card: Card) -> int:
+    if x.ndim != 2:
+        raise Invalid(f"x must have shape [nodes, {card.features}], not {list(x.shape)}")
+    if not len(x):
+        raise Invalid("x is empty: it must have at least one row")
+    if x.shape[1] != card.features:
+        raise Invalid(f"x has {x.shape[1]} features per node, but the model takes {card.features}")
+    _check_size("nodes", len(x), card.limits.max_nodes)
+    cap = card.limits.max_magnitude
+    if not (-cap <= x.min() and x.max() <= cap):  # false for NaN too
+        row, column = np.argwhere(~(np.abs(x) <= cap))[0]
+        raise Invalid(
+            f"x[{row}][{column}] is {x[row, column]:g}: features must be finite (no NaN or infinity) "
+            f"and at most {cap:g} in magnitude"
+        )
+    return len(x)
+
+
+def _check_ids(name: str, ids: Floats | Ints, nodes: int) -> None:
+    if name in ("edge_index", "pairs"):
+        if ids.ndim != 2 or len(ids) != 2:
+            raise Invalid(f"{name} must have 2 rows (sources, then targets), not shape {list(ids.shape)}")
+    elif ids.ndim != 1:
+        raise Invalid(f"{name} must be a flat list, not shape {list(ids.shape)}")
+    # Negative ids wrap to huge ones, so one pass finds both kinds.
+    if name != "batch" and ids.size and ids.view(np.uint64).max() >= nodes:
+        bad = ids[(ids < 0) | (ids >= nodes)][0]
+        raise Invalid(f"{name} holds node id {bad}, out of range for a graph of {nodes} nodes")
+
+
+def _check_size(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise TooLarge(f"the request has {count} {what}; the limit is {limit} per request")
