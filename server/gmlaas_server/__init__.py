@@ -1,0 +1,1 @@
+"""The provider: HTTP routes, keys and metering, inference, defenses and victim training."""

@@ -1,0 +1,17 @@
+"""Defenses by name. To add one, write its file and a line here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gmlaas_server.defenses.base import Context, Defense
+from gmlaas_shared.plugins import build
+
+__all__ = ["Context", "Defense", "build_defense"]
+
+DEFENSES = {
+    "flip": "gmlaas_server.defenses.flip:Flip",
+}
+
+
+def build_defense(name: str, settings: Mapping[str, Any]) -> Defense:
+    return build(Defense, DEFENSES, name, settings)

@@ -1,0 +1,56 @@
+"""The two files through which a new server hands out its first keys."""
+
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from gmlaas_server.store import KEY_PREFIX, Store, account_of, new_key
+from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.keyfile import read_key
+
+
+def admin_key(path: Path) -> str:
+    """The key in `path`, generated if there is none."""
+    with _locked(path):
+        if not _filled(path):
+            _write(path, f"gmladmin_{secrets.token_urlsafe(32)}")
+        return read_key(path)
+
+
+async def provide_first_key(path: Path, store: Store) -> bool:
+    """Make `path` hold a key that the store knows, and say whether that key still works.
+
+    A key that the store has forgotten is replaced, never registered again: it would get a fresh budget.
+    """
+    with _locked(path):
+        if _filled(path):
+            old = read_key(path)
+            if not re.fullmatch(rf"{KEY_PREFIX}[\w-]{{43}}", old):
+                raise GmlaasError(
+                    f"{path} holds something other than a client key; choose another --key-file"
+                )
+            if usage := await store.usage(account_of(old)):
+                return not usage.revoked
+        key = new_key()
+        await store.add(key, "first")
+        _write(path, key)
+        return True
+
+
+def _locked(path: Path) -> FileLock:
+    """Replicas that start together must agree on one key."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+def _filled(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _write(path: Path, key: str) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:  # created with mode 0600
+        file.write(key + "\n")
+    Path(file.name).replace(path)

@@ -1,0 +1,125 @@
+"""Start-up: the socket, the models, the first keys, then uvicorn."""
+
+import asyncio
+import os
+import shlex
+import socket
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+import torch
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.supervisors import Multiprocess
+
+from gmlaas_server import keyfiles
+from gmlaas_server.app import create_app
+from gmlaas_server.routes.openapi import example_queries
+from gmlaas_server.service import Service
+from gmlaas_server.settings import Settings, load_settings
+from gmlaas_server.training import train
+from gmlaas_shared.errors import GmlaasError, Unavailable
+
+UVICORN: dict[str, Any] = {
+    "log_level": "warning",
+    "access_log": False,
+    "proxy_headers": False,
+    "server_header": False,
+    "timeout_keep_alive": 75,
+    "timeout_graceful_shutdown": 20,
+    "timeout_worker_healthcheck": 60,  # a worker is slow to answer while it imports torch
+}
+
+
+def serve(config: Path | None = None, **flags: Any) -> None:
+    """Serve until interrupted. `flags` are the fields of `Settings`."""
+    settings = load_settings(config, **flags)
+    if not settings.model:
+        settings = settings.model_copy(update={"model": [_default_model(settings)]})
+    # The port is taken first, so that a second start cannot replace a running server's key file.
+    with _listen(settings.host, settings.port) as listener:
+        service = _load(settings)
+        if settings.admin_key:
+            admin_key = settings.admin_key.get_secret_value()
+        else:
+            admin_key = keyfiles.admin_key(settings.admin_key_path)
+        if settings.workers == 1:
+            _serve_here(service, admin_key, listener)
+        else:
+            asyncio.run(_announce(service, listener))
+            del service
+            _serve_in_workers(settings, admin_key, listener)
+
+
+def _default_model(settings: Settings) -> Path:
+    folder = settings.state_dir / "models" / Path(settings.dataset).name.lower()
+    if not folder.exists():
+        print(f"Training a victim on {settings.dataset} into {folder}", flush=True)
+        train(settings.dataset, out=folder, device=settings.device)
+    return folder
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise GmlaasError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+
+
+def _load(settings: Settings) -> Service:
+    torch.set_num_threads(settings.threads)
+    return Service(settings)
+
+
+def _serve_here(service: Service, admin_key: str, listener: socket.socket) -> None:
+    config = uvicorn.Config(create_app(service, admin_key), **UVICORN)
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+        runner.run(_announce(service, listener))
+        runner.run(uvicorn.Server(config).serve([listener]))
+
+
+def _serve_in_workers(settings: Settings, admin_key: str, listener: socket.socket) -> None:
+    factory = partial(_worker_app, settings, admin_key)
+    config = uvicorn.Config(factory, factory=True, workers=settings.workers, **UVICORN)
+    with tempfile.TemporaryDirectory(prefix="gmlaas-metrics-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        Multiprocess(config, sockets=[listener]).run()
+
+
+def _worker_app(settings: Settings, admin_key: str) -> FastAPI:
+    return create_app(_load(settings), admin_key)
+
+
+async def _announce(service: Service, listener: socket.socket) -> None:
+    """Provide the first key, and print where the server is and how to try it."""
+    settings, (host, port) = service.settings, listener.getsockname()[:2]
+    key_file = settings.key_file or settings.state_dir / f"client-{port}.key"
+    try:
+        await service.open()
+        works = await keyfiles.provide_first_key(key_file, service.store)
+    except Unavailable as error:
+        raise GmlaasError(f"cannot use Redis: {error.__cause__}") from None
+    await service.store.close()
+
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    rate = f"{settings.rate} (burst {settings.limit.burst})" if settings.limit else "off"
+    budget = "off" if settings.budget is None else settings.budget
+    card = next(iter(service.cards.values()))
+    example = orjson.dumps(next(iter(example_queries(card).values()))).decode()
+    read_key = f"{settings.key_reader} {shlex.quote(str(key_file))}"
+    lines = [
+        f"Serving {', '.join(service.cards)} on {service.device} at {url}",
+        f"  output {settings.output}, rate {rate}, budget {budget}, "
+        f"defenses {', '.join(settings.active_defenses()) or 'none'}",
+        "  counts in Redis" if settings.redis else "  counts in memory: a restart forgets them and every key",
+        f"  curl -sS -H \"Authorization: Bearer $({read_key})\" -d '{example}' "
+        f"{settings.public_url or url}/v1/models/{card.name}/predict"
+        if works
+        else f"  the key in {key_file} is revoked; make another with `gmlaas keys create`",
+    ]
+    print("\n".join(lines), flush=True)

@@ -1,0 +1,58 @@
+"""The metering script's reply, and what it means for the client."""
+
+import math
+from dataclasses import dataclass
+
+from gmlaas_shared import errors
+
+OFF = -1  # a budget, rate or burst that is not limited
+BAD_KEY = "the API key is unknown or revoked"
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    verdict: str
+    start: int = 0  # the key's count before this request was first charged
+    queries: int = 0
+    budget: int = OFF
+    tokens: int = 0
+    rate: float = OFF
+    burst: int = OFF
+
+    @property
+    def remaining(self) -> int:
+        return max(0, self.budget - self.queries)
+
+    def headers(self) -> dict[str, str]:
+        """The IETF RateLimit fields, counted in queries."""
+        policy, state = [], []
+        if self.rate != OFF:
+            policy.append(f'"rate";q={self.burst};w={max(1, round(self.burst / self.rate))}')
+            state.append(f'"rate";r={self.tokens};t={math.ceil((self.burst - self.tokens) / self.rate)}')
+        if self.budget != OFF:
+            policy.append(f'"budget";q={self.budget}')
+            state.append(f'"budget";r={self.remaining}')
+        return {"ratelimit-policy": ", ".join(policy), "ratelimit": ", ".join(state)} if policy else {}
+
+    def raise_if_refused(self, rows: int) -> None:
+        if self.verdict != "ok":
+            refusal = self._refusal(rows)
+            refusal.headers = self.headers()
+            raise refusal
+
+    def _refusal(self, rows: int) -> errors.Refusal:
+        match self.verdict:
+            case "unauthorized":
+                return errors.Unauthorized(BAD_KEY)
+            case "conflict":
+                return errors.Invalid("this Idempotency-Key was already used for a different request")
+            case "too-large":
+                return errors.TooLarge(f"{rows} queries can never fit the rate limit's burst of {self.burst}")
+            case "budget":
+                left = f"{self.remaining} of its budget of {self.budget} queries left"
+                return errors.BudgetSpent(f"the key has {left}; the request needs {rows}")
+            case "throttled":
+                wait = (rows - self.tokens) / self.rate
+                return errors.Throttled(f"over the rate limit of {self.rate:g} queries/s", retry_after=wait)
+            case _:
+                return errors.Unavailable("the metering store could not record the request", retry_after=1)

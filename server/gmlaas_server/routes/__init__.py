@@ -1,0 +1,1 @@
+"""The HTTP front doors. Each module builds one router around a `Service`."""

@@ -1,0 +1,128 @@
+"""Server settings. Flags beat `GMLAAS_*` variables, which beat the TOML file."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from gmlaas_shared.card import Output
+from gmlaas_shared.errors import GmlaasError, one_line
+
+SECONDS = {"s": 1, "min": 60, "h": 3600, "day": 86400}
+BURST_SECONDS = 15  # at the default rate, room for any neighbourhood of a 15,000-node graph
+
+
+class Rate(NamedTuple):
+    per_second: float
+    burst: int
+
+
+def parse_rate(text: str) -> Rate | None:
+    if text == "off":
+        return None
+    match = re.fullmatch(rf"([1-9][0-9]{{0,11}})/({'|'.join(SECONDS)})", text)
+    if not match:
+        raise ValueError(f"expected off or a rate such as 1000/s (per {', '.join(SECONDS)}), not {text!r}")
+    count, seconds = int(match[1]), SECONDS[match[2]]
+    return Rate(count / seconds, max(count, count * BURST_SECONDS // seconds))
+
+
+def _checked_rate(text: str) -> str:
+    parse_rate(text)
+    return text
+
+
+# Counts pass through Lua, whose numbers are doubles.
+Count = Annotated[int, Field(ge=0, le=10**14)]
+Size = Annotated[int, Field(ge=1, le=10**14)]
+RateText = Annotated[str, AfterValidator(_checked_rate)]
+OrOff = BeforeValidator(lambda value: None if value == "off" else value)
+CommaList = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="GMLAAS_", env_ignore_empty=True, frozen=True)
+
+    model: Annotated[list[Path], NoDecode, CommaList] = []
+    dataset: str = "digits"  # trained and served when no model is named
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    workers: Size = 1
+    threads: Size = 1
+    device: str = "auto"
+    redis: SecretStr | None = None  # the URL may hold a password
+
+    output: Output = "labels"
+    rate: RateText = "1000/s"
+    burst: Size | None = None
+    budget: Annotated[Count | None, OrOff] = None
+    flip_after: Annotated[Count | None, OrOff] = None
+    flip_prob: float | None = Field(default=None, ge=0, le=1)
+    defense: Annotated[list[str], NoDecode, CommaList] = []
+    defenses: dict[str, dict[str, Any]] = {}  # settings by defense name
+    secret: SecretStr | None = None  # keys the defenses' randomness; by default drawn once and stored
+
+    state_dir: Path = Path(".gmlaas")
+    key_file: Path | None = None
+    admin_key_file: Path | None = None
+    admin_key: SecretStr | None = None
+    # For the printed curl line, where it is typed outside the server's container.
+    public_url: str | None = None
+    key_reader: str = "cat"
+
+    max_body_bytes: Size = 64 * 2**20
+    max_nodes: Size = 20_000
+    max_edges: Size = 1_000_000
+    max_queue: Size = 1024
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, **others: Any) -> Any:  # type: ignore[override]
+        return (init_settings,)  # `load_settings` adds the environment
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.workers > 1 and self.redis is None:
+            raise ValueError(
+                "several workers need --redis: each would otherwise keep its own keys and counts"
+            )
+        return self
+
+    @property
+    def limit(self) -> Rate | None:
+        rate = parse_rate(self.rate)
+        return rate and rate._replace(burst=self.burst or rate.burst)
+
+    @property
+    def admin_key_path(self) -> Path:
+        return self.admin_key_file or self.state_dir / "admin.key"
+
+    def active_defenses(self) -> dict[str, dict[str, Any]]:
+        """Each defense that is on, in order, with its settings."""
+        names = [*self.defense, *["flip"] * (self.flip_after is not None)]
+        active = {name: dict(self.defenses.get(name, {})) for name in names}
+        for setting, value in {"after": self.flip_after, "prob": self.flip_prob}.items():
+            if "flip" in active and value is not None:
+                active["flip"][setting] = value
+        return active
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Settings from all three sources. A flag that is None was not given."""
+    try:
+        file = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+        environment = EnvSettingsSource(Settings)()
+    except ValueError as error:
+        raise GmlaasError(f"cannot read the settings in {config or 'the environment'}: {error}") from None
+    given = {name: value for name, value in flags.items() if value is not None}
+    return exact_settings(**{**file, **environment, **given})
+
+
+def exact_settings(**values: Any) -> Settings:
+    """These values and the defaults, whatever the environment holds."""
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise GmlaasError(f"bad server setting: {one_line(error)}") from None

@@ -1,0 +1,168 @@
+"""Keys and their counters, in Redis or in an embedded stand-in that runs the same script."""
+
+import hashlib
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, Literal
+
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError, RedisError
+
+from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.receipt import OFF, Receipt
+from gmlaas_server.settings import Rate, Settings, parse_rate
+from gmlaas_shared.card import Usage
+from gmlaas_shared.errors import GmlaasError, NotFound, Unavailable
+
+FORMAT = 1
+KEY_PREFIX = "gml_"
+RECEIPT_SECONDS = 24 * 3600
+SCRIPT = files(__package__).joinpath("meter.lua").read_text()
+SCRIPT_SHA = hashlib.sha1(SCRIPT.encode()).hexdigest()
+ID_LENGTH = 12
+
+
+def new_key() -> str:
+    return KEY_PREFIX + secrets.token_urlsafe(32)
+
+
+def account_of(key: str) -> str:
+    """Only this hash is stored. Keys are 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self._redis: Any = _connect(settings.redis.get_secret_value() if settings.redis else None)
+        budget = OFF if settings.budget is None else settings.budget
+        self._defaults = {**_rate_fields(settings.limit), "budget": budget}
+        self._charges = Coalescer(self._run_charges)
+
+    async def open(self) -> bytes:
+        """Check the stored format, and return the secret that all replicas share."""
+        with _reachable():
+            await self._redis.hsetnx("gmlaas:meta", "format", FORMAT)
+            await self._redis.hsetnx("gmlaas:meta", "secret", secrets.token_hex(32))
+            meta = await self._redis.hgetall("gmlaas:meta")
+        if int(meta["format"]) > FORMAT:
+            raise GmlaasError(f"Redis holds state in format {meta['format']}, which needs a newer gmlaas")
+        return str(meta["secret"]).encode()
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+    async def ping(self) -> None:
+        with _reachable():
+            await self._redis.ping()
+
+    async def add(
+        self, key: str, name: str, budget: int | Literal["off"] | None = None, rate: str | None = None
+    ) -> Usage:
+        """Register a key. Limits left out follow the server's."""
+        account = account_of(key)
+        fields: dict[str, Any] = {"name": name, "revoked": 0, "queries": 0, "requests": 0, "throttled": 0}
+        if budget is not None:
+            fields["budget"] = OFF if budget == "off" else budget
+        if rate is not None:
+            fields |= _rate_fields(parse_rate(rate))
+        with _reachable():
+            pipe = self._redis.pipeline().hset(f"gmlaas:key:{account}", mapping=fields)
+            await pipe.hset("gmlaas:keys", account[:ID_LENGTH], account).execute()
+        return self._usage(account, fields)
+
+    async def usage(self, account: str) -> Usage | None:
+        with _reachable():
+            fields = await self._redis.hgetall(f"gmlaas:key:{account}")
+        return self._usage(account, fields) if fields else None
+
+    async def all_usage(self) -> list[Usage]:
+        with _reachable():
+            accounts, pipe = await self._redis.hvals("gmlaas:keys"), self._redis.pipeline()
+            for account in accounts:
+                pipe.hgetall(f"gmlaas:key:{account}")
+            usages = map(self._usage, accounts, await pipe.execute())
+        return sorted(usages, key=lambda usage: (usage.name, usage.id))
+
+    async def revoke(self, key_id: str) -> Usage:
+        return await self._update(key_id, {"revoked": 1})
+
+    async def reset(self, key_id: str) -> Usage:
+        return await self._update(key_id, {"queries": 0, "requests": 0, "throttled": 0, "stamp": 0})
+
+    async def charge(self, account: str, rows: int, idempotency_key: str | None, digest: str) -> Receipt:
+        keys = [f"gmlaas:key:{account}"]
+        if idempotency_key is not None:
+            keys.append(f"gmlaas:receipt:{account_of(account + idempotency_key)}")
+        call = (len(keys), *keys, rows, *self._defaults.values(), digest, RECEIPT_SECONDS)
+        reply = await self._charges.submit(call)
+        if len(reply) > 1:
+            reply[5] = float(reply[5])
+        return Receipt(*reply)
+
+    async def _run_charges(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+        """Concurrent charges share one round trip."""
+        with _reachable():
+            replies = await self._pipelined(calls)
+            # Redis forgets scripts when it restarts. Only the calls that did not run are sent again.
+            if missed := [i for i, reply in enumerate(replies) if isinstance(reply, NoScriptError)]:
+                await self._redis.script_load(SCRIPT)
+                for i, reply in zip(missed, await self._pipelined([calls[i] for i in missed]), strict=True):
+                    replies[i] = reply
+        return [["unavailable"] if isinstance(reply, Exception) else reply for reply in replies]
+
+    async def _pipelined(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+        pipe = self._redis.pipeline(transaction=False)
+        for call in calls:
+            pipe.evalsha(SCRIPT_SHA, *call)
+        return list(await pipe.execute(raise_on_error=False))
+
+    async def _update(self, key_id: str, changes: dict[str, int]) -> Usage:
+        with _reachable():
+            account = await self._redis.hget("gmlaas:keys", key_id)
+            if account is None:
+                raise NotFound("no key has this id; `gmlaas keys list` shows them")
+            name = f"gmlaas:key:{account}"
+            _, fields = await self._redis.pipeline().hset(name, mapping=changes).hgetall(name).execute()
+        return self._usage(account, fields)
+
+    def _usage(self, account: str, fields: dict[str, Any]) -> Usage:
+        limits = {name: float(fields.get(name, default)) for name, default in self._defaults.items()}
+        shown: dict[str, Any] = {name: None if value == OFF else value for name, value in limits.items()}
+        remaining = None if shown["budget"] is None else max(0, shown["budget"] - int(fields["queries"]))
+        return Usage.model_validate({**fields, **shown, "id": account[:ID_LENGTH], "remaining": remaining})
+
+
+def _rate_fields(rate: Rate | None) -> dict[str, float]:
+    return {"rate": rate.per_second if rate else OFF, "burst": rate.burst if rate else OFF}
+
+
+def _connect(url: str | None) -> Redis:
+    if url is None:
+        from fakeredis import FakeAsyncRedis, FakeServer
+
+        return FakeAsyncRedis(server=FakeServer(), decode_responses=True, max_connections=2**31)
+    try:
+        # No retries: a script whose reply was lost would be charged twice.
+        pool = BlockingConnectionPool.from_url(
+            url,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=5,
+            socket_connect_timeout=2,
+            decode_responses=True,
+        )
+    except ValueError as error:
+        raise GmlaasError(f"bad --redis URL: {error}") from None
+    return Redis.from_pool(pool)
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except (RedisError, OSError) as error:
+        # Clients are not told where Redis is; the cause stays attached for the operator.
+        raise Unavailable("the metering store is unreachable", retry_after=1) from error
