@@ -1,0 +1,1 @@
+"""The client: the Oracle, its HTTP transport, the query journal and the attacks."""

@@ -1,0 +1,18 @@
+"""Attacks by name. To add one, write its file and a line here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gmlaas_attacker.attacks.base import Attack, Pool, Step
+from gmlaas_shared.plugins import build
+
+__all__ = ["ATTACKS", "Attack", "Pool", "Step", "build_attack"]
+
+ATTACKS = {
+    "trident": "gmlaas_attacker.attacks.trident:Trident",
+    "random-graph": "gmlaas_attacker.attacks.random_graph:RandomGraph",
+}
+
+
+def build_attack(name: str, settings: Mapping[str, Any]) -> Attack:
+    return build(Attack, ATTACKS, name, settings)

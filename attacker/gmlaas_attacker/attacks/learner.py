@@ -1,0 +1,98 @@
+"""The settings and loss that TRIDENT and its baselines share, so that all are tuned over one space."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from gmlaas_attacker.attacks.base import Attack
+from gmlaas_shared.backbones import Network, Spec
+from gmlaas_shared.card import Card
+from gmlaas_shared.query import Answer
+
+
+class Learner(Attack, frozen=True):
+    """Trains a surrogate of a chosen architecture with Adam."""
+
+    tasks = ("node", "link")
+
+    arch: str = "gcn"
+    hidden: PositiveInt = 64
+    lr: PositiveFloat = 1e-3
+    # The paper sweeps this coefficient without defining it. Here it rewards the surrogate's entropy.
+    entropy: NonNegativeFloat = 0.0
+
+    def surrogate(self, card: Card, dropout: float = 0.0) -> Network:
+        spec = Spec(
+            task=card.task, arch=self.arch, features=card.features, classes=card.classes, hidden=self.hidden
+        )
+        return Network(spec, dropout)
+
+    def loss(self, logits: Tensor, row_losses: Tensor) -> Tensor:
+        if not self.entropy:
+            return row_losses.mean()
+        log_probs = logits.log_softmax(1)
+        return (row_losses + self.entropy * (log_probs.exp() * log_probs).sum(1)).mean()
+
+
+class Synthesizer(Learner, frozen=True):
+    """Asks about one small synthetic graph at a time."""
+
+    nodes: int = Field(default=250, ge=2)  # in a generated graph
+    alpha: float = Field(default=20, ge=1)  # the budget ratio: one node in alpha is asked
+    # The spread and centre of the features, as shares of the card's largest magnitude.
+    scale: PositiveFloat = 1.0
+    offset: float = 0.0
+
+    def graph_size(self, card: Card) -> int:
+        """Nodes per query, such that even a complete graph fits the server's limits."""
+        limits, size = card.limits, int(self.nodes / self.alpha)
+        size = min(size, limits.max_rows, limits.max_nodes, int(limits.max_edges**0.5))
+        while size > 1 and size * (4 * card.features + 16 * size) + 1024 > limits.max_body_bytes:
+            size -= 1
+        return max(size, 1)
+
+    def sizes(self, card: Card, budget: int) -> Iterator[int]:
+        """Rows per query, adding up to the budget."""
+        size = self.graph_size(card)
+        return (min(size, budget - spent) for spent in range(0, budget, size))
+
+    def to_features(self, raw: Tensor, card: Card) -> Tensor:
+        magnitude = max(map(abs, card.feature_range)) or 1.0
+        return raw * (self.scale * magnitude) + self.offset * magnitude
+
+
+def target_of(answer: Answer) -> Tensor:
+    """What cross-entropy is taken against: probabilities when the server gives them, else labels."""
+    return torch.tensor(answer.labels if answer.probs is None else answer.probs)
+
+
+def row_losses(logits: Tensor, target: Tensor) -> Tensor:
+    return F.cross_entropy(logits, target, reduction="none")
+
+
+def row_kl(logits: Tensor, other: Tensor) -> Tensor:
+    """KL(softmax(logits) || softmax(other)) for each row."""
+    return F.kl_div(other.log_softmax(1), logits.log_softmax(1), reduction="none", log_target=True).sum(1)
+
+
+class Descent:
+    """Adam on one set of weights, untouched by losses that merely pass through them."""
+
+    def __init__(self, weights: Iterable[nn.Parameter], lr: float) -> None:
+        self._weights = list(weights)
+        self._adam = torch.optim.Adam(self._weights, lr=lr, fused=True)
+
+    def step(self, loss: Tensor) -> None:
+        self.measure(loss)
+        self.apply()
+
+    def measure(self, loss: Tensor) -> None:
+        gradients = torch.autograd.grad(loss, self._weights, retain_graph=True, allow_unused=True)
+        for weight, gradient in zip(self._weights, gradients, strict=True):
+            weight.grad = None if gradient is None else gradient.contiguous()
+
+    def apply(self) -> None:
+        self._adam.step()

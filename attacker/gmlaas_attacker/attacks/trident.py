@@ -1,0 +1,97 @@
+"""TRIDENT."""
+
+from collections.abc import Iterator
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from gmlaas_attacker.attacks.base import Pool, Step
+from gmlaas_attacker.attacks.generator import Generator, Graph, Structure
+from gmlaas_attacker.attacks.learner import Descent, Synthesizer, row_kl, row_losses, target_of
+from gmlaas_attacker.oracle import Oracle
+from gmlaas_shared.backbones import GAT_HEADS, Network
+
+
+class Trident(Synthesizer, frozen=True):
+    """ "TRIDENT: an efficient data-free model extraction attack for graph neural networks", eq. 7 to 16.
+
+    Each iteration generates a graph (eq. 7-10) and asks about one node in `alpha`. The surrogate descends
+    the cross-entropy (eq. 11) and the generator ascends it (eq. 12). After the pre-heat, a light surrogate
+    is fitted to the surrogate and the answers (eq. 14), and rows on which the two differ weigh more in the
+    surrogate's loss (eq. 15-16). Link models get the GraphVAE-style generator of appendix D.5.
+
+    Differences from the paper:
+    - Only the queried nodes are generated. Nodes are drawn independently, so this is the induced subgraph
+      of a larger graph, except that batch norm takes its statistics from fewer rows.
+    - The weights of eq. 16 average one. As printed they sum to one and are then averaged, which would
+      shrink the loss by the number of rows at the end of the pre-heat.
+    - The generator's features are mapped to the card's range by `scale` and `offset`.
+    - Answers that carry probabilities are used as soft targets.
+    - The paper does not give the generator's layers, the pre-heat's length, the temperature or the light
+      surrogate's size and steps; the defaults are ours.
+    """
+
+    tau: float = Field(default=0.5, ge=-1, le=1)
+    generator_lr: NonNegativeFloat = 1e-5
+    preheat: float = Field(default=0.1, ge=0, le=1)  # share of the budget
+    light: bool = True
+    light_lr: PositiveFloat = 3e-3
+    light_steps: PositiveInt = 1
+    kl_weight: NonNegativeFloat = 0.5  # xi in eq. 14
+    temperature: PositiveFloat = 2.0
+
+    def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
+        card, spent = oracle.card, 0
+        structure: Structure = "vae" if card.task == "link" else "cosine"
+        generator = Generator(card, self.graph_size(card), structure, self.tau, self.to_features)
+        surrogate = self.surrogate(card)
+        light = LightSurrogate(surrogate, self.light_lr)
+        learn, explore = (
+            Descent(surrogate.parameters(), self.lr),
+            Descent(generator.parameters(), self.generator_lr),
+        )
+
+        for rows in self.sizes(card, budget):
+            graph = generator(generator.noise(), rows)
+            target = target_of(oracle.ask(graph.query()))
+            logits = graph.logits(surrogate)
+            losses = weighted = row_losses(logits, target)
+            if self.light and spent >= self.preheat * budget:
+                imitation = light.fit(
+                    graph.detached(), logits.detach(), target, self.kl_weight, self.light_steps
+                )
+                weighted = losses * rows * (row_kl(imitation, logits.detach()) / self.temperature).softmax(0)
+            # Both gradients are taken at the same weights, as in eq. 11 and 12.
+            explore.measure(-losses.mean() - graph.structure_gain(losses))
+            learn.step(self.loss(logits, weighted))
+            explore.apply()
+            spent += rows
+            yield Step(surrogate)
+
+
+class LightSurrogate:
+    """The surrogate's backbone at a quarter of its width."""
+
+    def __init__(self, surrogate: Network, lr: float) -> None:
+        hidden = max(1, surrogate.spec.hidden // (4 * GAT_HEADS)) * GAT_HEADS
+        self.model = Network(surrogate.spec.model_copy(update={"hidden": min(hidden, surrogate.spec.hidden)}))
+        self._descent = Descent(self.model.parameters(), lr)
+        *trunk, self._head = self.model.get_submodule("encoder.convs").children()
+        # Views of the surrogate's first hidden units, which follow it as it learns.
+        self._inherited = [
+            (weight.detach(), source.detach()[tuple(map(slice, weight.shape))])
+            for layer, parent in zip(trunk, surrogate.get_submodule("encoder.convs").children(), strict=False)
+            for weight, source in zip(layer.parameters(), parent.parameters(), strict=True)
+        ]
+
+    def fit(self, graph: Graph, teacher: Tensor, target: Tensor, kl_weight: float, steps: int) -> Tensor:
+        """Inherit all layers but a fresh last one, descend eq. 14, and return the logits."""
+        for weight, source in self._inherited:
+            weight.copy_(source)
+        self._head.reset_parameters()  # type: ignore[operator]
+        for _ in range(steps):
+            logits = graph.logits(self.model)
+            self._descent.step((kl_weight * row_kl(logits, teacher) + row_losses(logits, target)).mean())
+        with torch.no_grad():
+            return graph.logits(self.model)

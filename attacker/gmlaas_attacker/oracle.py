@@ -1,0 +1,38 @@
+"""An attack's only way to the victim, and the transport underneath it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from gmlaas_shared.card import Card, Usage
+from gmlaas_shared.query import Answer, Query
+
+
+class Oracle(Protocol):
+    @property
+    def card(self) -> Card: ...
+
+    def ask(self, query: Query) -> Answer:
+        """One row per query paid. A query past the card's limits is split where no edge crosses."""
+
+
+@dataclass(slots=True)
+class Cost:
+    """What it took to get one answer."""
+
+    requests: int = 0  # throttled and failed attempts included
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    latency: float = 0.0  # seconds, of the attempt that was answered
+    throttled: float = 0.0  # seconds spent waiting on the rate limit
+
+
+class Transport(Protocol):
+    """HTTP, or the service itself without a socket."""
+
+    @property
+    def card(self) -> Card: ...
+
+    def usage(self) -> Usage | None:
+        """The server's count for this key, where it keeps one."""
+
+    def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]: ...

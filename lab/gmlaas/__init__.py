@@ -1,0 +1,36 @@
+"""Measure how easily a graph neural network behind an API is copied, and what stops it.
+
+Each command is a function here. They load on first use, so importing this package is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gmlaas.attacking import attack
+    from gmlaas.demonstration import demo
+    from gmlaas.evaluation import evaluate
+    from gmlaas.keys import Keys
+    from gmlaas_server.launch import serve
+    from gmlaas_server.training import train
+    from gmlaas_shared.errors import GmlaasError
+    from gmlaas_shared.modelfile import load_model
+
+__all__ = ["GmlaasError", "Keys", "attack", "demo", "evaluate", "load_model", "serve", "train"]
+
+_MODULES = {
+    "GmlaasError": "gmlaas_shared.errors",
+    "Keys": "gmlaas.keys",
+    "attack": "gmlaas.attacking",
+    "demo": "gmlaas.demonstration",
+    "evaluate": "gmlaas.evaluation",
+    "load_model": "gmlaas_shared.modelfile",
+    "serve": "gmlaas_server.launch",
+    "train": "gmlaas_server.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gmlaas' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

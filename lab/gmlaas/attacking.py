@@ -1,0 +1,68 @@
+"""`gmlaas attack`: connect, show progress, run."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gmlaas.progress import Display
+from gmlaas_attacker.connection import Connection
+from gmlaas_attacker.http import Hints, HttpTransport
+from gmlaas_shared.errors import GmlaasError, Unauthorized
+from gmlaas_shared.keyfile import clean_key, find_key
+
+if TYPE_CHECKING:
+    from gmlaas_attacker.runfolder import Run
+
+
+def attack(
+    url: str,
+    *,
+    budget: int,
+    out: Path | str,
+    method: str = "boundary",
+    model: str | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    pool: str | Path | None = None,
+    resume: bool = False,
+    key: str | None = None,
+    key_file: Path | None = None,
+    classes: int | None = None,
+    feature_range: tuple[float, float] | None = None,
+    features: int | None = None,
+    quiet: bool = False,
+) -> "Run":
+    """Copy the model at `url` into the run folder `out`. Use it only on services you may test.
+
+    The API key is `key`, else the one in `key_file`, else GMLAAS_API_KEY. `classes`, `feature_range` and
+    `features` describe a model whose server publishes no card.
+    """
+    key = clean_key(key, "key") if key else find_key("GMLAAS_API_KEY", key_file)
+    display = Display(method, quiet)
+    with closing(Connection(url, key, display.note)) as connection:
+        try:
+            transport = HttpTransport(connection, model, Hints(classes, feature_range, features))
+        except Unauthorized:
+            if key:
+                raise
+            raise GmlaasError(
+                f"{connection.url} needs a key: set GMLAAS_API_KEY or give --key-file"
+            ) from None
+        # Imported only now, so that a wrong key or a dead server is reported before torch loads.
+        from gmlaas.pools import load_pool
+        from gmlaas_attacker.runner import run_attack
+
+        data = load_pool(pool, transport.card.task) if pool else None
+        with closing(display):
+            return run_attack(
+                transport,
+                method=method,
+                budget=budget,
+                out=Path(out),
+                seed=seed,
+                settings=settings,
+                pool=data,
+                resume=resume,
+                progress=display.update,
+            )

@@ -1,0 +1,30 @@
+"""The command line. Commands import what they need when they run, so `--help` is instant."""
+
+import sys
+
+import typer
+
+from gmlaas.cli import attacker, keys, provider, studies
+from gmlaas_shared.errors import GmlaasError
+
+app = typer.Typer(
+    help="Measure how easily a graph neural network behind an API is copied, and what stops it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (studies.demo, provider.train, provider.serve, attacker.attack, attacker.evaluate):
+    app.command()(command)
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    try:
+        app(prog_name="gmlaas")
+    except (GmlaasError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name != "gmlaas_server":
+            raise
+        sys.exit("error: this command needs the server package, which the attacker's image leaves out")

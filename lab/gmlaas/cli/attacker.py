@@ -1,0 +1,98 @@
+"""The attacker's commands."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Exit, Option
+
+import gmlaas
+from gmlaas_shared.errors import GmlaasError
+
+NO_CARD = "For a server with no card."
+
+
+def attack(
+    url: Annotated[str, Argument(envvar="GMLAAS_URL", help="A service that you own or may test.")],
+    budget: Annotated[int, Option(min=1, help="Queries to spend at most.")],
+    out: Annotated[Path, Option(help="The run folder to create.")],
+    method: Annotated[
+        str, Option(help="boundary, trident, another built-in, or package.module:Class.")
+    ] = "boundary",
+    model: Annotated[str | None, Option(help="Needed where the server has several.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A method's setting.")
+    ] = None,
+    pool: Annotated[
+        str | None, Option(metavar="NAME|PATH", help="Real data, for methods that use it.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue the run in --out, paying for nothing twice.")
+    ] = False,
+    key_file: Annotated[Path | None, Option(help="Read the key here, not from GMLAAS_API_KEY.")] = None,
+    classes: Annotated[int | None, Option(help=NO_CARD)] = None,
+    feature_range: Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help=NO_CARD)] = None,
+    features: Annotated[int | None, Option(help="For a server whose metadata gives no width for x.")] = None,
+) -> None:
+    """Copy a served model through its API."""
+    if bad := [text for text in assignments or [] if "=" not in text]:
+        raise GmlaasError(f"--set takes KEY=VALUE, not {bad[0]!r}")
+    try:
+        run = gmlaas.attack(
+            url,
+            budget=budget,
+            out=out,
+            method=method,
+            model=model,
+            seed=seed,
+            settings=dict(text.split("=", 1) for text in assignments or []),
+            pool=pool,
+            resume=resume,
+            key_file=key_file,
+            classes=classes,
+            feature_range=feature_range,
+            features=features,
+        )
+    except KeyboardInterrupt:
+        print("interrupted; the same command with --resume continues", file=sys.stderr)
+        raise Exit(130) from None
+    assert run.traffic is not None
+    traffic, counted = (
+        run.traffic,
+        "" if run.server_queries is None else f" (server counted {run.server_queries})",
+    )
+    latency = ", ".join(f"{name} {value:.1f}" for name, value in traffic.latency_ms.items())
+    print(
+        f"{run.status}: {traffic.queries} queries{counted}, {traffic.requests} requests, {run.seconds:.1f} s"
+    )
+    print(f"  {traffic.bytes_sent / 1e6:.2f} MB sent, {traffic.bytes_received / 1e6:.2f} MB received")
+    print(f"  latency in ms: {latency}; throttled for {traffic.throttled_seconds:.0f} s")
+    for name, value in run.notes.items():
+        print(f"  {name.replace('_', ' ')}: {value:.3g}")
+    print(f"  surrogate in {out / 'surrogate'}")
+
+
+def evaluate(
+    run: Annotated[Path, Argument(metavar="RUN_DIR")],
+    victim: Annotated[Path, Option(help="The folder of the model that was attacked.")],
+    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score a run's checkpoints on the victim's test set."""
+    result = gmlaas.evaluate(run, victim)
+    if json:
+        print(result.model_dump_json())
+        return
+    table = Table(box=box.SIMPLE_HEAD)
+    for heading in ("queries", "fidelity", "accuracy"):
+        table.add_column(heading, justify="right")
+    for score in result.checkpoints:
+        table.add_row(f"{score.queries:,}", f"{score.fidelity:.1%}", f"{score.accuracy:.1%}")
+    table.add_section()
+    table.add_row("victim", "", f"{result.victim_accuracy:.1%}")
+    table.add_row("majority class", f"{result.majority_fidelity:.1%}", f"{result.majority_rate:.1%}")
+    Console().print(table)
+    print(f"{result.method} ({result.status}): {result.fidelity:.1%} fidelity at {result.queries:,} queries")

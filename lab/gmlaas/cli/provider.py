@@ -1,0 +1,83 @@
+"""The provider's commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+import gmlaas
+from gmlaas_shared.card import Output, Task
+
+
+def train(
+    out: Annotated[Path, Option(help="The model folder to create. Its name is the model's name.")],
+    dataset: Annotated[
+        str, Option(help="A dataset's name, or a victim's folder to reuse its data.")
+    ] = "digits",
+    task: Task = "node",
+    arch: Annotated[str, Option(help="gcn, gat or sage.")] = "gcn",
+    hidden: Annotated[int, Option(min=1)] = 64,
+    layers: Annotated[int, Option(min=1)] = 2,
+    epochs: Annotated[int, Option(min=1, help="At most; training stops once validation stalls.")] = 1000,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
+    device: Annotated[str, Option(help="auto, cpu or cuda.", envvar="GMLAAS_DEVICE")] = "auto",
+) -> None:
+    """Train a victim."""
+    notes = gmlaas.train(
+        dataset,
+        out=out,
+        task=task,
+        arch=arch,
+        hidden=hidden,
+        layers=layers,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+    ).notes
+    print(
+        f"{arch} on {notes['dataset']}: test accuracy {notes['accuracy']:.1%} "
+        f"(majority class {notes['majority_rate']:.1%}), saved to {out}"
+    )
+
+
+def serve(
+    context: Context,
+    model: Annotated[list[Path] | None, Option(help="A model folder. Repeat it to serve several.")] = None,
+    dataset: Annotated[str | None, Option(help="With no --model, train on this once. [digits]")] = None,
+    host: Annotated[str | None, Option(help="[127.0.0.1]")] = None,
+    port: Annotated[int | None, Option(help="0 picks a free one. [8000]")] = None,
+    workers: Annotated[int | None, Option(help="Processes; more than one needs --redis. [1]")] = None,
+    redis: Annotated[
+        str | None, Option(metavar="URL", help="Keep keys and counts here, not in memory.")
+    ] = None,
+    device: Annotated[str | None, Option(help="auto, cpu or cuda. [auto]")] = None,
+    output: Annotated[Output | None, Option(help="What answers hold. [labels]")] = None,
+    rate: Annotated[
+        str | None, Option(help="Queries per key: N/s, N/min, N/h, N/day or off. [1000/s]")
+    ] = None,
+    burst: Annotated[
+        int | None, Option(help="Queries an idle key may send at once. [15 s of the rate]")
+    ] = None,
+    budget: Annotated[str | None, Option(metavar="N|off", help="Queries per key in all. [off]")] = None,
+    flip_after: Annotated[
+        str | None, Option(metavar="N|off", help="Flip labels past this many queries.")
+    ] = None,
+    flip_prob: Annotated[float | None, Option(help="The share of labels flipped. [0.5]")] = None,
+    defense: Annotated[list[str] | None, Option(help="flip, or package.module:Class. Repeatable.")] = None,
+    key_file: Annotated[
+        Path | None, Option(help="Holds the first client key. [.gmlaas/client-PORT.key]")
+    ] = None,
+    admin_key_file: Annotated[Path | None, Option(help="Holds the admin key. [.gmlaas/admin.key]")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of settings.", envvar="GMLAAS_CONFIG")] = None,
+) -> None:
+    """Serve models behind keys, limits and defenses.
+
+    Flags beat GMLAAS_* variables, which beat the TOML file.
+    """
+    from gmlaas_server.settings import load_settings
+
+    flags = {
+        name: value for name, value in context.params.items() if name != "config" and value not in ((), [])
+    }
+    load_settings(config, **flags)  # a bad setting is reported before torch loads
+    gmlaas.serve(config, **flags)

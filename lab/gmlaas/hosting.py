@@ -1,0 +1,93 @@
+"""The lab's own victims behind the full service: as a real server process, or without a socket."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from gmlaas_attacker.oracle import Cost
+from gmlaas_server.service import Service
+from gmlaas_server.settings import Settings, exact_settings
+from gmlaas_server.store import account_of, new_key
+from gmlaas_shared.card import Usage
+from gmlaas_shared.errors import GmlaasError, Throttled
+from gmlaas_shared.keyfile import read_key
+from gmlaas_shared.query import Answer, Query
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    key: str
+    admin_key_file: Path
+
+
+@contextmanager
+def server_process(models: Sequence[Path], policy: Mapping[str, Any]) -> Iterator[Server]:
+    """`gmlaas serve` on a free loopback port, with `policy` as its only settings."""
+    with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder:
+        key_file = Path(folder, "client.key")
+        chosen = {**policy, "host": "127.0.0.1", "port": 0, "state_dir": folder, "key_file": str(key_file)}
+        settings = exact_settings(**chosen)
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GMLAAS_")}
+        for name, value in chosen.items():
+            text = ",".join(value) if isinstance(value, list) else value
+            environment[f"GMLAAS_{name.upper()}"] = (
+                text if isinstance(text, str) else orjson.dumps(text).decode()
+            )
+        command = [sys.executable, "-m", "gmlaas", "serve", *(f"--model={model}" for model in models)]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                assert process.stdout is not None
+                found = re.search(r"http://\S+", process.stdout.readline())
+                if not found:
+                    raise GmlaasError("the server did not start; its own message is above")
+                yield Server(found[0], read_key(key_file), settings.admin_key_path)
+            finally:
+                process.terminate()
+
+
+class LocalTransport:
+    """The service, with its metering and defenses, called directly under a fresh key."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._loop, self._service, self._key = asyncio.new_event_loop(), Service(settings), new_key()
+        self._loop.run_until_complete(self._service.open())
+        usage = self._loop.run_until_complete(self._service.store.add(self._key, "lab"))
+        self.card = self._service.card(next(iter(self._service.cards)), usage)
+
+    def close(self) -> None:
+        self._loop.run_until_complete(self._service.store.close())
+        self._loop.close()
+
+    def usage(self) -> Usage:
+        return self._loop.run_until_complete(self._service.usage(self._key))
+
+    def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]:
+        cost = Cost()
+        while True:
+            cost.requests += 1
+            began = time.perf_counter()
+            try:
+                call = self._service.predict(account_of(self._key), self.card, query, idempotency_key)
+                answer, _ = self._loop.run_until_complete(call)
+            except Throttled as refusal:
+                time.sleep(wait := refusal.retry_after or 0)
+                cost.throttled += wait
+            else:
+                cost.latency = time.perf_counter() - began
+                return answer, cost
+
+
+def local_transport(model: Path, **policy: Any) -> closing[LocalTransport]:
+    return closing(LocalTransport(exact_settings(**policy, model=[model])))

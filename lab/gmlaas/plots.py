@@ -1,0 +1,64 @@
+"""Scores against queries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+
+DASHES = ("-", "--", ":", "-.")
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str  # picks the colour
+    points: Sequence[tuple[float, float]]  # queries and score
+    variant: str = ""  # picks the dashes
+
+
+def plot_curves(
+    path: Path, panels: Mapping[str, Sequence[Curve]], score: str, floors: Mapping[str, float]
+) -> None:
+    """One panel per title, each with the majority class's score from `floors`."""
+    columns = min(len(panels), 2 if len(panels) == 4 else 3)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(max(7.5, 4.2 * columns), 3.4 * rows + 1.2), layout="constrained")
+    every = [curve for curves in panels.values() for curve in curves]
+    names, variants = (
+        list(dict.fromkeys(c.name for c in every)),
+        list(dict.fromkeys(c.variant for c in every)),
+    )
+    legend: dict[str, Any] = {}
+    for index, (title, curves) in enumerate(panels.items()):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        for curve in curves:
+            queries, scores = zip(*curve.points, strict=True)
+            label = f"{curve.name}, {curve.variant}" if len(variants) > 1 else curve.name
+            dashes = DASHES[variants.index(curve.variant) % len(DASHES)]
+            (legend[plain(label)],) = axes.plot(
+                queries,
+                scores,
+                color=f"C{names.index(curve.name)}",
+                linestyle=dashes,
+                marker=".",
+                markersize=4,
+            )
+        floor = axes.axhline(floors[title], color="grey", linewidth=1, linestyle=(0, (1, 3)))
+        axes.set(xscale="log", xlabel="queries", ylabel=score, ylim=(0, 1.01))
+        axes.set_title(plain(title), fontsize=11)
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    legend["majority class"] = floor
+    figure.legend(
+        legend.values(), legend, loc="outside lower center", ncols=max(3, columns + 1), frameon=False
+    )
+    figure.savefig(path, dpi=110)
+
+
+def plain(text: str) -> str:
+    """Matplotlib would read a user's dollar signs as mathematics."""
+    return text.replace("$", r"\$")

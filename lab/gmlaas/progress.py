@@ -1,0 +1,39 @@
+"""An attack's progress on stderr: a live bar in a terminal, a line now and then in a log."""
+
+import time
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+LOG_SECONDS = 10
+
+
+class Display:
+    def __init__(self, title: str, quiet: bool) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+        name, note = (
+            TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}")
+        )
+        columns = name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), note
+        self._live = self._console.is_terminal and not quiet
+        self._bar = Progress(*columns, console=self._console, refresh_per_second=4)
+        self._task = self._bar.add_task(title, note="")
+        self._count, self._logged = f"{title}:", -float("inf")
+
+    def update(self, spent: int, allowed: int, notes: Mapping[str, float]) -> None:
+        self._bar.update(self._task, completed=spent, total=allowed)
+        self._count = f"{self._bar.tasks[0].description}: {spent}/{allowed} queries"
+        self.note(", ".join(f"{name.replace('_', ' ')} {value:.3g}" for name, value in notes.items()))
+
+    def note(self, text: str) -> None:
+        if self._live:
+            self._bar.start()
+            self._bar.update(self._task, note=text)
+        elif time.monotonic() - self._logged >= LOG_SECONDS:
+            self._logged = time.monotonic()
+            self._console.print(f"{self._count}  {text}".rstrip())
+
+    def close(self) -> None:
+        if self._live:
+            self._bar.stop()
