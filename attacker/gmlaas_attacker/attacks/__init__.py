@@ -11,6 +11,10 @@ __all__ = ["ATTACKS", "Attack", "Pool", "Step", "build_attack"]
 ATTACKS = {
     "trident": "gmlaas_attacker.attacks.trident:Trident",
     "random-graph": "gmlaas_attacker.attacks.random_graph:RandomGraph",
+    "real-data": "gmlaas_attacker.attacks.real_data:RealData",
+    "stealgnn-1": "gmlaas_attacker.attacks.stealgnn:TypeI",
+    "stealgnn-2": "gmlaas_attacker.attacks.stealgnn:TypeII",
+    "stealgnn-3": "gmlaas_attacker.attacks.stealgnn:TypeIII",
 }
 
 

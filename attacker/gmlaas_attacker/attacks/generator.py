@@ -43,10 +43,14 @@ class Graph:
         """
         if self.log_probs is None:
             return 0.0
-        credit = (gains - gains.mean()).detach()
-        if self.pairs is not None:
-            credit = torch.zeros(len(self.x)).index_add(0, self.pairs.flatten(), credit.repeat(2))
+        credit = self.per_node(gains - gains.mean()).detach()
         return ((credit[:, None] + credit) * self.log_probs).sum() / len(gains)
+
+    def per_node(self, values: Tensor) -> Tensor:
+        """Values by row as values by node: a pair's goes to both its ends."""
+        if self.pairs is None:
+            return values
+        return torch.zeros(len(self.x)).index_add(0, self.pairs.flatten(), values.repeat(2))
 
 
 def node_count(card: Card, rows: int) -> int:
@@ -102,17 +106,30 @@ class Generator(nn.Module):
         return torch.randn(self.size, NOISE)
 
     def forward(self, noise: Tensor, rows: int) -> Graph:
-        nodes, pairs = node_count(self.card, rows), random_pairs(self.card, rows)
+        raw, logits = self._decode(noise, node_count(self.card, rows))
+        if logits is None:
+            unit = F.normalize(raw.detach())
+            adjacency = unit @ unit.T > self.tau
+        else:
+            adjacency = logits.detach().sigmoid().bernoulli().bool()
+        return self._graph(raw, logits, undirected(adjacency), random_pairs(self.card, rows))
+
+    def again(self, noise: Tensor, graph: Graph) -> Graph:
+        """`graph` from the current weights, with gradients, keeping its edges and pairs."""
+        return self._graph(*self._decode(noise, len(graph.x)), graph.edge_index, graph.pairs)
+
+    def _decode(self, noise: Tensor, nodes: int) -> tuple[Tensor, Tensor | None]:
+        """Features in [-1, 1], and the edges' logits where edges are drawn."""
         codes = noise * self.log_deviation.exp() + self.mean if self.structure == "vae" else noise
         raw = self.norm(self.body(codes))[:nodes].tanh()
+        if self.structure == "vae":
+            return raw, codes[:nodes] @ codes[:nodes].T / math.sqrt(NOISE) + self.edge_logits
+        return raw, self.edge_logits[:nodes, :nodes] if self.structure == "full" else None
+
+    def _graph(self, raw: Tensor, logits: Tensor | None, edge_index: Tensor, pairs: Tensor | None) -> Graph:
         x = self.to_features(raw, self.card)
-        if self.structure == "cosine":
-            unit = F.normalize(raw.detach())
-            return Graph(x, undirected(unit @ unit.T > self.tau), pairs)
-        if self.structure == "full":
-            logits = self.edge_logits[:nodes, :nodes]
-        else:
-            logits = codes[:nodes] @ codes[:nodes].T / math.sqrt(NOISE) + self.edge_logits
-        drawn = logits.detach().sigmoid().bernoulli()
+        if logits is None:
+            return Graph(x, edge_index, pairs)
+        drawn = torch.zeros_like(logits).index_put((*edge_index,), torch.tensor(1.0))
         log_probs = -F.binary_cross_entropy_with_logits(logits, drawn, reduction="none").triu(1)
-        return Graph(x, undirected(drawn.bool()), pairs, log_probs)
+        return Graph(x, edge_index, pairs, log_probs)
