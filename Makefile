@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint lint-containers benchmark install
 
 demo: install
 	$(BIN)/gmlaas demo
@@ -14,6 +14,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# tally, for its hadolint and BuildKit rules. Its slow checks would ask a registry about the base image.
+lint-containers: install
+	$(BIN)/pip install --quiet tally-cli==0.45.0
+	$(BIN)/tally lint --slow-checks=off --ignore 'tally/*' Dockerfile.server Dockerfile.attacker
+
+benchmark: install
+	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
 
 install: .venv/installed
 

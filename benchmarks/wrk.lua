@@ -1,0 +1,23 @@
+-- Sends the raw HTTP requests in the files that follow `--`, in turn, and ends with one line of JSON.
+local requests, sent = {}, 0
+
+function init(paths)
+  for i, path in ipairs(paths) do
+    local file = assert(io.open(path, 'rb'))
+    requests[i] = file:read('*a')
+    file:close()
+  end
+end
+
+function request()
+  sent = sent + 1
+  return requests[sent % #requests + 1]
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  io.write(string.format(
+    '{"requests": %d, "seconds": %f, "p50_ms": %f, "p99_ms": %f, "failed": %d}\n',
+    summary.requests, summary.duration / 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3,
+    errors.connect + errors.read + errors.write + errors.status + errors.timeout))
+end
