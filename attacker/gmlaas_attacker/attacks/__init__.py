@@ -9,6 +9,8 @@ from gmlaas_shared.plugins import build
 __all__ = ["ATTACKS", "Attack", "Pool", "Step", "build_attack"]
 
 ATTACKS = {
+    "boundary": "gmlaas_attacker.attacks.boundary:Boundary",
+    "noise": "gmlaas_attacker.attacks.boundary:Noise",
     "trident": "gmlaas_attacker.attacks.trident:Trident",
     "random-graph": "gmlaas_attacker.attacks.random_graph:RandomGraph",
     "real-data": "gmlaas_attacker.attacks.real_data:RealData",

@@ -1,0 +1,169 @@
+"""The built-in backbones in dense form, for batches of probes."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gmlaas_attacker.attacks.boundary.probes import NODES
+from gmlaas_shared.backbones import Network, Spec
+from gmlaas_shared.card import Card
+
+HIDDEN = 64
+ATTENTION_HEADS = 8
+
+
+class Family(NamedTuple):
+    arch: str
+    layers: int
+
+
+class Layer(nn.Module):
+    """A graph convolution on `[probes, NODES, inputs]` that computes what its namesake in PyG does.
+
+    It learns a change to the weights that it starts with, so weight decay pulls it back to those.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, last: bool) -> None:
+        super().__init__()
+        self.start = weight
+        self.change = nn.Parameter(0.1 * torch.randn_like(weight) / len(weight) ** 0.5)
+        self.bias = nn.Parameter(bias)
+
+    @property
+    def weight(self) -> Tensor:
+        return self.start + self.change
+
+    @staticmethod
+    def prepare(adjacency: Tensor) -> Tensor:
+        """The form of the graph that `forward` takes."""
+        raise NotImplementedError
+
+    def exported(self) -> dict[str, Tensor]:
+        """The weights under PyG's names."""
+        return {"lin.weight": self.weight.T, "bias": self.bias}
+
+
+class GCNLayer(Layer):
+    @staticmethod
+    def prepare(adjacency: Tensor) -> Tensor:
+        adjacency = adjacency.maximum(torch.eye(NODES))
+        norm = adjacency.sum(-1, keepdim=True).rsqrt()
+        return norm * adjacency * norm.mT
+
+    def forward(self, h: Tensor, graph: Tensor) -> Tensor:
+        if len(self.start) < len(self.bias):  # aggregate on the narrower side
+            return F.linear(graph @ h, self.weight.T, self.bias)
+        return graph @ (h @ self.weight) + self.bias
+
+
+class GATLayer(Layer):
+    def __init__(self, weight: Tensor, bias: Tensor, last: bool) -> None:
+        super().__init__(weight, bias, last)
+        heads = 1 if last else ATTENTION_HEADS
+        self.attention = nn.Parameter(0.01 * torch.randn(2, heads, len(bias) // heads))
+
+    @staticmethod
+    def prepare(adjacency: Tensor) -> Tensor:
+        return adjacency.maximum(torch.eye(NODES)).log()
+
+    def forward(self, h: Tensor, graph: Tensor) -> Tensor:
+        heads, weight = self.attention.shape[1], self.weight
+        scorers = (weight.view(len(weight), 1, heads, -1) * self.attention).sum(-1)
+        source, target = (h @ scorers.flatten(1)).mT.chunk(2, 1)
+        scores = F.leaky_relu(source[:, :, None] + target[..., None], 0.2) + graph[:, None]
+        messages = (h @ weight).unflatten(-1, (heads, -1)).transpose(1, 2)
+        return (scores.softmax(-1) @ messages).transpose(1, 2).flatten(2) + self.bias
+
+    def exported(self) -> dict[str, Tensor]:
+        return super().exported() | {"att_src": self.attention[:1], "att_dst": self.attention[1:]}
+
+
+class SAGELayer(Layer):
+    """Held as the sum and the difference of PyG's two weights, so that what the many probes with only
+    self-loops teach reaches both."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, last: bool) -> None:
+        super().__init__(weight, bias, last)
+        self.contrast = nn.Parameter(0.1 * torch.randn_like(weight) / len(weight) ** 0.5)
+
+    @staticmethod
+    def prepare(adjacency: Tensor) -> Tensor:
+        return adjacency / adjacency.sum(-1, keepdim=True).clamp(min=1)
+
+    def forward(self, h: Tensor, graph: Tensor) -> Tensor:
+        middle = (h + graph @ h) / 2
+        return middle @ self.weight + (h - middle) @ self.contrast + self.bias
+
+    def exported(self) -> dict[str, Tensor]:
+        return {
+            "lin_r.weight": (self.weight + self.contrast).T / 2,
+            "lin_l.weight": (self.weight - self.contrast).T / 2,
+            "lin_l.bias": self.bias,
+        }
+
+
+LAYERS: dict[str, type[Layer]] = {"gcn": GCNLayer, "gat": GATLayer, "sage": SAGELayer}
+
+
+class Head(nn.Module):
+    """A network of one family, on a few latent features instead of the raw ones.
+
+    It starts as a linear map from the first latent features to the outputs: hidden units come in pairs,
+    and relu(a) - relu(-a) = a. Decay towards this map, unlike decay towards zero, cannot lose a rare class.
+    """
+
+    def __init__(self, family: Family, card: Card, rank: int) -> None:
+        super().__init__()
+        self.family, self.card = family, card
+        pairs = HIDDEN // 2
+        outputs = HIDDEN if card.task == "link" else card.classes
+        frame = nn.init.orthogonal_(torch.empty(pairs, min(rank, outputs)))
+        split = torch.kron(torch.eye(pairs), torch.tensor([[1.0, -1.0]]))
+        first = torch.eye(rank, frame.shape[1]) @ frame.T @ split
+        last = split.T @ frame @ torch.eye(frame.shape[1], outputs) * 1.0
+        kinks = 0.3 * torch.randn(pairs)
+        layer = LAYERS[family.arch]
+        self.layers = nn.ModuleList(
+            [
+                layer(first, kinks @ split, False),
+                *(layer(split.T @ split, torch.zeros(HIDDEN), False) for _ in range(family.layers - 2)),
+                layer(last, -(kinks @ split / 2) @ last, True),
+            ]
+        )
+        self.link_bias = nn.Parameter(torch.zeros(1))
+
+    def forward(self, h: Tensor, adjacency: Tensor) -> Tensor:
+        graph = LAYERS[self.family.arch].prepare(adjacency)
+        for depth, layer in enumerate(self.layers):
+            h = layer(h.relu() if depth else h, graph)
+        if self.card.task == "link":
+            return F.pad((h * h.roll(-1, 1)).sum(-1, keepdim=True) + self.link_bias, (1, 0))
+        return h
+
+    @torch.no_grad()
+    def network(self, projection: Tensor, gain: float) -> Network:
+        """The same function of raw features, as a built-in network with `gain` times the logits."""
+        card, (arch, layers) = self.card, self.family
+        spec = Spec(
+            task=card.task,
+            arch=arch,
+            features=card.features,
+            classes=card.classes,
+            hidden=HIDDEN,
+            layers=layers,
+        )
+        weights = {"bias": self.link_bias * gain} if card.task == "link" else {}
+        last_gain = gain**0.5 if card.task == "link" else gain
+        for depth, layer in enumerate(self.layers):
+            assert isinstance(layer, Layer)
+            for name, value in layer.exported().items():
+                if depth == 0 and name.endswith("weight"):
+                    value = value @ projection.T
+                if depth == layers - 1:
+                    value = value / last_gain if name.startswith("att") else value * last_gain
+                weights[f"encoder.convs.{depth}.{name}"] = value
+        network = Network(spec)
+        network.load_state_dict(weights)
+        return network.eval()

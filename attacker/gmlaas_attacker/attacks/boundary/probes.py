@@ -1,0 +1,81 @@
+"""Probes, which are graphs of four nodes, and the record of what the victim said about them."""
+
+from dataclasses import dataclass, fields
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gmlaas_attacker.oracle import Oracle
+from gmlaas_shared.query import Query
+
+# A probe costs this many queries: one per node or, for a link model, one per pair (i, i + 1) around it.
+# One fixed size lets the surrogate use dense products, several times faster than message passing.
+NODES = 4
+
+
+@dataclass(frozen=True)
+class Probes:
+    x: Tensor  # [probes, NODES, features]
+    adjacency: Tensor  # [probes, NODES, NODES], 1 where the row's node hears from the column's
+    scale: Tensor  # [probes, 1, 1], the standard deviation of the features
+
+
+@dataclass(frozen=True)
+class Evidence(Probes):
+    """Probes with their answers."""
+
+    answers: Tensor  # [probes, NODES, classes]: probabilities, or one-hot labels; zero if not asked
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: Tensor) -> "Evidence":
+        return Evidence(*(getattr(self, part.name).index_select(0, index) for part in fields(self)))
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        return Evidence(*(torch.cat([getattr(self, p.name), getattr(other, p.name)]) for p in fields(self)))
+
+    @property
+    def labels(self) -> Tensor:
+        return self.answers.argmax(-1)
+
+    @property
+    def asked(self) -> Tensor:
+        return self.answers.any(-1)
+
+
+def ask(oracle: Oracle, probes: Probes, rows: int, use_probs: bool) -> Evidence:
+    """Pay for the first `rows` rows. A probe that is cut short must have no edges between its nodes."""
+    x = probes.x.flatten(0, 1)
+    probe, target, source = probes.adjacency.nonzero().T
+    edges = torch.stack([source, target]) + probe * NODES
+    if oracle.card.task == "link":
+        ids = torch.arange(len(x)).view(-1, NODES)
+        pairs = torch.stack([ids, ids.roll(-1, 1)]).flatten(1)[:, :rows]
+        query = Query(x.numpy(), edges.numpy(), pairs=pairs.contiguous().numpy())
+    else:
+        query = Query(x[:rows].numpy(), edges[:, edges[1] < rows].numpy())
+    answer = oracle.ask(query)
+    answers = torch.zeros(len(x), oracle.card.classes)
+    if use_probs and answer.probs is not None:
+        answers[:rows] = torch.tensor(answer.probs)
+    else:
+        answers[:rows] = F.one_hot(torch.tensor(answer.labels), oracle.card.classes)
+    return Evidence(probes.x, probes.adjacency, probes.scale, answers.unflatten(0, (-1, NODES)))
+
+
+def loops(count: int) -> Tensor:
+    """Nodes that hear only from themselves.
+
+    To a network with separate weights for neighbours, such a node looks like one whose neighbours
+    resemble it, as real ones mostly do. A node with no edges would leave those weights unused.
+    """
+    return torch.eye(NODES).repeat(count, 1, 1)
+
+
+def small_graphs(count: int) -> Tensor:
+    """Random graphs, half of them directed, whose uneven degrees tell the families apart."""
+    edges = (torch.rand(count, NODES, NODES) < 0.4) & ~torch.eye(NODES, dtype=torch.bool)
+    undirected = edges.triu() | edges.triu().mT
+    return torch.where(torch.rand(count, 1, 1) < 0.5, edges, undirected).float()
