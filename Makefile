@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TALLY := .venv/tally/bin/tally
 
 .PHONY: demo test lint lint-containers benchmark install
 
@@ -16,9 +17,8 @@ lint: install
 	$(BIN)/lint-imports
 
 # tally, for its hadolint and BuildKit rules. Its slow checks would ask a registry about the base image.
-lint-containers: install
-	$(BIN)/pip install --quiet tally-cli==0.45.0
-	$(BIN)/tally lint --slow-checks=off --ignore 'tally/*' Dockerfile.server Dockerfile.attacker
+lint-containers: $(TALLY)
+	$(TALLY) lint --slow-checks=off --ignore 'tally/*' Dockerfile.server Dockerfile.attacker
 
 benchmark: install
 	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
@@ -29,3 +29,8 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@
+
+# In an environment of its own, so that it stays out of the lock file.
+$(TALLY):
+	$(PYTHON) -m venv .venv/tally
+	.venv/tally/bin/pip install --quiet tally-cli==0.45.0
