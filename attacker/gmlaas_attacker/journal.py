@@ -53,6 +53,9 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
+    def is_empty(self) -> bool:
+        return self._db.execute("SELECT 1 FROM requests").fetchone() is None
+
     def begin(self, number: int, digest: str, idempotency_key: str) -> Answer | None:
         """Note a request before it is sent, or return its answer if that is already paid for."""
         row = self._db.execute(

@@ -39,6 +39,7 @@ class Run(BaseModel):
 
     status: Literal["unfinished", "finished", "out of server budget"] = "unfinished"
     seconds: float = 0.0
+    cpu_seconds: float = 0.0
     traffic: Traffic | None = None
     server_queries: int | None = None  # how far the key's count on the server rose during the run
     notes: dict[str, float] = {}

@@ -1,5 +1,6 @@
 """Running an attack: the plan, the journal, checkpoints and the final record."""
 
+import shutil
 import time
 import uuid
 from bisect import bisect_left
@@ -47,23 +48,24 @@ def run_attack(
         seed=seed,
         pool=pool and pool.name,
     )
-    run = (
-        _reopen(out, plan, transport)
-        if resume and (out / runfolder.MANIFEST).exists()
-        else _start(out, plan, transport)
-    )
+    resuming = resume and (out / runfolder.MANIFEST).exists()
+    run = _reopen(out, plan, transport) if resuming else _start(out, plan, transport)
     if run.status == "finished":
         return run
 
     with closing(Journal(out / runfolder.JOURNAL)) as journal, _reproducible(seed, run.threads):
-        oracle, began = JournalledOracle(transport, journal, run.card, run.allowed, run.id), time.monotonic()
+        oracle = JournalledOracle(transport, journal, run.card, run.allowed, run.id)
+        began, cpu_began = time.monotonic(), time.process_time()
         try:
             _follow(attack, oracle, pool, run, out, progress)
         finally:
             run.seconds += time.monotonic() - began
+            run.cpu_seconds += time.process_time() - cpu_began
             run.traffic = journal.traffic()
             runfolder.publish_surrogate(out)
             run.save(out)
+            if journal.is_empty():  # it failed before asking anything, so `out` is free for another try
+                shutil.rmtree(out)
     if (usage := transport.usage()) and usage.id == run.key_id and run.server_start is not None:
         run.server_queries = usage.queries - run.server_start
         run.save(out)
@@ -135,7 +137,7 @@ def _marks(budget: int) -> list[int]:
 
 def _checkpoint(out: Path, queries: int, step: Step, run: Run) -> None:
     if not (path := runfolder.checkpoint_path(out, queries)).exists():  # a resumed run passes here again
-        save_model(path, step.model, {"method": run.plan.method, "queries": queries, **run.notes})
+        save_model(path, step.model, {"method": run.plan.method, "queries": queries, "measures": run.notes})
 
 
 @contextmanager

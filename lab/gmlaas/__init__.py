@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from gmlaas.attacking import attack
     from gmlaas.demonstration import demo
     from gmlaas.evaluation import evaluate
+    from gmlaas.experiments import experiment
     from gmlaas.keys import Keys
     from gmlaas_server.launch import serve
     from gmlaas_server.training import train
     from gmlaas_shared.errors import GmlaasError
     from gmlaas_shared.modelfile import load_model
 
-__all__ = ["GmlaasError", "Keys", "attack", "demo", "evaluate", "load_model", "serve", "train"]
+__all__ = ["GmlaasError", "Keys", "attack", "demo", "evaluate", "experiment", "load_model", "serve", "train"]
 
 _MODULES = {
     "GmlaasError": "gmlaas_shared.errors",
@@ -24,6 +25,7 @@ _MODULES = {
     "attack": "gmlaas.attacking",
     "demo": "gmlaas.demonstration",
     "evaluate": "gmlaas.evaluation",
+    "experiment": "gmlaas.experiments",
     "load_model": "gmlaas_shared.modelfile",
     "serve": "gmlaas_server.launch",
     "train": "gmlaas_server.training",

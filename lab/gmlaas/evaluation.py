@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from pydantic import BaseModel
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from gmlaas_attacker.runfolder import checkpoints, read_run
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.modelfile import load_model
+from gmlaas_shared.modelfile import load_model, read_info
 
 Split = Literal["test", "val"]
 
@@ -21,6 +22,9 @@ class Score(BaseModel, frozen=True):
     queries: int
     fidelity: float  # agreement with the victim
     accuracy: float  # agreement with the true labels
+    extraction_risk: float  # cross-entropy against the victim's labels
+    risk: float  # cross-entropy against the true labels
+    notes: dict[str, float]  # the attack's own measures
 
 
 class Evaluation(Score, frozen=True):
@@ -29,10 +33,12 @@ class Evaluation(Score, frozen=True):
     method: str
     status: str
     victim_accuracy: float
+    victim_risk: float  # the victim's cross-entropy on its training data
     majority_rate: float  # the accuracy of always answering the commonest true class
     majority_fidelity: float  # the fidelity of always answering the victim's commonest class
     best_fidelity: float  # of any checkpoint, by which a defense is judged
     seconds: float
+    cpu_seconds: float
     server_queries: int | None
     traffic: Traffic | None
     checkpoints: list[Score]
@@ -46,31 +52,43 @@ class Referee:
         self.spec = model.spec
         self.rows = self.data.test if split == "test" else self.data.val
         self.truth = self.data.y[self.rows]
-        self.answers = self.logits(model).argmax(1)
+        logits = self._logits(model)
+        self.answers = logits[self.rows].argmax(1)
+        self.victim_risk = float(F.cross_entropy(logits[self.data.train], self.data.y[self.data.train]))
 
-    @torch.no_grad()
-    def logits(self, model: Network) -> Tensor:
-        logits: Tensor = model(**self.data.inputs())[self.rows]
-        return logits
-
-    def score(self, queries: int, surrogate: Network) -> Score:
-        labels = self.logits(surrogate).argmax(1)
+    def score(self, queries: int, surrogate: Network, notes: dict[str, float]) -> Score:
+        logits = self._logits(surrogate)[self.rows]
         return Score(
-            queries=queries, fidelity=_share(labels == self.answers), accuracy=_share(labels == self.truth)
+            queries=queries,
+            fidelity=_share(logits.argmax(1) == self.answers),
+            accuracy=_share(logits.argmax(1) == self.truth),
+            extraction_risk=float(F.cross_entropy(logits, self.answers)),
+            risk=float(F.cross_entropy(logits, self.truth)),
+            notes=notes,
         )
 
+    @torch.no_grad()
+    def _logits(self, model: Network) -> Tensor:
+        logits: Tensor = model(**self.data.inputs())
+        return logits
 
-def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test") -> Evaluation:
-    """Score every checkpoint of the run folder `run` on the data stored with `victim`."""
+
+def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curve: bool = True) -> Evaluation:
+    """Score the run folder `run` on the data stored with `victim`: every checkpoint, or only the last."""
     record, saved = read_run(Path(run)), checkpoints(Path(run))
     if not saved:
         raise GmlaasError(f"{run} has no checkpoint yet; continue it with `gmlaas attack --resume`")
+    if not curve:
+        saved = dict([saved.popitem()])
     referee = Referee(Path(victim), split)
     for name in ("task", "features", "classes"):
         attacked, given = getattr(record.card, name), getattr(referee.spec, name)
         if attacked != given:
             raise GmlaasError(f"{run} attacked a model with {name} {attacked}, but {victim} has {given}")
-    scores = [referee.score(queries, load_model(path)) for queries, path in saved.items()]
+    scores = [
+        referee.score(queries, load_model(path), read_info(path).notes["measures"])
+        for queries, path in saved.items()
+    ]
     # With two classes, a clone that is always wrong is a perfect one.
     inverted = [1 - score.fidelity for score in scores if record.card.classes == 2]
     return Evaluation(
@@ -78,10 +96,12 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test") -> E
         method=record.plan.method,
         status=record.status,
         victim_accuracy=_share(referee.answers == referee.truth),
+        victim_risk=referee.victim_risk,
         majority_rate=_share(referee.truth == referee.truth.mode().values),
         majority_fidelity=_share(referee.answers == referee.answers.mode().values),
         best_fidelity=max([score.fidelity for score in scores] + inverted),
         seconds=record.seconds,
+        cpu_seconds=record.cpu_seconds,
         server_queries=record.server_queries,
         traffic=record.traffic,
         checkpoints=scores,

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from gmlaas_server.routes import admin, openapi, v1, v2
 from gmlaas_server.routes.exchange import problem_response, refusal_response
+from gmlaas_server.routes.shortcut import Shortcut
 from gmlaas_server.service import Service
 from gmlaas_shared.errors import Refusal, problem
 
@@ -31,6 +32,7 @@ def create_app(service: Service, admin_key: str) -> FastAPI:
     )
     for router in (v2.router(service), v1.router(service), admin.router(service.store, admin_key)):
         app.include_router(router)
+    app.add_middleware(Shortcut, service=service)
     app.openapi()["components"]["securitySchemes"] = openapi.SECURITY_SCHEMES
 
     @app.exception_handler(Refusal)

@@ -88,6 +88,8 @@ class Settings(BaseSettings):
             raise ValueError(
                 "several workers need --redis: each would otherwise keep its own keys and counts"
             )
+        if idle := self.defenses.keys() - self.active_defenses().keys():
+            raise ValueError(f"{min(idle)} is not on, but has settings: add it to `defense`")
         return self
 
     @property

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from pydantic import BaseModel, Field, PositiveInt
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv, global_mean_pool
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import degree
 
 from gmlaas_shared.card import Task
@@ -53,13 +52,13 @@ class Stack(nn.Module):
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
         raise NotImplementedError
 
-    def prepare(self, edge_index: Tensor, nodes: int) -> Tensor:
+    def prepare(self, edge_index: Tensor, nodes: int) -> Any:
         return edge_index
 
     def isolated(self, conv: Any, x: Tensor) -> Any:
         return F.linear(x, conv.lin.weight, conv.bias)
 
-    def connected(self, conv: Any, x: Tensor, graph: Tensor) -> Any:
+    def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
         return conv(x, graph)
 
 
@@ -69,11 +68,17 @@ class GCN(Stack):
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
         return GCNConv(inputs, outputs)
 
-    def prepare(self, edge_index: Tensor, nodes: int) -> Tensor:
-        return _adjacency(*gcn_norm(edge_index, num_nodes=nodes), nodes=nodes)
+    def prepare(self, edge_index: Tensor, nodes: int) -> Any:
+        source, target = edge_index
+        weights = (source != target).float()  # every node has one self-loop, however many are listed
+        loops = weights.new_ones(nodes).index_add_(0, target, weights).reciprocal_()
+        weights *= (loops.index_select(0, source) * loops.index_select(0, target)).sqrt_()
+        # The lookups above have checked every id.
+        return _adjacency(source, target, weights, nodes, check=False), loops[:, None]
 
-    def connected(self, conv: Any, x: Tensor, graph: Tensor) -> Any:
-        return torch.sparse.addmm(conv.bias, graph, conv.lin(x))
+    def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
+        (adjacency, loops), h = graph, F.linear(x, conv.lin.weight)
+        return torch.sparse.addmm(conv.bias.addcmul(loops, h), adjacency, h)
 
 
 class GAT(Stack):
@@ -95,18 +100,21 @@ class SAGE(Stack):
         return SAGEConv(inputs, outputs)
 
     def prepare(self, edge_index: Tensor, nodes: int) -> Tensor:
-        return _adjacency(edge_index, 1 / degree(edge_index[1], nodes)[edge_index[1]], nodes=nodes)
+        source, target = edge_index
+        return _adjacency(source, target, 1 / degree(target, nodes)[target], nodes, check=True)
 
     def isolated(self, conv: Any, x: Tensor) -> Any:
         return F.linear(x, conv.lin_r.weight, conv.lin_l.bias)
 
-    def connected(self, conv: Any, x: Tensor, graph: Tensor) -> Any:
+    def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
         return torch.sparse.addmm(self.isolated(conv, x), graph, F.linear(x, conv.lin_l.weight))
 
 
-def _adjacency(edge_index: Tensor, weights: Tensor, nodes: int) -> Tensor:
+def _adjacency(source: Tensor, target: Tensor, weights: Tensor, nodes: int, *, check: bool) -> Tensor:
     """A sparse product needs no copy of the features per edge, which is most of PyG's time and memory."""
-    return torch.sparse_coo_tensor(edge_index.flip(0), weights, (nodes, nodes), check_invariants=True)
+    return torch.sparse_coo_tensor(
+        torch.stack([target, source]), weights, (nodes, nodes), check_invariants=check
+    )
 
 
 BACKBONES: dict[str, Callable[[list[int], float], nn.Module]] = {"gcn": GCN, "gat": GAT, "sage": SAGE}

@@ -1,21 +1,24 @@
 """Synthetic graphs, and the trainable generator behind TRIDENT and StealGNN."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
+from gmlaas_attacker.attacks.learner import Synthesizer
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.query import Query
 
 Structure = Literal["cosine", "full", "vae"]
-NOISE = 128  # narrower noise lets the generator collapse onto a few classes
+CODE = 128  # a narrower code lets the generator collapse onto a few classes
 WIDTH = 256
+TANH_DEVIATION = 0.628  # of tanh on a standard normal
+EDGE_GAIN = 1000  # edge logits must move by whole units at a rate that is tiny for the network's sake
 
 
 @dataclass(frozen=True)
@@ -72,44 +75,48 @@ def undirected(adjacency: Tensor) -> Tensor:
     return (upper | upper.T).nonzero().T.contiguous()
 
 
+class Generative(Synthesizer, frozen=True):
+    """The settings of an attack that trains a generator."""
+
+    generator_lr: NonNegativeFloat = 1e-5
+    tau: float = Field(default=0.5, ge=-1, le=1)
+    # Noise per feature, relative to the network's output. Without it, features stay near a surface of
+    # CODE dimensions, and the victim's weights across that surface are never probed.
+    skip: NonNegativeFloat = 1.0
+
+
 class Generator(nn.Module):
-    """Noise to a graph. Each node's features come from its own noise vector, through batch norm and tanh.
+    """Noise to a graph. Each node's features come from its own noise, through batch norm and tanh.
 
     Structures: `cosine` joins nodes whose features' cosine exceeds `tau`; `full` draws edges from a learned
     symmetric matrix; `vae` draws them as a graph autoencoder's decoder does, from the inner products of
     node codes with a learned mean and deviation, which also give the features.
     """
 
-    def __init__(
-        self,
-        card: Card,
-        size: int,
-        structure: Structure,
-        tau: float,
-        to_features: Callable[[Tensor, Card], Tensor],
-    ) -> None:
+    def __init__(self, settings: Generative, card: Card, structure: Structure) -> None:
         super().__init__()
-        self.card, self.structure, self.tau, self.to_features = card, structure, tau, to_features
+        self.settings, self.card, self.structure = settings, card, structure
+        self.size = max(settings.graph_size(card), 2)  # batch norm needs two rows
         self.body = nn.Sequential(
-            nn.Linear(NOISE, WIDTH), nn.ReLU(), nn.Linear(WIDTH, card.features, bias=False)
+            nn.Linear(CODE, WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, card.features, bias=False),
+            nn.BatchNorm1d(card.features),
         )
-        self.norm = nn.BatchNorm1d(card.features)
-        self.size = max(size, 2)  # batch norm needs two rows
-        sparse = -math.log(self.size)  # about one edge per node
         if structure == "full":
-            self.edge_logits = nn.Parameter(torch.full((self.size, self.size), sparse))
+            self.edge_bias = nn.Parameter(torch.zeros(self.size, self.size))
         if structure == "vae":
-            self.edge_logits = nn.Parameter(torch.tensor(sparse))
-            self.mean, self.log_deviation = nn.Parameter(torch.zeros(NOISE)), nn.Parameter(torch.zeros(NOISE))
+            self.edge_bias = nn.Parameter(torch.zeros(1, 1))
+            self.mean, self.log_deviation = nn.Parameter(torch.zeros(CODE)), nn.Parameter(torch.zeros(CODE))
 
     def noise(self) -> Tensor:
-        return torch.randn(self.size, NOISE)
+        return torch.randn(self.size, CODE + self.card.features)
 
     def forward(self, noise: Tensor, rows: int) -> Graph:
         raw, logits = self._decode(noise, node_count(self.card, rows))
         if logits is None:
             unit = F.normalize(raw.detach())
-            adjacency = unit @ unit.T > self.tau
+            adjacency = unit @ unit.T > self.settings.tau
         else:
             adjacency = logits.detach().sigmoid().bernoulli().bool()
         return self._graph(raw, logits, undirected(adjacency), random_pairs(self.card, rows))
@@ -120,14 +127,21 @@ class Generator(nn.Module):
 
     def _decode(self, noise: Tensor, nodes: int) -> tuple[Tensor, Tensor | None]:
         """Features in [-1, 1], and the edges' logits where edges are drawn."""
-        codes = noise * self.log_deviation.exp() + self.mean if self.structure == "vae" else noise
-        raw = self.norm(self.body(codes))[:nodes].tanh()
+        codes, skip = noise[:, :CODE], self.settings.skip
         if self.structure == "vae":
-            return raw, codes[:nodes] @ codes[:nodes].T / math.sqrt(NOISE) + self.edge_logits
-        return raw, self.edge_logits[:nodes, :nodes] if self.structure == "full" else None
+            codes = codes * self.log_deviation.exp() + self.mean
+        raw = (self.body(codes).add(noise[:, CODE:], alpha=skip)[:nodes] / math.hypot(1, skip)).tanh()
+        if self.structure == "cosine":
+            return raw, None
+        logits = EDGE_GAIN * self.edge_bias[:nodes, :nodes] - math.log(
+            self.size
+        )  # at first, an edge per node
+        if self.structure == "vae":
+            logits = logits + codes[:nodes] @ codes[:nodes].T / math.sqrt(CODE)
+        return raw, logits
 
     def _graph(self, raw: Tensor, logits: Tensor | None, edge_index: Tensor, pairs: Tensor | None) -> Graph:
-        x = self.to_features(raw, self.card)
+        x = self.settings.to_features(raw / TANH_DEVIATION, self.card)
         if logits is None:
             return Graph(x, edge_index, pairs)
         drawn = torch.zeros_like(logits).index_put((*edge_index,), torch.tensor(1.0))

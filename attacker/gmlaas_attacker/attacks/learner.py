@@ -42,8 +42,8 @@ class Synthesizer(Learner, frozen=True):
 
     nodes: int = Field(default=250, ge=2)  # in a generated graph
     alpha: float = Field(default=20, ge=1)  # the budget ratio: one node in alpha is asked
-    # The spread and centre of the features, as shares of the card's largest magnitude.
-    scale: PositiveFloat = 1.0
+    # The deviation and mean of the features, as shares of the card's largest magnitude.
+    scale: PositiveFloat = 0.4
     offset: float = 0.0
 
     def graph_size(self, card: Card) -> int:

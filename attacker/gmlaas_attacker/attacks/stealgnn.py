@@ -6,12 +6,12 @@ from itertools import islice
 from typing import Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from gmlaas_attacker.attacks.base import Pool, Step
-from gmlaas_attacker.attacks.generator import Generator, Graph
-from gmlaas_attacker.attacks.learner import Descent, Synthesizer, row_losses, target_of
+from gmlaas_attacker.attacks.generator import Generative, Generator, Graph
+from gmlaas_attacker.attacks.learner import Descent, row_losses, target_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
@@ -26,7 +26,7 @@ class Asked:
     target: Tensor
 
 
-class StealGnn(Synthesizer, frozen=True):
+class StealGnn(Generative, frozen=True):
     """StealGNN-style extraction (Zhuang et al., USENIX Security 2024).
 
     Surrogate steps, each on a newly generated and answered graph, alternate with generator steps. The three
@@ -39,14 +39,12 @@ class StealGnn(Synthesizer, frozen=True):
     """
 
     structure: Literal["cosine", "full"] = "cosine"
-    tau: float = Field(default=0.5, ge=-1, le=1)
-    generator_lr: NonNegativeFloat = 1e-5
     generator_steps: NonNegativeInt = 2
     surrogate_steps: PositiveInt = 5
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         card = oracle.card
-        generator = Generator(card, self.graph_size(card), self.structure, self.tau, self.to_features)
+        generator = Generator(self, card, self.structure)
         surrogates = self.surrogates(card)
         learn = Descent((weight for model in surrogates for weight in model.parameters()), self.lr)
         explore = Descent(generator.parameters(), self.generator_lr)

@@ -1,5 +1,6 @@
 """TRIDENT."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import torch
@@ -7,13 +8,15 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from gmlaas_attacker.attacks.base import Pool, Step
-from gmlaas_attacker.attacks.generator import Generator, Graph, Structure
-from gmlaas_attacker.attacks.learner import Descent, Synthesizer, row_kl, row_losses, target_of
+from gmlaas_attacker.attacks.generator import Generative, Generator, Graph, Structure
+from gmlaas_attacker.attacks.learner import Descent, row_kl, row_losses, target_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import GAT_HEADS, Network
 
+RECENT_STEPS = 50  # the reported loss averages this many graphs, each before it was learned from
 
-class Trident(Synthesizer, frozen=True):
+
+class Trident(Generative, frozen=True):
     """ "TRIDENT: an efficient data-free model extraction attack for graph neural networks", eq. 7 to 16.
 
     Each iteration generates a graph (eq. 7-10) and asks about one node in `alpha`. The surrogate descends
@@ -32,8 +35,6 @@ class Trident(Synthesizer, frozen=True):
       surrogate's size and steps; the defaults are ours.
     """
 
-    tau: float = Field(default=0.5, ge=-1, le=1)
-    generator_lr: NonNegativeFloat = 1e-5
     preheat: float = Field(default=0.1, ge=0, le=1)  # share of the budget
     light: bool = True
     light_lr: PositiveFloat = 3e-3
@@ -44,13 +45,15 @@ class Trident(Synthesizer, frozen=True):
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         card, spent = oracle.card, 0
         structure: Structure = "vae" if card.task == "link" else "cosine"
-        generator = Generator(card, self.graph_size(card), structure, self.tau, self.to_features)
+        generator = Generator(self, card, structure)
         surrogate = self.surrogate(card)
         light = LightSurrogate(surrogate, self.light_lr)
         learn, explore = (
             Descent(surrogate.parameters(), self.lr),
             Descent(generator.parameters(), self.generator_lr),
         )
+
+        recent: deque[float] = deque(maxlen=RECENT_STEPS)
 
         for rows in self.sizes(card, budget):
             graph = generator(generator.noise(), rows)
@@ -67,7 +70,8 @@ class Trident(Synthesizer, frozen=True):
             learn.step(self.loss(logits, weighted))
             explore.apply()
             spent += rows
-            yield Step(surrogate)
+            recent.append(float(losses.detach().mean()))
+            yield Step(surrogate, {"query_loss": sum(recent) / len(recent)})
 
 
 class LightSurrogate:

@@ -14,7 +14,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (studies.demo, provider.train, provider.serve, attacker.attack, attacker.evaluate):
+for command in (
+    studies.demo,
+    provider.train,
+    provider.serve,
+    attacker.attack,
+    attacker.evaluate,
+    studies.experiment,
+):
     app.command()(command)
 app.add_typer(keys.app, name="keys")
 

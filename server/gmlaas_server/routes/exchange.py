@@ -43,10 +43,10 @@ async def read_body(request: Request, limit: int) -> bytes:
     raise TooLarge(f"the body is larger than the limit of {limit} bytes")
 
 
-async def predict(service: Service, request: Request, decode: Decoder) -> Response:
+async def predict(service: Service, request: Request, name: str, decode: Decoder) -> Response:
     began = time.perf_counter()
     account = await service.authenticate(bearer(request))
-    card = service.card(request.path_params["name"])
+    card = service.card(name)
     query, encode = decode(request, await read_body(request, card.limits.max_body_bytes), card)
     answer, receipt = await service.predict(
         account, card, query, request.headers.get("idempotency-key") or None

@@ -18,7 +18,7 @@ def router(service: Service) -> APIRouter:
     @routes.post("/models/{name}/predict", name="predict", openapi_extra=openapi.predict(service.cards))
     async def predict_json(request: Request) -> Response:
         """Classify node ids, or a graph that you send. Each row of the answer costs one query."""
-        return await predict(service, request, _decode)
+        return await predict(service, request, request.path_params["name"], decode)
 
     @routes.get("/models", openapi_extra=openapi.CLIENT)
     async def models(request: Request) -> dict[str, list[Card]]:
@@ -36,7 +36,7 @@ def router(service: Service) -> APIRouter:
     return routes
 
 
-def _decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
+def decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
     document = codec.parse_object(body)
     if unknown := document.keys() - INPUTS.keys():
         raise Invalid(f"unknown field {min(unknown)!r:.80}; the fields are {', '.join(INPUTS)}")

@@ -20,7 +20,7 @@ def router(service: Service) -> APIRouter:
     @routes.post("/models/{name}/infer", openapi_extra=openapi.infer(service.cards))
     async def infer(request: Request) -> Response:
         """The same queries as `/v1`. With `Inference-Header-Content-Length`, tensors follow the JSON raw."""
-        return await predict(service, request, _decode)
+        return await predict(service, request, request.path_params["name"], decode)
 
     @routes.get("")
     async def server_metadata() -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _outputs(card: Card) -> dict[str, str]:
     return {"labels": "INT64", "probs": "FP32"} if card.output == "probs" else {"labels": "INT64"}
 
 
-def _decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
+def decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
     document, tensors = codec.decode(body, request.headers.get(codec.HEADER_LENGTH), "inputs")
     for name, tensor in tensors.items():
         if name not in INPUTS:

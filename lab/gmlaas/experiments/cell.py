@@ -1,0 +1,78 @@
+"""One attack on one victim under one policy, and the record of how it went."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from gmlaas.evaluation import Evaluation, Split
+from gmlaas.experiments.study import Transport, Victim
+from gmlaas_shared.errors import GmlaasError, one_line
+
+RECORDS = "records.jsonl"
+
+
+class Names(BaseModel, frozen=True):
+    """How tables show a cell."""
+
+    dataset: str
+    victim: str
+    policy: str
+    attack: str
+    variant: str  # the swept settings
+
+
+class Cell(BaseModel, frozen=True):
+    names: Names
+    swept: dict[str, Any]
+
+    dataset: str
+    victim: Victim
+    policy: dict[str, Any]
+    method: str
+    settings: dict[str, Any]  # all of them, defaults too
+    budget: int
+    seed: int
+    transport: Transport
+    split: Split
+    curves: bool
+
+    @property
+    def id(self) -> str:
+        """Cells that would give the same result share an id, whatever their study calls them."""
+        return fingerprint(self.model_dump(mode="json", exclude={"names", "swept"}))
+
+    def __str__(self) -> str:
+        return ", ".join([*filter(None, self.names.model_dump().values()), f"seed {self.seed}"])
+
+
+class Record(BaseModel, frozen=True):
+    format: int = 1
+    cell: Cell
+    versions: dict[str, str] = {}
+    result: Evaluation | None = None
+    error: str | None = None
+
+
+def fingerprint(document: Any) -> str:
+    return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+def read_record(path: Path) -> Record:
+    return _parse(path.read_bytes(), path)
+
+
+def read_records(results: Path) -> list[Record]:
+    """The records in a study's output folder."""
+    if not (path := results / RECORDS).is_file():
+        raise GmlaasError(f"{results} has no {RECORDS}: run its experiment first")
+    return [_parse(line, path) for line in path.read_bytes().splitlines()]
+
+
+def _parse(text: bytes, path: Path) -> Record:
+    try:
+        return Record.model_validate_json(text)
+    except ValidationError as error:
+        raise GmlaasError(f"{path} holds a corrupt record: {one_line(error)}") from None

@@ -1,0 +1,116 @@
+"""Running cells, each in a process of its own, here or on a Dask cluster."""
+
+import multiprocessing
+import platform
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from gmlaas.evaluation import evaluate
+from gmlaas.experiments.cell import Cell, Record, fingerprint
+from gmlaas.hosting import local_transport, server_process
+from gmlaas.pools import load_pool
+from gmlaas_attacker.attacks import build_attack
+from gmlaas_attacker.connection import Connection
+from gmlaas_attacker.http import HttpTransport
+from gmlaas_attacker.oracle import Transport
+from gmlaas_attacker.runner import run_attack
+from gmlaas_server.training import train
+from gmlaas_shared.errors import GmlaasError
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where cells run. None of it affects their results."""
+
+    cache: Path
+    redis: str | None
+
+
+def execute(cells: list[Cell], site: Site, jobs: int, dask: str | None) -> Iterator[Record]:
+    """A record for each cell, as they finish."""
+    with ExitStack() as stack:
+        if dask:
+            executor: Executor = stack.enter_context(_dask_executor(dask))
+        else:
+            executor = ThreadPoolExecutor(jobs)
+            stack.callback(executor.shutdown, cancel_futures=True)
+        futures = {executor.submit(_run if dask else _run_apart, cell, site): cell for cell in cells}
+        for future in as_completed(futures):
+            try:
+                yield future.result()
+            except Exception as error:
+                cause = str(error) if isinstance(error, GmlaasError) else f"{type(error).__name__}: {error}"
+                yield Record(cell=futures[future], error=" ".join(cause.split()))
+
+
+@contextmanager
+def _dask_executor(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise GmlaasError("--dask needs the dask extra: pip install '.[dask]' in the checkout") from None
+    with Client(address, timeout=10) as client:
+        # Torch's random state is global to a process, so two cells in one would not be reproducible.
+        if max(client.nthreads().values(), default=1) > 1:
+            raise GmlaasError("start the Dask workers with --nthreads 1, and as many processes as you like")
+        yield client.get_executor(pure=False)
+
+
+def _run_apart(cell: Cell, site: Site) -> Record:
+    """In a process of its own, a cell that crashes or runs out of memory takes no other with it."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(_run, cell, site).result()
+
+
+def _run(cell: Cell, site: Site) -> Record:
+    torch.set_num_threads(1)  # the thread count changes how sums round
+    victim = _trained(cell, site.cache / "victims")
+    has_data = build_attack(cell.method, cell.settings).knowledge != "data-free"
+    with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder, _connected(cell, victim, site) as transport:
+        run = run_attack(
+            transport,
+            method=cell.method,
+            budget=cell.budget,
+            out=Path(folder, "run"),
+            seed=cell.seed,
+            settings=cell.settings,
+            pool=load_pool(victim, cell.victim.task) if has_data else None,
+        )
+        result = evaluate(Path(folder, "run"), victim, split=cell.split, curve=cell.curves)
+    return Record(cell=cell, versions=run.versions | {"python": platform.python_version()}, result=result)
+
+
+def _trained(cell: Cell, victims: Path) -> Path:
+    settings = cell.victim.model_dump()
+    folder = victims / f"{Path(cell.dataset).name}-{cell.victim.arch}-{fingerprint([cell.dataset, settings])}"
+    victims.mkdir(parents=True, exist_ok=True)
+    with FileLock(victims / f".{folder.name}.lock"):
+        if not folder.exists():
+            train(cell.dataset, out=folder, **settings)
+    return folder
+
+
+@contextmanager
+def _connected(cell: Cell, victim: Path, site: Site) -> Iterator[Transport]:
+    # A rate limit changes no answer, only the time taken. The secret is fixed so that flips repeat.
+    policy = {"rate": "off", "secret": f"seed {cell.seed}", **cell.policy}
+    if site.redis:
+        policy["redis"] = site.redis
+    if cell.transport == "local":
+        with local_transport(victim, **policy) as transport:
+            yield transport
+    else:
+        with (
+            server_process([victim], policy) as server,
+            closing(Connection(server.url, server.key)) as connection,
+        ):
+            yield HttpTransport(connection)

@@ -1,0 +1,107 @@
+"""From a study's grids to its cells. Every name and setting is checked here, before anything runs."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import product
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from gmlaas.experiments.cell import Cell, Names, Record, fingerprint, read_records
+from gmlaas.experiments.study import Entry, Grid, Study, Tuned
+from gmlaas_attacker.attacks import build_attack
+from gmlaas_server.defenses import build_defense
+from gmlaas_server.settings import exact_settings
+from gmlaas_shared.errors import GmlaasError
+
+
+def cells_of(study: Study, folder: Path) -> list[Cell]:
+    records_of = cache(lambda results: read_records(folder / results))
+    cells = []
+    for grid in study.grid:
+        fields = {entry.method: type(build_attack(entry.method, {})).model_fields for entry in grid.attack}
+        if stray := grid.sweep.keys() - {name for known in fields.values() for name in known}:
+            raise GmlaasError(f"the sweep names {min(stray)}, a setting that no attack in its grid has")
+        for dataset, victim, named_policy, entry in product(
+            grid.dataset, grid.victim, grid.policy, grid.attack
+        ):
+            policy = {name: value for name, value in named_policy.items() if name != "name"}
+            for defense in exact_settings(**policy).active_defenses().items():
+                build_defense(*defense)
+            names = {"dataset": dataset, "victim": str(victim), "attack": entry.name or entry.method}
+            inherited: dict[str, Any] = {}
+            for tuned in grid.tuned:
+                inherited |= _best(tuned, records_of(tuned.results), names | {"task": victim.task})
+            if grid.same_arch:
+                inherited["arch"] = victim.arch
+            known = fields[entry.method]
+            inherited = {name: value for name, value in inherited.items() if name in known}
+            names["policy"] = str(named_policy.get("name") or _describe(policy) or "no defense")
+            for swept, seed in product(_sweep(grid, entry, known), grid.seed):
+                cell = Cell(
+                    names=Names(**names, variant=_describe(swept)),
+                    swept=swept,
+                    dataset=dataset,
+                    victim=victim,
+                    policy=policy,
+                    method=entry.method,
+                    settings=build_attack(entry.method, inherited | entry.settings | swept).model_dump(
+                        mode="json"
+                    ),
+                    budget=entry.budget or grid.budget,
+                    seed=seed,
+                    transport=grid.transport,
+                    split=study.split,
+                    curves=study.curves,
+                )
+                cells.append(cell)
+    return _distinct(cells)
+
+
+def _sweep(grid: Grid, entry: Entry, known: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    if grid.trials is None:
+        combinations = list(product(*grid.sweep.values()))
+    else:
+        # A Latin hypercube: each value is tried about equally often, and every attack gets the same trials.
+        shuffle = random.Random(0).sample
+        columns = [
+            shuffle((values * grid.trials)[: grid.trials], grid.trials) for values in grid.sweep.values()
+        ]
+        combinations = list(zip(*columns, strict=True)) or [()]
+    for shared, own in product(combinations, product(*entry.sweep.values())):
+        applicable = {name: value for name, value in zip(grid.sweep, shared, strict=True) if name in known}
+        yield applicable | dict(zip(entry.sweep, own, strict=True))
+
+
+def _best(tuned: Tuned, records: list[Record], wanted: dict[str, str]) -> dict[str, Any]:
+    """The swept settings with the highest mean fidelity."""
+    scores, settings = defaultdict(list), {}
+    for record in records:
+        if record.cell.split != "val":
+            raise GmlaasError(f'{tuned.results} was scored on test data: tune with split = "val"')
+        found = record.cell.names.model_dump() | {"task": record.cell.victim.task}
+        if record.result and all(found[name] == wanted[name] for name in tuned.by):
+            settings[key := fingerprint(record.cell.swept)] = record.cell.swept
+            scores[key].append(record.result.fidelity)
+    if not scores:
+        raise GmlaasError(
+            f"{tuned.results} has no cell for {_describe({name: wanted[name] for name in tuned.by})}"
+        )
+    return settings[max(scores, key=lambda key: mean(scores[key]))]
+
+
+def _distinct(cells: list[Cell]) -> list[Cell]:
+    """Without repeats, which would count one seed twice."""
+    seen: dict[tuple[Names, int, int], Cell] = {}
+    for cell in cells:
+        if seen.setdefault((cell.names, cell.budget, cell.seed), cell).id != cell.id:
+            raise GmlaasError(
+                f"two different cells would share a table row ({cell}): give their attacks names"
+            )
+    return list(seen.values())
+
+
+def _describe(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in settings.items())

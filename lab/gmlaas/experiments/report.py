@@ -1,0 +1,96 @@
+"""A study's output files."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from gmlaas.experiments import tables
+from gmlaas.experiments.bound import fit_bound, plot_bound
+from gmlaas.experiments.cell import RECORDS, Cell, Record
+from gmlaas.experiments.study import Study
+from gmlaas.experiments.summary import Group, groups_of, spread
+from gmlaas.plots import Curve, plot_curves
+
+OPTIONAL = ("summary.tex", "fidelity.png", "accuracy.png", "bound.png")
+
+
+def write_report(study: Study, records: list[Record], out: Path) -> None:
+    for name in OPTIONAL:  # an earlier run's would no longer match the records
+        (out / name).unlink(missing_ok=True)
+    (out / RECORDS).write_text("".join(record.model_dump_json() + "\n" for record in records), "utf-8")
+    tables.write_csv(out / "results.csv", [_result_row(record) for record in records])
+    curves = [
+        _identity(record.cell) | score.model_dump(exclude={"notes"}) | score.notes
+        for record in records
+        if record.result
+        for score in record.result.checkpoints
+    ]
+    tables.write_csv(out / "curves.csv", curves)
+
+    text = f"# {tables.markdown_text(study.title)}\n\n"
+    if groups := groups_of(records):
+        rows = [_summary_row(study, group) for group in groups]
+        text += f"Percent on the {study.split} split: mean ± sample deviation over seeds.\n\n"
+        text += tables.markdown(rows)
+        (out / "summary.tex").write_text(tables.latex(rows), "utf-8")
+        if study.curves:
+            _plot(groups, out)
+        if study.bound and (bounds := [bound for group in groups if (bound := fit_bound(group))]):
+            plot_bound(out / "bound.png", bounds)
+    if failed := [{"cell": record.cell, "error": record.error} for record in records if record.error]:
+        text += f"\n## Failed cells\n\n{tables.markdown(failed)}"
+    (out / "summary.md").write_text(text, "utf-8")
+
+
+def _identity(cell: Cell) -> dict[str, Any]:
+    return cell.names.model_dump() | {"budget": cell.budget, "seed": cell.seed}
+
+
+def _result_row(record: Record) -> dict[str, Any]:
+    cell, result = record.cell, record.result
+    row = _identity(cell) | {"transport": cell.transport, "split": cell.split}
+    if result:
+        row |= result.model_dump(exclude={"checkpoints", "traffic", "notes"})
+    details = {"settings": cell.settings, "versions": record.versions}
+    return (
+        row
+        | {name: orjson.dumps(value).decode() for name, value in details.items()}
+        | {"error": record.error}
+    )
+
+
+def _summary_row(study: Study, group: Group) -> dict[str, Any]:
+    names = group.cell.names
+    return {
+        "dataset": names.dataset,
+        "victim": names.victim,
+        "policy": names.policy,
+        "attack": f"{names.attack} {names.variant}",
+        "queries": f"{max(result.queries for result in group.results):,}",
+        "seeds": len(group.results),
+        "fidelity": group.percent(lambda result: result.fidelity),
+        "best fidelity": group.percent(lambda result: result.best_fidelity),
+        **{f"fidelity at {budget:,}": group.within(budget) for budget in study.at},
+        **{f"queries to {100 * level:g}%": group.reach(level) for level in study.reach},
+        "accuracy": group.percent(lambda result: result.accuracy),
+        "victim accuracy": f"{100 * group.results[0].victim_accuracy:.1f}",
+        "majority rate": f"{100 * group.results[0].majority_rate:.1f}",
+        "seconds": spread([result.seconds for result in group.results], ".1f"),
+    }
+
+
+def _plot(groups: list[Group], out: Path) -> None:
+    panels: dict[str, list[Group]] = defaultdict(list)
+    for group in groups:
+        panels[f"{group.cell.names.dataset}, {group.cell.names.victim}"].append(group)
+    for score, floor in {"fidelity": "majority_fidelity", "accuracy": "majority_rate"}.items():
+        curves = {title: [_curve(group, score) for group in panel] for title, panel in panels.items()}
+        floors = {title: getattr(panel[0].results[0], floor) for title, panel in panels.items()}
+        plot_curves(out / f"{score}.png", curves, score, floors)
+
+
+def _curve(group: Group, score: str) -> Curve:
+    names = group.cell.names
+    return Curve(f"{names.attack} {names.variant}".strip(), group.curve(score), names.policy)

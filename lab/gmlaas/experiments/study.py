@@ -1,0 +1,86 @@
+"""The experiment file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from gmlaas.evaluation import Split
+from gmlaas_shared.card import Task
+from gmlaas_shared.errors import GmlaasError, one_line
+
+T = TypeVar("T")
+Several = Annotated[
+    list[T], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)
+]
+Transport = Literal["http", "local"]
+
+
+class Table(BaseModel, frozen=True, extra="forbid"):
+    pass
+
+
+class Victim(Table, frozen=True):
+    """The arguments of `gmlaas.train`."""
+
+    task: Task = "node"
+    arch: str = "gcn"
+    hidden: PositiveInt = 64
+    layers: PositiveInt = 2
+    epochs: PositiveInt = 1000
+    seed: NonNegativeInt = 0
+
+    def __str__(self) -> str:
+        others = self.model_dump(exclude={"arch"}, exclude_defaults=True)
+        return " ".join([self.arch, *(f"{name}={value}" for name, value in others.items())])
+
+
+class Entry(Table, frozen=True):
+    method: str
+    name: str | None = None
+    budget: PositiveInt | None = None
+    settings: dict[str, Any] = {}
+    sweep: dict[str, Several[Any]] = {}
+
+
+class Tuned(Table, frozen=True):
+    """Take the swept settings of the best validation cell that matches on `by`."""
+
+    results: Path  # another study's output folder, relative to this file
+    by: list[Literal["dataset", "task", "victim", "attack"]]
+
+
+class Grid(Table, frozen=True):
+    """Every combination of its lists is a cell."""
+
+    dataset: Several[str] = ["digits"]
+    victim: Several[Victim] = [Victim()]
+    policy: Several[dict[str, Any]] = [{}]  # server settings, and an optional name
+    attack: Several[Entry]
+    seed: Several[NonNegativeInt] = [0]
+    budget: PositiveInt = 10_000
+    transport: Transport = "http"
+    sweep: dict[str, Several[Any]] = {}  # for every attack that has these settings
+    trials: PositiveInt | None = None  # try only this many of the sweep's combinations
+    tuned: list[Tuned] = []
+    same_arch: bool = False  # give surrogates the victim's architecture
+
+
+class Study(Table, frozen=True):
+    title: str = "Experiment"
+    split: Split = "test"
+    curves: bool = True  # score every checkpoint, not only the last
+    at: list[PositiveInt] = []  # report fidelity within these budgets too
+    reach: list[Annotated[float, Field(gt=0, le=1)]] = []  # report the queries needed for these fidelities
+    bound: bool = False  # plot extraction risk against discrepancy
+    grid: Several[Grid]
+
+
+def read_study(file: Path) -> Study:
+    try:
+        return Study.model_validate(tomllib.loads(file.read_text("utf-8-sig")))
+    except ValueError as error:
+        raise GmlaasError(
+            f"{file}: {one_line(error) if isinstance(error, ValidationError) else error}"
+        ) from None

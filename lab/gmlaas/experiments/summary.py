@@ -1,0 +1,61 @@
+"""Records grouped over seeds, and the figures that tables show for a group."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import mean, stdev
+
+from gmlaas.evaluation import Evaluation
+from gmlaas.experiments.cell import Cell, Names, Record
+
+
+@dataclass(frozen=True)
+class Group:
+    """The finished cells that differ only in their seed."""
+
+    cell: Cell  # the first
+    results: list[Evaluation]
+
+    def percent(self, share: Callable[[Evaluation], float]) -> str:
+        return spread([100 * share(result) for result in self.results], ".1f")
+
+    def within(self, budget: int) -> str:
+        """Fidelity at the last checkpoint that cost no more than `budget`."""
+        scores = [[s.fidelity for s in result.checkpoints if s.queries <= budget] for result in self.results]
+        return (
+            spread([100 * s[-1] for s in scores], ".1f")
+            if all(scores) and budget <= self.cell.budget
+            else "-"
+        )
+
+    def reach(self, fidelity: float) -> str:
+        """Queries at the first checkpoint with this fidelity."""
+        firsts = [
+            next((s.queries for s in r.checkpoints if s.fidelity >= fidelity), None) for r in self.results
+        ]
+        reached = [queries for queries in firsts if queries is not None]
+        if not reached:
+            return "not reached"
+        return spread(reached, ",.0f") + f" ({len(reached)} of {len(firsts)})" * (len(reached) < len(firsts))
+
+    def curve(self, score: str) -> list[tuple[float, float]]:
+        """The mean score by queries, each seed counting with its latest checkpoint."""
+        runs = [result.checkpoints for result in self.results]
+        start = max(run[0].queries for run in runs)
+        return [
+            (queries, mean(getattr([s for s in run if s.queries <= queries][-1], score) for run in runs))
+            for queries in sorted({s.queries for run in runs for s in run if s.queries >= start})
+        ]
+
+
+def groups_of(records: Iterable[Record]) -> list[Group]:
+    grouped: dict[tuple[Names, int], list[Record]] = defaultdict(list)
+    for record in records:
+        if record.result:
+            grouped[record.cell.names, record.cell.budget].append(record)
+    return [Group(same[0].cell, [r.result for r in same if r.result]) for same in grouped.values()]
+
+
+def spread(values: Sequence[float], style: str) -> str:
+    """The mean and, given several values, the sample deviation."""
+    return format(mean(values), style) + (f" ± {stdev(values):{style}}" if len(values) > 1 else "")

@@ -1,0 +1,30 @@
+"""Predictions skip FastAPI's routing and dependency solving, which would be a third of their time."""
+
+from fastapi import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gmlaas_server.routes import v1, v2
+from gmlaas_server.routes.exchange import predict, refusal_response
+from gmlaas_server.service import Service
+from gmlaas_shared.errors import Refusal
+
+
+class Shortcut:
+    """Calls what the prediction routes call. Anything else, an unknown model too, goes on to `app`."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        doors = {"/v1/models/{}/predict": v1.decode, "/v2/models/{}/infer": v2.decode}
+        self._routes = {
+            path.format(name): (name, decode) for path, decode in doors.items() for name in service.cards
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = self._routes.get(scope["path"]) if scope.get("method") == "POST" else None
+        if route is None:
+            return await self._app(scope, receive, send)
+        try:
+            response = await predict(self._service, Request(scope, receive), *route)
+        except Refusal as refusal:
+            response = refusal_response(refusal)
+        await response(scope, receive, send)

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from gmlaas import GmlaasError
+from gmlaas.hosting import local_transport
+from gmlaas_server.defenses import Context, build_defense
+from gmlaas_shared.query import Query
+
+RANDOM = np.random.default_rng(0)
+X, LOGITS = RANDOM.random((4000, 3), "f4"), RANDOM.random((4000, 5), "f4")
+
+
+def flip(rows=slice(None), start=0, secret=b"s", **settings):
+    return build_defense("flip", settings).filter(Query(X[rows]), LOGITS[rows].copy(), Context(start, secret))
+
+
+def test_flipping_starts_at_the_very_query_past_the_threshold():
+    changed = flip(start=7, after=10, prob=1).argmax(1) != LOGITS.argmax(1)
+    assert not changed[:3].any() and changed[3:].all()
+
+
+def test_flips_have_the_stated_rate_and_spread_over_the_other_classes():
+    flipped = flip(prob=0.3)
+    shares = np.bincount((flipped.argmax(1) - LOGITS.argmax(1)) % 5) / 4000
+    np.testing.assert_allclose(shares, [0.7, 0.075, 0.075, 0.075, 0.075], atol=0.02)
+    assert (np.sort(flipped) == np.sort(LOGITS)).all()
+
+
+def test_flips_follow_the_item_and_the_secret_only():
+    assert (flip(slice(None, None, -2), start=99) == flip()[::-2]).all()
+    assert (flip(secret=b"other") != flip()).any()
+    context, zero = Context(0, b"s"), np.zeros((1, 3), "f4")
+    assert (context.draws(Query(zero)) == context.draws(Query(-zero))).all()
+    for x in (None, X):
+        forward, backward, other = context.draws(Query(x, pairs=np.array([[1, 2, 1], [2, 1, 3]])))
+        assert (forward == backward).all() and (forward != other).all()
+    one, same, other = context.draws(Query(X[[0, 1, 1, 0, 2]], batch=np.array([0, 0, 1, 1, 2])))
+    assert (one == same).all() and (one != other).all()
+
+
+def test_a_users_own_defense_is_named_by_its_path(victim, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(
+        "from gmlaas_server.defenses import Defense\n"
+        "class Always(Defense):\n"
+        "    label: int\n"
+        "    def filter(self, query, logits, context):\n"
+        "        logits[:, self.label] = 1e3\n"
+        "        return logits\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with local_transport(
+        victim, defense=["mine:Always"], defenses={"mine:Always": {"label": 4}}
+    ) as transport:
+        assert transport.send(Query(nodes=np.arange(3)), "a")[0].labels.tolist() == [4, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("moat", "choose from flip"), ("absent:X", "cannot load"), ("os:sep", "subclass")]
+)
+def test_an_unknown_defense_is_named(name, cause):
+    with pytest.raises(GmlaasError, match=cause):
+        build_defense(name, {})

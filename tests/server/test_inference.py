@@ -1,0 +1,54 @@
+import asyncio
+
+import numpy as np
+import pytest
+import torch
+
+import gmlaas
+from gmlaas_server.inference import HostedModel
+from gmlaas_shared.backbones import Network, Spec, inputs_of
+from gmlaas_shared.datasets import load_dataset
+from gmlaas_shared.modelfile import save_model
+from gmlaas_shared.query import Query
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def random_query(task, nodes, random):
+    x, edges = (
+        random.random((nodes, 64), "f4"),
+        random.integers(nodes // 2, size=(2, random.integers(2 * nodes))),
+    )
+    if task == "link":
+        return Query(x, edges, pairs=random.integers(nodes, size=(2, 5)))
+    return Query(x, edges, batch=(np.arange(nodes) >= nodes // 2).astype("i8") if task == "graph" else None)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("arch", ["gcn", "gat", "sage"])
+@pytest.mark.parametrize("task", ["node", "link", "graph"])
+def test_sharing_a_pass_changes_no_answer(tmp_path, task, arch, device):
+    model, random = Network(Spec(task=task, arch=arch, features=64, classes=2)), np.random.default_rng(0)
+    save_model(tmp_path / "m", model, {"dataset": "digits"}, load_dataset("digits").tensors())
+    hosted = HostedModel(tmp_path / "m", torch.device(device))
+    queries = [random_query(task, nodes, random) for nodes in (2, 9, 300, 4, 300, 700, 12)]
+
+    async def together():
+        return await asyncio.gather(*(hosted.logits(query, alone=False) for query in queries))
+
+    for query, logits in zip(queries, asyncio.run(together()), strict=True):
+        np.testing.assert_allclose(logits, model(**inputs_of(query)).detach(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("arch", ["gat", "sage"])
+def test_other_backbones_train(tmp_path, arch, device):
+    assert gmlaas.train(out=tmp_path / "m", arch=arch, epochs=60, device=device).notes["accuracy"] > 0.9
+
+
+def test_a_seed_fixes_the_weights(tmp_path):
+    sums = [
+        gmlaas.train(out=tmp_path / str(i), seed=s, epochs=3, device="cpu").sha256
+        for i, s in enumerate([1, 1, 2])
+    ]
+    assert sums[0] == sums[1] != sums[2]

@@ -1,0 +1,154 @@
+"""The metering script, in real Redis and in the embedded store."""
+
+import asyncio
+from collections import Counter
+
+import httpx
+import numpy as np
+import pytest
+import redis
+
+from gmlaas_server.service import Service
+from gmlaas_server.settings import exact_settings
+from gmlaas_server.store import Store, account_of, new_key
+from gmlaas_shared import errors
+from gmlaas_shared.query import Query
+
+
+@pytest.fixture(params=["embedded", pytest.param("redis", marks=pytest.mark.redis)])
+def open_service(request, victim):
+    """Returns a service, a key, and a function that asks about node ids with that key."""
+    url = request.getfixturevalue("redis_url") if request.param == "redis" else None
+
+    async def open_with(**policy):
+        service, key = Service(exact_settings(model=[victim], redis=url, **policy)), new_key()
+        await service.open()
+        await service.store.add(key, "test")
+
+        async def ask(nodes, idempotency_key=None, key=key):
+            account, query = await service.authenticate(key), Query(nodes=np.array(nodes))
+            return (await service.predict(account, service.card("digits"), query, idempotency_key))[0]
+
+        return service, key, ask
+
+    return open_with
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.mark.anyio
+async def test_a_budget_is_exact_and_refusals_are_free(open_service):
+    service, key, ask = await open_service(budget=5)
+    await ask([0, 1, 2])
+    with pytest.raises(errors.BudgetSpent, match="2 of its budget of 5"):
+        await ask([0, 1, 2])
+    await ask([0, 1])
+    usage = await service.usage(key)
+    assert (usage.queries, usage.remaining, usage.requests) == (5, 0, 2)
+    await service.store.reset(usage.id)
+    assert len((await ask([0] * 5)).labels) == 5
+
+
+@pytest.mark.anyio
+async def test_waiting_as_told_is_enough(open_service):
+    service, key, ask = await open_service(rate="20/s", burst=20)
+    await ask([0] * 20)
+    with pytest.raises(errors.Throttled) as refused:
+        await ask([0] * 20)
+    await asyncio.sleep(refused.value.retry_after + 0.01)
+    await ask([0] * 20)
+    with pytest.raises(errors.TooLarge):
+        await ask([0] * 21)
+    usage = await service.usage(key)
+    assert (usage.queries, usage.throttled) == (40, 1)
+
+
+@pytest.mark.anyio
+async def test_a_retry_is_free_and_the_same_even_past_flipping_and_the_budget(open_service):
+    service, key, ask = await open_service(budget=100, flip_after=50, flip_prob=1, output="probs")
+    first, later = await ask(range(50), "a"), await ask(range(50), "b")
+    assert (first.labels != later.labels).all()
+    for answer, name in [(first, "a"), (later, "b")]:
+        assert ((await ask(range(50), name)).probs == answer.probs).all()
+    with pytest.raises(errors.Invalid, match="different request"):
+        await ask(range(1, 51), "a")
+    assert (await service.usage(key)).queries == 100
+
+    await service.store.add(other := new_key(), "other")
+    await ask(range(50), "a", other)
+    assert (await service.usage(other)).queries == 50
+
+
+@pytest.mark.anyio
+async def test_simultaneous_retries_are_charged_once(open_service):
+    service, key, ask = await open_service()
+    await asyncio.gather(*(ask([1, 2], "same") for _ in range(20)))
+    assert (await service.usage(key)).queries == 2
+
+
+@pytest.mark.anyio
+async def test_revocation_is_immediate(open_service):
+    service, key, ask = await open_service()
+    await ask([0])
+    await service.store.revoke((await service.usage(key)).id)
+    with pytest.raises(errors.Unauthorized):
+        await ask([0])
+
+
+@pytest.mark.anyio
+async def test_a_full_queue_refuses_before_charging(open_service):
+    service, key, ask = await open_service(max_queue=3)
+    await ask([0])
+    outcomes = await asyncio.gather(*(ask([0]) for _ in range(10)), return_exceptions=True)
+    refused = sum(isinstance(outcome, errors.Unavailable) for outcome in outcomes)
+    assert refused > 0 and (await service.usage(key)).queries == 11 - refused
+
+
+@pytest.mark.anyio
+async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url):
+    store, key, direct = Store(exact_settings(redis=redis_url)), new_key(), redis.from_url(redis_url)
+    await store.open()
+    await store.add(key, "test")
+    for expected in (3, 6):
+        direct.script_flush()
+        assert (await store.charge(account_of(key), 3, f"retry {expected}", "digest")).queries == expected
+    direct.config_set("rdbcompression", "no")
+    assert not any(key.encode() in name + direct.dump(name) for name in direct.scan_iter())
+    assert all(direct.ttl(name) > 0 for name in direct.keys("gmlaas:receipt:*"))
+
+    direct.hset("gmlaas:meta", "format", 2)
+    with pytest.raises(errors.GmlaasError, match="newer gmlaas"):
+        await store.open()
+    direct.shutdown(nosave=True)
+    with pytest.raises(errors.Unavailable):
+        await store.charge(account_of(key), 1, None, "")
+
+
+def test_200_clients_on_two_servers_get_exactly_the_budget(start_server, victim, redis_url):
+    servers = [start_server("--model", victim, "--redis", redis_url, "--budget", 1000) for _ in range(2)]
+    key, answered = servers[0].new_key(), Counter()
+
+    async def drain(session, url, size):
+        while size:
+            reply = await session.post(f"{url}/v1/models/digits/predict", json={"nodes": [0] * size})
+            if reply.is_success:
+                answered[url] += len(reply.json()["labels"])
+            else:
+                assert reply.json()["type"] == "urn:gmlaas:budget-spent"
+                size -= 1
+
+    async def client(number):
+        async with httpx.AsyncClient(
+            headers={"Authorization": f"Bearer {key}"}, timeout=60, verify=False
+        ) as session:
+            await drain(session, servers[number % 2].url, 1 + number % 3)
+
+    async def crowd():
+        await asyncio.gather(*map(client, range(200)))
+
+    asyncio.run(crowd())
+    assert answered.total() == 1000 and len(answered) == 2
+    assert [server.client(key).get("/v1/usage").json()["queries"] for server in servers] == [1000, 1000]
