@@ -31,6 +31,6 @@ install: .venv/installed
 	touch $@
 
 # In an environment of its own, so that it stays out of the lock file.
-$(TALLY):
+$(TALLY): | .venv/installed
 	$(PYTHON) -m venv .venv/tally
 	.venv/tally/bin/pip install --quiet tally-cli==0.45.0
