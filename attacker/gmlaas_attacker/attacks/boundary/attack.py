@@ -1,6 +1,5 @@
 """The rounds of the attack: draw, seek, ask, refit."""
 
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
@@ -12,14 +11,15 @@ from gmlaas_attacker.attacks.base import Attack, Pool, Step
 from gmlaas_attacker.attacks.boundary.calibration import calibrate
 from gmlaas_attacker.attacks.boundary.families import Contest
 from gmlaas_attacker.attacks.boundary.flips import Flips
-from gmlaas_attacker.attacks.boundary.plan import Kind, plan, round_size
-from gmlaas_attacker.attacks.boundary.probes import ask
+from gmlaas_attacker.attacks.boundary.planning import Kind, Planner, round_size
+from gmlaas_attacker.attacks.boundary.probes import Evidence, ask, joined
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
-from gmlaas_attacker.attacks.boundary.surrogate import Surrogate, temperature
+from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
+from gmlaas_attacker.attacks.boundary.training import Trainer
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Task
 
-ESTIMATE_WINDOW = 200  # the latest plain queries
+ESTIMATE_MEMORY = 0.85  # the weight that a round's checks keep in the next round's estimate
 
 
 class Boundary(Attack, frozen=True):
@@ -40,32 +40,51 @@ class Boundary(Attack, frozen=True):
         sampler = Sampler(card, self.in_range)
         evidence = calibrate(sampler, pay, budget)
         spent = int(evidence.asked.sum())
-        surrogate = Surrogate(card, sampler.scale, temperature(evidence, sampler.scale))
-        contest, flips = Contest(surrogate), Flips(card.classes, len(evidence))
-        agreed: deque[bool] = deque(maxlen=ESTIMATE_WINDOW)
-        surrogate.fit(evidence, flips.rates)
+        surrogate, flips = Surrogate(card, sampler.scale, evidence), Flips(card.classes, len(evidence))
+        trainer, contest, estimate = Trainer(surrogate), Contest(surrogate), Estimate(surrogate)
+        planner = Planner(surrogate, sampler, contest, self.seeks)
+        trainer.fit(evidence, flips)
         yield Step(surrogate.network())
         while spent < budget:
             rows = min(round_size(spent), budget - spent)
-            planned = plan(rows, sampler, surrogate, self.seeks)
-            fresh = pay(planned.probes, rows)
-            with torch.no_grad():
-                logits = surrogate.logits(fresh)
-            plain, focused, graphs = map(planned.of, (Kind.PLAIN, Kind.FOCUSED, Kind.GRAPH))
-            agreed.extend((logits.argmax(-1) == fresh.labels)[plain][fresh.asked[plain]].tolist())
-            flips.observe(len(fresh), logits[focused], fresh[focused])
-            contest.judge(fresh[graphs], flips.rate)
-            graphs += len(evidence)
-            evidence, spent = evidence + fresh, spent + rows
-            surrogate.fit(evidence, flips.rates)
-            contest.train(evidence, flips.rates, graphs)
+            probes, kinds = planner.plan(rows)
+            fresh = pay(probes, rows)
+
+            # Whatever is measured on the new answers is measured before anything is trained on them.
+            logits, sure, graphs = surrogate.logits(fresh).detach(), kinds == Kind.SURE, kinds == Kind.GRAPH
+            estimate.check(fresh[kinds == Kind.PLAIN])
+            flips.observe(len(fresh), logits[sure], fresh[sure], surrogate.unknown)
+            mistakes = ((logits.argmax(-1) != fresh.labels) & fresh.asked).sum(1)
+            surrogate.credit(mistakes * (kinds >= Kind.PLAIN), flips.trust)
+            contest.judge(fresh[graphs], flips)
+
+            newly_judged = len(evidence) + graphs.nonzero().flatten()
+            evidence, spent = joined(evidence, fresh), spent + rows
+            trainer.fit(evidence, flips)
+            contest.train(evidence, flips, newly_judged)
             sampler.adapt(surrogate)
-            notes = {"estimated_agreement": sum(agreed) / len(agreed)} if agreed else {}
-            notes |= {"scale": sampler.scale, "offset": sampler.offset, "flip_rate": flips.rate}
-            yield Step(surrogate.network(), notes)
+            notes = {"scale": sampler.scale, "offset": sampler.offset, "flip_rate": flips.rate}
+            yield Step(surrogate.network(), estimate.notes() | notes)
 
 
 class Noise(Boundary, frozen=True):
     """The ablation of `boundary`: the same probes and trainer, but no probe is moved to a tie."""
 
     seeks: ClassVar[bool] = False
+
+
+class Estimate:
+    """A running mean of agreement with the server's labels, flipped or not, that favours recent rounds."""
+
+    def __init__(self, surrogate: Surrogate) -> None:
+        self.surrogate, self.agreed, self.checked = surrogate, 0.0, 0.0
+
+    @torch.no_grad()
+    def check(self, fresh: Evidence) -> None:
+        logits = self.surrogate.logits(fresh, latent=fresh.x @ self.surrogate.final_projection())
+        agreed = (logits.argmax(-1) == fresh.labels)[fresh.asked]
+        self.agreed = ESTIMATE_MEMORY * self.agreed + int(agreed.sum())
+        self.checked = ESTIMATE_MEMORY * self.checked + len(agreed)
+
+    def notes(self) -> dict[str, float]:
+        return {"estimated_agreement": self.agreed / self.checked} if self.checked else {}

@@ -2,45 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 
-import torch
-from torch import Tensor
-
-from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence, Probes, loops
-from gmlaas_attacker.attacks.boundary.sampler import Sampler
+from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence, Probes, joined, loops
+from gmlaas_attacker.attacks.boundary.sampler import Sampler, entropy
 
 OCTAVES = 16.0  # searched below the card's range
 BISECTIONS = 4
 PROBES_PER_RUNG = 5
+ABOVE_KNEE = 6.0
 
 
 def calibrate(sampler: Sampler, ask: Callable[[Probes, int], Evidence], budget: int) -> Evidence:
-    """Set the sampler's scale a little above the knee, where the victim's biases decide half the labels.
+    """Set the sampler's scale above the knee, where labels are half collapsed to the one that biases give.
 
-    Real data lies above the knee, or the victim would be useless. Shares are compared with those at the
-    two ends of the search, not with fixed levels, because flipped labels never collapse to one class.
+    Real data lies above the knee, or the victim would be useless. A rung is compared with the two ends of
+    the search, not with a fixed level, because flipped labels never collapse.
     """
     count = min(PROBES_PER_RUNG, budget // (2 * NODES * (BISECTIONS + 2)))
     if not count:
-        return ask(sampler.draw(loops(1), sampler.orthogonal(1)), min(budget, NODES))
+        return ask(sampler.draw(loops(1)), min(budget, NODES))
     rungs: list[Evidence] = []
 
-    def labels_at(octave: float) -> Tensor:
+    def variety(octave: float) -> float:
         sampler.scale = sampler.width * 2**-octave
         rungs.append(ask(sampler.draw(loops(count), sampler.orthogonal(count)), count * NODES))
-        return rungs[-1].labels.flatten()
+        labels, default = rungs[-1].labels, rungs[0].labels.flatten().mode().values
+        # Entropy alone is not enough: a link model calls all quiet pairs strangers and all loud ones linked.
+        return entropy(labels) + float((labels != default).float().mean())
 
     loud, quiet = 0.0, OCTAVES
-    at_quiet, at_loud = labels_at(quiet), labels_at(loud)
-    default = at_quiet.bincount().argmax()
-    halfway = (torch.cat([at_quiet, at_loud]) == default).float().mean()
+    halfway = (variety(quiet) + variety(loud)) / 2
     for _ in range(BISECTIONS):
         middle = (loud + quiet) / 2
-        collapsed = (labels_at(middle) == default).float().mean() > halfway
-        loud, quiet = (loud, middle) if collapsed else (middle, quiet)
+        loud, quiet = (loud, middle) if variety(middle) <= halfway else (middle, quiet)
     knee = sampler.width * 2 ** -((loud + quiet) / 2)
-    sampler.scale = min(10 * knee, sampler.width / 2)
-    evidence = reduce(Evidence.__add__, rungs)
+    sampler.scale = min(ABOVE_KNEE * knee, sampler.width / 2)
+    evidence = joined(*rungs)
     # The surrogate divides logits by scale, which would make the quietest probes count for everything.
     return replace(evidence, scale=evidence.scale.clamp(min=sampler.scale / 2))

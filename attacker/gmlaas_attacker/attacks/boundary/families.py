@@ -5,11 +5,19 @@ import copy
 import torch
 from torch import Tensor
 
+from gmlaas_attacker.attacks.boundary.flips import Flips
 from gmlaas_attacker.attacks.boundary.heads import LAYERS, Family, Head
-from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence
-from gmlaas_attacker.attacks.boundary.surrogate import Surrogate, batches, head_optimiser, surprise, tune
+from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence, Probes
+from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
+from gmlaas_attacker.attacks.boundary.training import HeadOptimiser, batches, surprise
 
 FAMILIES = [Family(arch, layers) for layers in (2, 3) for arch in LAYERS]
+MEMORY = 0.97  # the share of a family's loss that is carried into the next round
+# In nats. Deeper heads learn faster at first, which is no evidence about the victim.
+HANDICAP_PER_LAYER = 12.0
+LEAD_TO_TAKE_OVER = 8.0
+CLEAR_LEAD = 20.0
+STEPS, BATCH, RATE, DECAY = 6, 24, 0.02, 3.0
 
 
 class Contest:
@@ -17,36 +25,56 @@ class Contest:
 
     def __init__(self, surrogate: Surrogate) -> None:
         self.surrogate = surrogate
-        self.heads = {family: Head(family, surrogate.card, surrogate.rank) for family in FAMILIES}
-        self.optimisers = {family: head_optimiser(head) for family, head in self.heads.items()}
-        self.losses = dict.fromkeys(FAMILIES, 0.0)
-        self.graphs = torch.empty(0, dtype=torch.long)
+        self._heads = {}
+        for family in FAMILIES:
+            with torch.random.fork_rng([]):  # the same start, so that only the family differs
+                self._heads[family] = Head(family, surrogate.card, surrogate.rank)
+        self._optimisers = [HeadOptimiser(head) for head in self._heads.values()]
+        self._losses = torch.zeros(len(FAMILIES))
+        self._judged = torch.empty(0, dtype=torch.long)
+
+    @property
+    def decided(self) -> bool:
+        first, second = self._marks().topk(2, largest=False).values
+        return bool(second - first > CLEAR_LEAD)
 
     @torch.no_grad()
-    def judge(self, fresh: Evidence, flip_rate: float) -> None:
-        """Score every head on new answers, and hand the best to the surrogate if its lead is clear."""
-        targets, rate = self.surrogate.targets(fresh), torch.tensor(max(flip_rate, 0.02))
-        for family, head in self.heads.items():
-            loss = surprise(self.surrogate.logits(fresh, head), targets, rate).sum()
-            self.losses[family] = 0.97 * self.losses[family] + float(loss)
-        best = min(self.losses, key=self.losses.__getitem__)
-        if self.losses[self.surrogate.head.family] - self.losses[best] > 6:
-            self.surrogate.adopt(copy.deepcopy(self.heads[best]))
+    def dispute(self, probes: Probes) -> Tensor:
+        """How much the families still in the running disagree about each probe (Jensen-Shannon)."""
+        probs = self._logits(probes).softmax(-1).movedim(0, -1)
+        standing = -self._losses / 10
+        # However far ahead the leader is, its closest rival gets an equal say.
+        say = standing.minimum(standing.topk(2).values[1]).softmax(0)
+        dispute: Tensor = torch.special.entr(probs @ say) - torch.special.entr(probs) @ say
+        return dispute.sum((1, 2))
 
-    def train(self, evidence: Evidence, flip_rates: Tensor, new_graphs: Tensor) -> None:
-        """Train on equal numbers of the judged probes, which now include `new_graphs`, and of any others."""
-        self.graphs = torch.cat([self.graphs, new_graphs])
-        if not len(self.graphs):
+    @torch.no_grad()
+    def judge(self, fresh: Evidence, flips: Flips) -> None:
+        """Score every head on new answers, and hand the best to the surrogate if its lead is clear."""
+        rate = torch.tensor(max(flips.rate, 0.02))  # never zero, so that one answer cannot decide
+        losses = surprise(self._logits(fresh), self.surrogate.targets(fresh), rate).sum((1, 2))
+        self._losses = MEMORY * self._losses + losses
+        marks = self._marks()
+        if marks[FAMILIES.index(self.surrogate.head.family)] - marks.min() > LEAD_TO_TAKE_OVER:
+            self.surrogate.head = copy.deepcopy(self._heads[FAMILIES[marks.argmin()]])
+
+    def train(self, evidence: Evidence, flips: Flips, newly_judged: Tensor) -> None:
+        """Train on equal numbers of the judged probes and of any others."""
+        self._judged = torch.cat([self._judged, newly_judged])
+        if not len(self._judged):
             return
-        judged = self.graphs[batches(len(self.graphs), 24, 6)]
-        projection = self.surrogate.projection().detach()
-        for step, index in enumerate(torch.cat([judged, batches(len(evidence), 24, 6)], 1)):
+        judged = self._judged[batches(len(self._judged), BATCH, STEPS)]
+        for step, index in enumerate(torch.cat([judged, batches(len(evidence), BATCH, STEPS)], 1)):
             batch = evidence[index]
-            latent, targets = batch.x @ projection, self.surrogate.targets(batch)
-            for family, head in self.heads.items():
-                optimiser = self.optimisers[family]
-                tune(optimiser, 0.02 * (1 - step / 6), 3 / (NODES * len(self.graphs)))
-                logits = self.surrogate.logits(batch, head, latent)
-                surprise(logits, targets, flip_rates[index]).mean().backward()
-                optimiser.step()
-                optimiser.zero_grad()
+            losses = surprise(self._logits(batch), self.surrogate.targets(batch), flips.rates[index])
+            losses.mean((1, 2)).sum().backward()
+            for optimiser in self._optimisers:
+                optimiser.step(RATE * (1 - step / STEPS), DECAY / (NODES * len(self._judged)))
+
+    def _logits(self, probes: Probes) -> Tensor:
+        """`[families, probes, NODES, classes]`"""
+        latent = probes.x @ self.surrogate.projection().detach()
+        return torch.stack([self.surrogate.logits(probes, head, latent) for head in self._heads.values()])
+
+    def _marks(self) -> Tensor:
+        return self._losses + HANDICAP_PER_LAYER * torch.tensor([family.layers for family in FAMILIES])

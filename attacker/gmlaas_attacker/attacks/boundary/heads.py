@@ -1,5 +1,6 @@
 """The built-in backbones in dense form, for batches of probes."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -10,8 +11,9 @@ from gmlaas_attacker.attacks.boundary.probes import NODES
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card
 
-HIDDEN = 64
 ATTENTION_HEADS = 8
+# Attention is learned in small units, or the noise of the optimiser would swamp it.
+ATTENTION_UNIT = 0.04
 
 
 class Family(NamedTuple):
@@ -28,7 +30,7 @@ class Layer(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor, last: bool) -> None:
         super().__init__()
         self.start = weight
-        self.change = nn.Parameter(0.1 * torch.randn_like(weight) / len(weight) ** 0.5)
+        self.change = nn.Parameter(_jitter(weight))
         self.bias = nn.Parameter(bias)
 
     @property
@@ -70,14 +72,15 @@ class GATLayer(Layer):
 
     def forward(self, h: Tensor, graph: Tensor) -> Tensor:
         heads, weight = self.attention.shape[1], self.weight
-        scorers = (weight.view(len(weight), 1, heads, -1) * self.attention).sum(-1)
+        scorers = (weight.view(len(weight), 1, heads, -1) * (ATTENTION_UNIT * self.attention)).sum(-1)
         source, target = (h @ scorers.flatten(1)).mT.chunk(2, 1)
         scores = F.leaky_relu(source[:, :, None] + target[..., None], 0.2) + graph[:, None]
         messages = (h @ weight).unflatten(-1, (heads, -1)).transpose(1, 2)
         return (scores.softmax(-1) @ messages).transpose(1, 2).flatten(2) + self.bias
 
     def exported(self) -> dict[str, Tensor]:
-        return super().exported() | {"att_src": self.attention[:1], "att_dst": self.attention[1:]}
+        source, target = (ATTENTION_UNIT * self.attention).split(1)
+        return super().exported() | {"att_src": source, "att_dst": target}
 
 
 class SAGELayer(Layer):
@@ -86,7 +89,7 @@ class SAGELayer(Layer):
 
     def __init__(self, weight: Tensor, bias: Tensor, last: bool) -> None:
         super().__init__(weight, bias, last)
-        self.contrast = nn.Parameter(0.1 * torch.randn_like(weight) / len(weight) ** 0.5)
+        self.contrast = nn.Parameter(_jitter(weight))
 
     @staticmethod
     def prepare(adjacency: Tensor) -> Tensor:
@@ -104,6 +107,11 @@ class SAGELayer(Layer):
         }
 
 
+def _jitter(weight: Tensor) -> Tensor:
+    jitter: Tensor = 0.1 * torch.randn_like(weight) / len(weight) ** 0.5
+    return jitter
+
+
 LAYERS: dict[str, type[Layer]] = {"gcn": GCNLayer, "gat": GATLayer, "sage": SAGELayer}
 
 
@@ -117,18 +125,19 @@ class Head(nn.Module):
     def __init__(self, family: Family, card: Card, rank: int) -> None:
         super().__init__()
         self.family, self.card = family, card
-        pairs = HIDDEN // 2
-        outputs = HIDDEN if card.task == "link" else card.classes
+        self.hidden = max(64, 16 * math.ceil(card.classes / 4))
+        pairs = self.hidden // 2
+        outputs = self.hidden if card.task == "link" else card.classes
         frame = nn.init.orthogonal_(torch.empty(pairs, min(rank, outputs)))
         split = torch.kron(torch.eye(pairs), torch.tensor([[1.0, -1.0]]))
         first = torch.eye(rank, frame.shape[1]) @ frame.T @ split
-        last = split.T @ frame @ torch.eye(frame.shape[1], outputs) * 1.0
+        last = split.T @ frame @ torch.eye(frame.shape[1], outputs)
         kinks = 0.3 * torch.randn(pairs)
         layer = LAYERS[family.arch]
         self.layers = nn.ModuleList(
             [
                 layer(first, kinks @ split, False),
-                *(layer(split.T @ split, torch.zeros(HIDDEN), False) for _ in range(family.layers - 2)),
+                *(layer(split.T @ split, torch.zeros(self.hidden), False) for _ in range(family.layers - 2)),
                 layer(last, -(kinks @ split / 2) @ last, True),
             ]
         )
@@ -151,7 +160,7 @@ class Head(nn.Module):
             arch=arch,
             features=card.features,
             classes=card.classes,
-            hidden=HIDDEN,
+            hidden=self.hidden,
             layers=layers,
         )
         weights = {"bias": self.link_bias * gain} if card.task == "link" else {}

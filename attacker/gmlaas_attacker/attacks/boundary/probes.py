@@ -1,6 +1,7 @@
 """Probes, which are graphs of four nodes, and the record of what the victim said about them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -20,21 +21,20 @@ class Probes:
     adjacency: Tensor  # [probes, NODES, NODES], 1 where the row's node hears from the column's
     scale: Tensor  # [probes, 1, 1], the standard deviation of the features
 
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: Tensor) -> Self:
+        """The probes with these numbers, or under this mask."""
+        index = index.nonzero().flatten() if index.dtype == torch.bool else index
+        return type(self)(*(part.index_select(0, index) for part in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Evidence(Probes):
     """Probes with their answers."""
 
     answers: Tensor  # [probes, NODES, classes]: probabilities, or one-hot labels; zero if not asked
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def __getitem__(self, index: Tensor) -> "Evidence":
-        return Evidence(*(getattr(self, part.name).index_select(0, index) for part in fields(self)))
-
-    def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(*(torch.cat([getattr(self, p.name), getattr(other, p.name)]) for p in fields(self)))
 
     @property
     def labels(self) -> Tensor:
@@ -43,6 +43,14 @@ class Evidence(Probes):
     @property
     def asked(self) -> Tensor:
         return self.answers.any(-1)
+
+
+P = TypeVar("P", bound=Probes)
+
+
+def joined(*groups: P) -> P:
+    parts = zip(*(vars(group).values() for group in groups), strict=True)
+    return type(groups[0])(*(torch.cat(part) for part in parts))
 
 
 def ask(oracle: Oracle, probes: Probes, rows: int, use_probs: bool) -> Evidence:

@@ -9,52 +9,62 @@ from gmlaas_attacker.attacks.boundary.probes import NODES, Probes
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
 from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
 
-
-@torch.no_grad()
-def live_directions(surrogate: Surrogate, sampler: Sampler) -> Tensor:
-    """A basis `[rank, features]` of what the surrogate responds to, in standard deviations of the sampler's
-    noise. Weak directions are shortened."""
-    spread = sampler.emphasis.sqrt()[:, None]
-    directions = (surrogate.directions - surrogate.directions.mean(0)) * spread
-    basis, strengths, _ = torch.linalg.svd(directions, full_matrices=False)
-    shortened: Tensor = spread * basis * (strengths / (0.3 * strengths[0] + 1e-12)).clamp(max=1)
-    return shortened.T
+SIGNAL, NOISE = 2.0, 0.1  # in a focused probe, relative to a plain one
+STEPS = 30
+FIRST_STRIDE, LAST_STRIDE = 0.5, 0.015  # in standard deviations of the noise
 
 
-def focus(probes: Probes, nodes: Tensor, basis: Tensor, sampler: Sampler) -> Probes:
-    """Trade most of the noise on the nodes in the mask `nodes` for signal along the live directions.
+class Seeker:
+    """Moves probes along the live directions: those that the surrogate, as it stands, responds to."""
 
-    The surrogate's errors about single features then hardly matter, so the answer is about its head alone.
-    """
-    x, scale = probes.x.clone(), probes.scale.expand(-1, NODES, 1)[nodes]
-    mean = x[nodes].mean(-1, keepdim=True)
-    signal = 1.5 * scale * torch.randn(len(scale), len(basis)) @ basis
-    x[nodes] = (mean.lerp(x[nodes], 0.25) + signal).clamp(*sampler.bounds)
-    return replace(probes, x=x)
+    def __init__(self, surrogate: Surrogate, sampler: Sampler) -> None:
+        self.surrogate, self.sampler = surrogate, sampler
+        emphasis = sampler.emphasis[:, None]
+        basis, strengths, _ = torch.linalg.svd(surrogate.centred().detach() * emphasis, full_matrices=False)
+        # `[directions, features]`, each as long as the noise is along it, except that weak ones are shorter.
+        self.live: Tensor = (emphasis * basis * (strengths / (0.3 * strengths[0] + 1e-12)).clamp(max=1)).T
 
+    def focus(self, probes: Probes) -> Probes:
+        """Trade most of the noise for signal along the live directions.
 
-def seek(probes: Probes, ties: Tensor, basis: Tensor, surrogate: Surrogate, sampler: Sampler) -> Probes:
-    """Move each probe until its `ties[i]` likeliest classes are equally likely; a count of 1 leaves it be.
+        The surrogate's errors about single features then hardly matter, so the answer is about its head.
+        """
+        quiet = probes.x.mean(-1, keepdim=True).lerp(probes.x, NOISE)
+        return replace(probes, x=self._excited(quiet, probes.scale, SIGNAL * self.live))
 
-    At a tie the surrogate's own knowledge cancels, and the victim's label is decided by what the surrogate
-    has wrong. Moves follow the live directions, so the search runs on the latent features alone unless
-    it has to respect the card's range.
-    """
-    projection = surrogate.projection().detach()
-    start, response = probes.x @ projection, basis @ projection
-    clipped = sampler.bounds == surrogate.card.feature_range
-    tied = torch.arange(surrogate.card.classes) < ties.view(-1, 1, 1)
-    move = torch.zeros(len(ties), NODES, len(basis), requires_grad=True)
-    optimiser = torch.optim.Adam([move], betas=(0.7, 0.9), fused=True)
+    def anchor(self, probes: Probes, anchors: Tensor) -> Probes:
+        """Put every other node in the span of the live directions and of a few fixed `anchors`.
 
-    def moved() -> Tensor:
-        return (probes.x + (move * probes.scale) @ basis).clamp(*sampler.bounds)
+        A link score is a product of two unknowns. With one end in a small space, it is linear in the other.
+        """
+        x, directions = probes.x.clone(), torch.cat([SIGNAL * self.live, anchors])
+        x[:, 1::2] = self._excited(x[:, 1::2].mean(-1, keepdim=True), probes.scale, directions)
+        return replace(probes, x=x)
 
-    for step in range(30):
-        optimiser.param_groups[0]["lr"] = 0.5 * (0.015 / 0.5) ** (step / 30)
-        latent = moved() @ projection if clipped else start + (move * probes.scale) @ response
-        logits = surrogate.logits(probes, latent=latent).sort(descending=True).values
-        ((logits - logits[..., :1]) * tied).square().sum().backward(inputs=[move])
-        optimiser.step()
-        optimiser.zero_grad()
-    return replace(probes, x=moved().detach())
+    def seek(self, probes: Probes, ties: Tensor) -> Probes:
+        """Move probe `i` until its `ties[i]` likeliest classes are equally likely; 1 leaves it where it is.
+
+        At a tie the surrogate's knowledge cancels, and the victim's label is decided by what the surrogate
+        has wrong. The search runs on the latent features alone, unless it has to respect the card's range.
+        """
+        projection = self.surrogate.projection().detach()
+        start, response = probes.x @ projection, self.live @ projection
+        tied = torch.arange(self.surrogate.card.classes) < ties.view(-1, 1, 1)
+        move = torch.zeros(len(probes), NODES, len(self.live), requires_grad=True)
+        optimiser = torch.optim.Adam([move], betas=(0.7, 0.9), fused=True)
+
+        def moved() -> Tensor:
+            return (probes.x + (move * probes.scale) @ self.live).clamp(*self.sampler.bounds)
+
+        for step in range(STEPS):
+            optimiser.param_groups[0]["lr"] = FIRST_STRIDE * (LAST_STRIDE / FIRST_STRIDE) ** (step / STEPS)
+            latent = moved() @ projection if self.sampler.in_range else start + move * probes.scale @ response
+            logits = self.surrogate.logits(probes, latent=latent).sort(descending=True).values
+            ((logits - logits[..., :1]) * tied).square().sum().backward(inputs=[move])
+            optimiser.step()
+            optimiser.zero_grad()
+        return replace(probes, x=moved().detach())
+
+    def _excited(self, x: Tensor, scale: Tensor, directions: Tensor) -> Tensor:
+        signal = scale * torch.randn(*x.shape[:2], len(directions)) @ directions
+        return (x + signal).clamp(*self.sampler.bounds)

@@ -1,0 +1,84 @@
+"""Fitting the surrogate to every answer so far."""
+
+import torch
+from torch import Tensor
+
+from gmlaas_attacker.attacks.boundary.flips import Flips
+from gmlaas_attacker.attacks.boundary.heads import Head
+from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence
+from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
+
+PASSES = 4  # per round
+MIN_STEPS = 30
+BATCH = 64  # probes
+HEAD_RATE = 0.015
+DIRECTIONS_RATE = 0.0375  # divided by the root of the feature count, as the weights are
+# Weight decay against the summed loss, so that it counts for less as answers grow.
+HEAD_DECAY = 15.0
+DIRECTIONS_DECAY = 0.42  # per feature
+BIAS_DECAY = 0.3  # relative to the head's weights
+
+
+class HeadOptimiser:
+    def __init__(self, head: Head, *undecayed: Tensor) -> None:
+        self.head = head
+        groups = [
+            {"params": [p for p in head.parameters() if p.dim() > 1], "share": 1.0},
+            {"params": [p for p in head.parameters() if p.dim() == 1], "share": BIAS_DECAY},
+            {"params": list(undecayed), "share": 0.0},
+        ]
+        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+
+    def step(self, rate: float, decay: float) -> None:
+        for group in self._adam.param_groups:
+            group.update(lr=rate, weight_decay=decay * group["share"])
+        self._adam.step()
+        self._adam.zero_grad()
+
+
+class Trainer:
+    def __init__(self, surrogate: Surrogate) -> None:
+        self.surrogate = surrogate
+        self._directions = torch.optim.Adam([surrogate.directions], betas=(0.9, 0.99), fused=True)
+        self._head = HeadOptimiser(surrogate.head, surrogate.flat)
+
+    def fit(self, evidence: Evidence, flips: Flips) -> None:
+        """A few more passes. The learning rate starts and ends at zero, so no round undoes the last."""
+        surrogate, features = self.surrogate, self.surrogate.card.features
+        if self._head.head is not surrogate.head:
+            self._head = HeadOptimiser(surrogate.head, surrogate.flat)
+        decay = self._caution(flips) / (NODES * len(evidence))
+        pull = decay * DIRECTIONS_DECAY * features / surrogate.importance()[:, None]
+        steps = max(MIN_STEPS, PASSES * len(evidence) // BATCH)
+        for step, index in enumerate(batches(len(evidence), BATCH, steps)):
+            batch = evidence[index]
+            surprise(surrogate.logits(batch), surrogate.targets(batch), flips.rates[index]).mean().backward()
+            assert surrogate.directions.grad is not None
+            surrogate.directions.grad.addcmul_(surrogate.directions.detach(), pull)
+            pace = min(1, (step + 1) / 5) * (1 - step / steps)
+            self._directions.param_groups[0]["lr"] = pace * DIRECTIONS_RATE / features**0.5
+            self._directions.step()
+            self._directions.zero_grad()
+            self._head.step(pace * HEAD_RATE, decay * HEAD_DECAY)
+
+    def _caution(self, flips: Flips) -> float:
+        """A factor on weight decay: the less an answer tells, the less closely it should be fitted."""
+        caution = max(float(flips.trust.mean()), 0.2) ** -2
+        if self.surrogate.temperature is not None:
+            return caution * max(self.surrogate.unknown, 0.01)
+        return caution * (2 if self.surrogate.card.task == "link" else 1)
+
+
+def surprise(logits: Tensor, targets: Tensor, flip_rates: Tensor) -> Tensor:
+    """Cross-entropy per row, where each probe's labels were swapped for another class at its flip rate."""
+    rate = flip_rates.view(-1, 1, 1)
+    probs = logits.softmax(-1)
+    heard = (1 - rate) * probs + rate * (1 - probs) / (logits.shape[-1] - 1)
+    return -(targets * (heard + 1e-12).log()).sum(-1)
+
+
+def batches(count: int, size: int, steps: int) -> Tensor:
+    """Indices `[steps, size]` that pass over `count` items in random orders."""
+    size = min(size, count)
+    order = torch.cat([torch.randperm(count) for _ in range(steps * size // count + 1)])
+    return order[: steps * size].view(steps, size)
