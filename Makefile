@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TALLY := .venv/tally/bin/tally
 
-.PHONY: demo test lint lint-containers benchmark install
+.PHONY: demo test lint lint-containers benchmark paper install
 
 demo: install
 	$(BIN)/gmlaas demo
@@ -22,6 +22,14 @@ lint-containers: $(TALLY)
 
 benchmark: install
 	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
+
+# Tuning studies sort first, and the others read their results.
+paper: install
+	for study in $(sort $(wildcard experiments/trident/*.toml)); do \
+	    $(BIN)/gmlaas experiment $$study --out experiments/results/$$(basename $$study .toml) \
+	        --cache out/cache $(EXPERIMENT_ARGS) || exit; \
+	done
+	$(BIN)/python experiments/paper.py
 
 install: .venv/installed
 

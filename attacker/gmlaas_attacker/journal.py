@@ -114,8 +114,9 @@ class JournalledOracle:
         answers = [self._ask_once(piece) for piece in pieces]
         if len(answers) == 1:
             return answers[0]
-        order, parts = np.concatenate(rows).argsort(), [answer.arrays() for answer in answers]
-        return Answer(**{name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]})
+        order, probs = np.concatenate(rows).argsort(), [a.probs for a in answers if a.probs is not None]
+        labels = np.concatenate([answer.labels for answer in answers])
+        return Answer(labels[order], np.concatenate(probs)[order] if probs else None)
 
     def _ask_once(self, query: Query) -> Answer:
         idempotency_key = f"{self._run_id}-{self._number}"

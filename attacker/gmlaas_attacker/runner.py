@@ -125,7 +125,7 @@ def _follow(
         status = "out of server budget"
     if last is None:
         raise GmlaasError(f"{run.plan.method} made no surrogate from a budget of {run.allowed} queries")
-    _checkpoint(out, spent, last, run)
+    _checkpoint(out, oracle.spent, last, run)
     run.status = status  # type: ignore[assignment]
 
 

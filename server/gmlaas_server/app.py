@@ -15,7 +15,7 @@ from gmlaas_server.service import Service
 from gmlaas_shared.errors import Refusal, problem
 
 
-def create_app(service: Service, admin_key: str) -> FastAPI:
+def create_app(service: Service, admin_key: str) -> Shortcut:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await service.open()
@@ -32,7 +32,6 @@ def create_app(service: Service, admin_key: str) -> FastAPI:
     )
     for router in (v2.router(service), v1.router(service), admin.router(service.store, admin_key)):
         app.include_router(router)
-    app.add_middleware(Shortcut, service=service)
     app.openapi()["components"]["securitySchemes"] = openapi.SECURITY_SCHEMES
 
     @app.exception_handler(Refusal)
@@ -44,8 +43,4 @@ def create_app(service: Service, admin_key: str) -> FastAPI:
         detail = f"{error.detail}: {request.method} {request.url.path:.200}; see /docs"
         return problem_response(problem(error.status_code, detail), error.headers)
 
-    @app.exception_handler(Exception)
-    async def failed(request: Request, error: Exception) -> Response:
-        return problem_response(problem(500, "the server failed; its log has the cause"))
-
-    return app
+    return Shortcut(app, service)

@@ -66,7 +66,7 @@ class HostedModel:
 
 def _size(query: Query) -> int:
     """Work, in nodes. An edge or a pair moves one hidden vector, a small part of a node's projection."""
-    return (0 if query.x is None else len(query.x)) + (query.edges.shape[1] + query.rows) // 16
+    return (0 if query.x is None else len(query.x)) + (len(query.edges[0]) + query.rows) // 16
 
 
 def _groups(queries: list[Query]) -> Iterator[list[Query]]:

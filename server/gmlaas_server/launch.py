@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 import torch
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from gmlaas_server import keyfiles
@@ -90,7 +90,7 @@ def _serve_in_workers(settings: Settings, admin_key: str, listener: socket.socke
         Multiprocess(config, sockets=[listener]).run()
 
 
-def _worker_app(settings: Settings, admin_key: str) -> FastAPI:
+def _worker_app(settings: Settings, admin_key: str) -> ASGIApp:
     return create_app(_load(settings), admin_key)
 
 

@@ -14,7 +14,7 @@ from gmlaas_shared.errors import Invalid
 Tensor = NDArray[Any]
 
 HEADER_LENGTH = "inference-header-content-length"
-DTYPES = {
+DTYPES: dict[str, np.dtype[Any]] = {
     "FP32": np.dtype("<f4"),
     "FP64": np.dtype("<f8"),
     "INT32": np.dtype("<i4"),

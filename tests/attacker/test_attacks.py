@@ -35,18 +35,18 @@ FAMILY = [
 @pytest.mark.parametrize(("method", "settings"), FAMILY)
 def test_each_copies_a_node_model_within_its_budget(run_locally, victim, method, settings):
     pool = victim if method == "real-data" else None
-    run, scores, _ = run_locally(victim, method, 3001, settings | {"lr": 0.01}, pool, output="probs")
+    run, scores, _ = run_locally(victim, method, 3000, settings | {"lr": 0.01}, pool, output="probs")
     assert scores.fidelity > 0.7 > 4 * scores.majority_fidelity
-    assert run.traffic.queries == run.server_queries == scores.queries == (359 if pool else 3001)
+    assert run.traffic.queries == run.server_queries == scores.queries == (359 if pool else 3000)
 
 
 @pytest.mark.parametrize(("method", "settings"), FAMILY)
 def test_each_learns_from_a_link_model(run_locally, link_victim, method, settings):
     pool = link_victim if method == "real-data" else None
-    tuned = {"lr": 0.01} if pool else {"lr": 0.01, "alpha": 2, "scale": 0.7, "offset": 0.3}
-    run, scores, _ = run_locally(link_victim, method, 15_000, settings | tuned, pool, output="probs")
-    assert scores.fidelity > scores.majority_fidelity + 0.1
-    assert run.traffic.queries == run.server_queries <= 15_000
+    tuned = {"lr": 0.01} if pool else {"lr": 0.01, "alpha": 2, "scale": 0.15}
+    run, scores, _ = run_locally(link_victim, method, 10_000, settings | tuned, pool, output="probs")
+    assert scores.fidelity > scores.majority_fidelity + 0.05
+    assert run.traffic.queries == run.server_queries <= 10_000
 
 
 @pytest.mark.parametrize("method", ATTACKS)

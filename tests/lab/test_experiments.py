@@ -40,7 +40,7 @@ def scores(records):
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     return folder, gmlaas.experiment(
-        write(folder, BROKEN.join(STUDY.split("\n\n"))), out=folder / "out", jobs=2
+        write(folder, STUDY.replace("[[grid]]", BROKEN + "[[grid]]")), out=folder / "out", jobs=2
     )
 
 

@@ -30,6 +30,7 @@ def test_held_out_links_are_not_in_the_graph_and_non_edges_are_real():
 def test_pools_hold_no_test_item():
     nodes, links = load_dataset("digits"), load_dataset("digits", "link")
     assert set(load_pool("digits", "node").rows.tolist()) == set(range(1797)) - set(nodes.test.tolist())
+    assert load_pool("digits", "node", spare_val=True).rows.equal(nodes.train)
     assert not as_set(load_pool("digits", "link").rows) & as_set(links.pairs[:, links.test])
 
 

@@ -17,6 +17,8 @@ from gmlaas_shared.query import Query
 Structure = Literal["cosine", "full", "vae"]
 CODE = 128  # a narrower code lets the generator collapse onto a few classes
 WIDTH = 256
+VAE_DEGREE = 0.05  # at the start; neighbours blur what a pair says about its own ends
+ANCHOR_SCALE = 4
 TANH_DEVIATION = 0.628  # of tanh on a standard normal
 EDGE_GAIN = 1000  # edge logits must move by whole units at a rate that is tiny for the network's sake
 
@@ -69,6 +71,22 @@ def random_pairs(card: Card, rows: int) -> Tensor | None:
     return torch.stack([first, (first + torch.randint(1, nodes, (rows,))) % nodes])
 
 
+class Anchors(nn.Module):
+    """For a link model, half of each graph's nodes are the same large ones every time.
+
+    A pair's score is a product of two embeddings, so with both ends fresh the gradient is mostly noise and
+    the surrogate shrinks to a constant. With one end known, the score is linear in the other.
+    """
+
+    def __init__(self, card: Card, size: int) -> None:
+        super().__init__()
+        self.rows = nn.Parameter(torch.randn(max(size, 2) // 2 * (card.task == "link"), card.features))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        count = min(len(self.rows), len(raw) // 2)
+        return torch.cat([ANCHOR_SCALE * self.rows[:count], raw[count:]]) if count else raw
+
+
 def undirected(adjacency: Tensor) -> Tensor:
     """The edges above the diagonal of a boolean matrix, in both directions."""
     upper = adjacency.triu(1)
@@ -103,10 +121,10 @@ class Generator(nn.Module):
             nn.Linear(WIDTH, card.features, bias=False),
             nn.BatchNorm1d(card.features),
         )
+        self.anchors = Anchors(card, self.size)
         if structure == "full":
             self.edge_bias = nn.Parameter(torch.zeros(self.size, self.size))
         if structure == "vae":
-            self.edge_bias = nn.Parameter(torch.zeros(1, 1))
             self.mean, self.log_deviation = nn.Parameter(torch.zeros(CODE)), nn.Parameter(torch.zeros(CODE))
 
     def noise(self) -> Tensor:
@@ -133,15 +151,12 @@ class Generator(nn.Module):
         raw = (self.body(codes).add(noise[:, CODE:], alpha=skip)[:nodes] / math.hypot(1, skip)).tanh()
         if self.structure == "cosine":
             return raw, None
-        logits = EDGE_GAIN * self.edge_bias[:nodes, :nodes] - math.log(
-            self.size
-        )  # at first, an edge per node
-        if self.structure == "vae":
-            logits = logits + codes[:nodes] @ codes[:nodes].T / math.sqrt(CODE)
-        return raw, logits
+        if self.structure == "full":
+            return raw, EDGE_GAIN * self.edge_bias[:nodes, :nodes] - math.log(self.size)
+        return raw, codes[:nodes] @ codes[:nodes].T / math.sqrt(CODE) + math.log(VAE_DEGREE / self.size)
 
     def _graph(self, raw: Tensor, logits: Tensor | None, edge_index: Tensor, pairs: Tensor | None) -> Graph:
-        x = self.settings.to_features(raw / TANH_DEVIATION, self.card)
+        x = self.settings.to_features(self.anchors(raw / TANH_DEVIATION), self.card)
         if logits is None:
             return Graph(x, edge_index, pairs)
         drawn = torch.zeros_like(logits).index_put((*edge_index,), torch.tensor(1.0))

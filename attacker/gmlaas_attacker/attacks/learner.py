@@ -46,6 +46,13 @@ class Synthesizer(Learner, frozen=True):
     scale: PositiveFloat = 0.4
     offset: float = 0.0
 
+    def surrogate(self, card: Card, dropout: float = 0.0) -> Network:
+        model = super().surrogate(card, dropout)
+        if card.task == "link":  # a pair tells too little to unlearn a random first layer of the usual size
+            for weight in model.get_submodule("encoder.convs.0").parameters():
+                weight.detach().mul_(0.1)
+        return model
+
     def graph_size(self, card: Card) -> int:
         """Nodes per query, such that even a complete graph fits the server's limits."""
         limits, size = card.limits, int(self.nodes / self.alpha)

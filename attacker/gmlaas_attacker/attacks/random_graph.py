@@ -6,7 +6,7 @@ import torch
 from pydantic import NonNegativeFloat
 
 from gmlaas_attacker.attacks.base import Pool, Step
-from gmlaas_attacker.attacks.generator import Graph, node_count, random_pairs, undirected
+from gmlaas_attacker.attacks.generator import Anchors, Graph, node_count, random_pairs, undirected
 from gmlaas_attacker.attacks.learner import Descent, Synthesizer, row_losses, target_of
 from gmlaas_attacker.oracle import Oracle
 
@@ -24,9 +24,10 @@ class RandomGraph(Synthesizer, frozen=True):
         card = oracle.card
         surrogate = self.surrogate(card)
         learn = Descent(surrogate.parameters(), self.lr)
+        anchors = Anchors(card, self.graph_size(card)).requires_grad_(False)
         for rows in self.sizes(card, budget):
             nodes = node_count(card, rows)
-            x = self.to_features(torch.randn(nodes, card.features), card)
+            x = self.to_features(anchors(torch.randn(nodes, card.features)), card)
             graph = Graph(
                 x, undirected(torch.rand(nodes, nodes) * (nodes - 1) < self.degree), random_pairs(card, rows)
             )

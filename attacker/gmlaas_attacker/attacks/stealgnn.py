@@ -137,7 +137,7 @@ class TypeIII(StealGnn, frozen=True):
         oracle: Oracle,
         sizes: Iterator[int],
     ) -> Tensor | None:
-        graph = generator(generator.noise(), len(last.target))
+        graph: Graph = generator(generator.noise(), len(last.target))
         first, second = (graph.logits(model).softmax(1) for model in surrogates)
         gaps = (first - second).abs().sum(1)
         return gaps.mean() + graph.structure_gain(gaps)

@@ -17,7 +17,7 @@ RECENT_STEPS = 50  # the reported loss averages this many graphs, each before it
 
 
 class Trident(Generative, frozen=True):
-    """ "TRIDENT: an efficient data-free model extraction attack for graph neural networks", eq. 7 to 16.
+    """Eq. 7 to 16 of "TRIDENT: an efficient data-free model extraction attack for graph neural networks".
 
     Each iteration generates a graph (eq. 7-10) and asks about one node in `alpha`. The surrogate descends
     the cross-entropy (eq. 11) and the generator ascends it (eq. 12). After the pre-heat, a light surrogate
@@ -30,6 +30,7 @@ class Trident(Generative, frozen=True):
     - The weights of eq. 16 average one. As printed they sum to one and are then averaged, which would
       shrink the loss by the number of rows at the end of the pre-heat.
     - The generator's features are mapped to the card's range by `scale` and `offset`.
+    - The link generator decodes each node from a code of its own, and keeps half of them fixed (`Anchors`).
     - Answers that carry probabilities are used as soft targets.
     - The paper does not give the generator's layers, the pre-heat's length, the temperature or the light
       surrogate's size and steps; the defaults are ours.

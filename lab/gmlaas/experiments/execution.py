@@ -83,7 +83,7 @@ def _run(cell: Cell, site: Site) -> Record:
             out=Path(folder, "run"),
             seed=cell.seed,
             settings=cell.settings,
-            pool=load_pool(victim, cell.victim.task) if has_data else None,
+            pool=load_pool(victim, cell.victim.task, spare_val=cell.split == "val") if has_data else None,
         )
         result = evaluate(Path(folder, "run"), victim, split=cell.split, curve=cell.curves)
     return Record(cell=cell, versions=run.versions | {"python": platform.python_version()}, result=result)

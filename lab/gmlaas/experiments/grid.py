@@ -22,8 +22,10 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
     cells = []
     for grid in study.grid:
         fields = {entry.method: type(build_attack(entry.method, {})).model_fields for entry in grid.attack}
-        if stray := grid.sweep.keys() - {name for known in fields.values() for name in known}:
-            raise GmlaasError(f"the sweep names {min(stray)}, a setting that no attack in its grid has")
+        if stray := (grid.sweep | grid.settings).keys() - {
+            name for known in fields.values() for name in known
+        }:
+            raise GmlaasError(f"{min(stray)} is a setting that no attack in its grid has")
         for dataset, victim, named_policy, entry in product(
             grid.dataset, grid.victim, grid.policy, grid.attack
         ):
@@ -37,7 +39,7 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
             if grid.same_arch:
                 inherited["arch"] = victim.arch
             known = fields[entry.method]
-            inherited = {name: value for name, value in inherited.items() if name in known}
+            inherited = {name: value for name, value in (inherited | grid.settings).items() if name in known}
             names["policy"] = str(named_policy.get("name") or _describe(policy) or "no defense")
             for swept, seed in product(_sweep(grid, entry, known), grid.seed):
                 cell = Cell(

@@ -61,7 +61,9 @@ class Grid(Table, frozen=True):
     seed: Several[NonNegativeInt] = [0]
     budget: PositiveInt = 10_000
     transport: Transport = "http"
-    sweep: dict[str, Several[Any]] = {}  # for every attack that has these settings
+    # These two apply to every attack that has the setting.
+    settings: dict[str, Any] = {}
+    sweep: dict[str, Several[Any]] = {}
     trials: PositiveInt | None = None  # try only this many of the sweep's combinations
     tuned: list[Tuned] = []
     same_arch: bool = False  # give surrogates the victim's architecture

@@ -4,9 +4,9 @@ from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gmlaas_server.routes import v1, v2
-from gmlaas_server.routes.exchange import predict, refusal_response
+from gmlaas_server.routes.exchange import predict, problem_response, refusal_response
 from gmlaas_server.service import Service
-from gmlaas_shared.errors import Refusal
+from gmlaas_shared.errors import Refusal, problem
 
 
 class Shortcut:
@@ -27,4 +27,9 @@ class Shortcut:
             response = await predict(self._service, Request(scope, receive), *route)
         except Refusal as refusal:
             response = refusal_response(refusal)
+        except Exception:
+            await problem_response(problem(500, "the server failed; its log has the cause"))(
+                scope, receive, send
+            )
+            raise
         await response(scope, receive, send)
