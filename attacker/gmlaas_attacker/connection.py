@@ -33,7 +33,12 @@ class Connection:
         self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
         self.on_wait = on_wait
         headers = {"accept-encoding": "identity"} | ({"authorization": f"Bearer {key}"} if key else {})
-        self._client = httpx.Client(base_url=base, headers=headers, timeout=httpx.Timeout(120, connect=5))
+        self._client = httpx.Client(
+            base_url=base,
+            headers=headers,
+            timeout=httpx.Timeout(120, connect=5),
+            trust_env=base.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach these
+        )
 
     def close(self) -> None:
         self._client.close()

@@ -64,7 +64,7 @@ def run_attack(
             run.traffic = journal.traffic()
             runfolder.publish_surrogate(out)
             run.save(out)
-            if journal.is_empty():  # it failed before asking anything, so `out` is free for another try
+            if not resuming and journal.is_empty():  # nothing was asked, so `out` is free for another try
                 shutil.rmtree(out)
     if (usage := transport.usage()) and usage.id == run.key_id and run.server_start is not None:
         run.server_queries = usage.queries - run.server_start
