@@ -10,8 +10,8 @@ from gmlaas_shared.card import Card
 SPREAD = 1.7  # probes are up to this factor louder or quieter than the scale
 NUDGE = 1.1  # the factor by which scale and offset move in a round
 DRIFT = 8.0  # the furthest that the scale moves from its calibrated value, as a factor
-OFFSETS = (4.0, 40.0)
-UNBIASED = 0.9  # the share of labels that the victim's biases should leave unchanged
+OFFSETS = (4.0, 24.0)
+UNBIASED = 0.92  # the share of labels that the victim's biases should leave unchanged
 VARIED = 0.8  # the share of the labels' entropy that the largest offset should keep
 FEWEST_SPIKES = 16
 

@@ -11,7 +11,7 @@ from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
 
 SIGNAL, NOISE = 2.0, 0.1  # in a focused probe, relative to a plain one
 STEPS = 30
-FIRST_STRIDE, LAST_STRIDE = 0.5, 0.015  # in standard deviations of the noise
+FIRST_STRIDE, LAST_STRIDE = 0.8, 0.015  # in standard deviations of the noise
 
 
 class Seeker:

@@ -8,15 +8,15 @@ from gmlaas_attacker.attacks.boundary.heads import Head
 from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence
 from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
 
-PASSES = 4  # per round
+PASSES = 5  # per round
 MIN_STEPS = 30
 BATCH = 64  # probes
 HEAD_RATE = 0.015
-DIRECTIONS_RATE = 0.0375  # divided by the root of the feature count, as the weights are
+DIRECTIONS_RATE = 0.045  # divided by the root of the feature count, as the weights are
 # Weight decay against the summed loss, so that it counts for less as answers grow.
-HEAD_DECAY = 15.0
-DIRECTIONS_DECAY = 0.42  # per feature
-BIAS_DECAY = 0.3  # relative to the head's weights
+HEAD_DECAY = 18.0
+DIRECTIONS_DECAY = 0.25  # per feature
+BIAS_DECAY = 0.1  # relative to the head's weights
 
 
 class HeadOptimiser:
