@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from gmlaas_attacker.fitting import fit
 from gmlaas_attacker.oracle import Cost, Transport
 from gmlaas_shared.card import Card
-from gmlaas_shared.errors import BudgetSpent, GmlaasError
+from gmlaas_shared.errors import BudgetSpent, GmlaasError, Refusal
 from gmlaas_shared.query import Answer, Query
 
 # The exclusive lock keeps a second process from resuming a run that is still going.
@@ -83,6 +83,9 @@ class Journal:
             [answer.labels.tobytes(), probs, *astuple(cost), number],
         )
 
+    def forget(self, number: int) -> None:
+        self._db.execute("DELETE FROM requests WHERE number = ?", [number])
+
     def traffic(self) -> Traffic:
         columns = "length(labels) / 8, attempts, bytes_sent, bytes_received, throttled, latency"
         rows = np.array(self._db.execute(f"SELECT {columns} FROM requests WHERE labels NOT NULL").fetchall())
@@ -122,7 +125,11 @@ class JournalledOracle:
         idempotency_key = f"{self._run_id}-{self._number}"
         answer = self._journal.begin(self._number, query.digest(), idempotency_key)
         if answer is None:
-            answer, cost = self._transport.send(query, idempotency_key)
+            try:
+                answer, cost = self._transport.send(query, idempotency_key)
+            except Refusal:
+                self._journal.forget(self._number)  # it cost nothing
+                raise
             self._journal.finish(self._number, answer, cost)
         self._number += 1
         self.spent += query.rows

@@ -48,9 +48,10 @@ def run_attack(
         seed=seed,
         pool=pool and pool.name,
     )
-    resuming = resume and (out / runfolder.MANIFEST).exists()
-    run = _reopen(out, plan, transport) if resuming else _start(out, plan, transport)
-    if run.status == "finished":
+    run = _reopen(out, plan, transport) if resume else _start(out, plan, transport)
+    if run.status == "finished" or (
+        run.status != "unfinished" and run.traffic and run.traffic.queries == run.allowed
+    ):
         return run
 
     with closing(Journal(out / runfolder.JOURNAL)) as journal, _reproducible(seed, run.threads):
@@ -64,7 +65,7 @@ def run_attack(
             run.traffic = journal.traffic()
             runfolder.publish_surrogate(out)
             run.save(out)
-            if not resuming and journal.is_empty():  # nothing was asked, so `out` is free for another try
+            if not resume and journal.is_empty():  # nothing was asked, so `out` is free for another try
                 shutil.rmtree(out)
     if (usage := transport.usage()) and usage.id == run.key_id and run.server_start is not None:
         run.server_queries = usage.queries - run.server_start
@@ -136,6 +137,8 @@ def _marks(budget: int) -> list[int]:
 
 
 def _checkpoint(out: Path, queries: int, step: Step, run: Run) -> None:
+    if not all(weight.isfinite().all() for weight in step.model.parameters()):
+        raise GmlaasError(f"the surrogate diverged within {queries} queries; is its learning rate too high?")
     if not (path := runfolder.checkpoint_path(out, queries)).exists():  # a resumed run passes here again
         save_model(path, step.model, {"method": run.plan.method, "queries": queries, "measures": run.notes})
 

@@ -1,5 +1,6 @@
 """Scoring a run's checkpoints against the undefended victim. Attacks never see these scores."""
 
+import logging
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from gmlaas_attacker.journal import Traffic
 from gmlaas_attacker.runfolder import checkpoints, read_run
 from gmlaas_shared.backbones import Network
+from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.modelfile import load_model, read_info
@@ -81,10 +83,7 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
     if not curve:
         saved = dict([saved.popitem()])
     referee = Referee(Path(victim), split)
-    for name in ("task", "features", "classes"):
-        attacked, given = getattr(record.card, name), getattr(referee.spec, name)
-        if attacked != given:
-            raise GmlaasError(f"{run} attacked a model with {name} {attacked}, but {victim} has {given}")
+    _check_victim(record.card, Path(victim), referee)
     scores = [
         referee.score(queries, load_model(path), read_info(path).notes["measures"])
         for queries, path in saved.items()
@@ -106,6 +105,17 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
         traffic=record.traffic,
         checkpoints=scores,
     )
+
+
+def _check_victim(card: Card, victim: Path, referee: Referee) -> None:
+    actual = referee.spec.model_dump() | {"hosted_nodes": len(referee.data.x) if card.hosted_nodes else 0}
+    for name in ("task", "features", "classes", "hosted_nodes"):
+        if getattr(card, name) != actual[name]:
+            attacked = f"{name} {getattr(card, name)}"
+            raise GmlaasError(f"the run attacked a model with {attacked}, but {victim} has {actual[name]}")
+    # A card cannot identify weights, and a folder may have been renamed.
+    if card.name not in (victim.name, victim.resolve().name):
+        logging.getLogger(__name__).warning("warning: the run attacked %s, not %s", card.name, victim.name)
 
 
 def _share(hits: Tensor) -> float:

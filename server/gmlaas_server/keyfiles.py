@@ -23,21 +23,26 @@ def admin_key(path: Path) -> str:
 async def provide_first_key(path: Path, store: Store) -> bool:
     """Make `path` hold a key that the store knows, and say whether that key still works.
 
-    A key that the store has forgotten is replaced, never registered again: it would get a fresh budget.
+    A key that the store does not know is never registered again, which would give it a fresh budget. It may
+    still be good in another store, so it moves to `path`.old, and comes back when that store does.
     """
+    spare = path.with_name(f"{path.name}.old")
     with _locked(path):
-        if _filled(path):
-            old = read_key(path)
-            if not re.fullmatch(rf"{KEY_PREFIX}[\w-]{{43}}", old):
-                raise GmlaasError(
-                    f"{path} holds something other than a client key; choose another --key-file"
-                )
-            if usage := await store.usage(account_of(old)):
-                return not usage.revoked
-        key = new_key()
-        await store.add(key, "first")
-        _write(path, key)
-        return True
+        keys = [read_key(path)] if _filled(path) else []
+        if keys and not re.fullmatch(rf"{KEY_PREFIX}[\w-]{{43}}", keys[0]):
+            raise GmlaasError(f"{path} holds something other than a client key; choose another --key-file")
+        if keys and spare.exists():
+            keys += spare.read_text().split()
+        for key in keys:
+            if usage := await store.usage(account_of(key)):
+                break
+        else:
+            usage = await store.add(key := new_key(), "first")
+        if keys[:1] != [key]:
+            if keys:
+                _write(spare, "\n".join(other for other in keys if other != key))
+            _write(path, key)
+        return not usage.revoked
 
 
 def _locked(path: Path) -> FileLock:

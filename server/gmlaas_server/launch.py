@@ -21,7 +21,7 @@ from gmlaas_server.routes.openapi import example_queries
 from gmlaas_server.service import Service
 from gmlaas_server.settings import Settings, load_settings
 from gmlaas_server.training import train
-from gmlaas_shared.errors import GmlaasError, Unavailable
+from gmlaas_shared.errors import GmlaasError
 
 UVICORN: dict[str, Any] = {
     "log_level": "warning",
@@ -34,7 +34,7 @@ UVICORN: dict[str, Any] = {
 }
 
 
-def serve(config: Path | None = None, **flags: Any) -> None:
+def serve(config: Path | str | None = None, **flags: Any) -> None:
     """Serve until interrupted. `flags` are the fields of `Settings`."""
     settings = load_settings(config, **flags)
     if not settings.model:
@@ -98,14 +98,12 @@ async def _announce(service: Service, listener: socket.socket) -> None:
     """Provide the first key, and print where the server is and how to try it."""
     settings, (host, port) = service.settings, listener.getsockname()[:2]
     key_file = settings.key_file or settings.state_dir / f"client-{port}.key"
-    try:
-        await service.open()
-        works = await keyfiles.provide_first_key(key_file, service.store)
-    except Unavailable as error:
-        raise GmlaasError(f"cannot use Redis: {error.__cause__}") from None
+    await service.open()
+    works = await keyfiles.provide_first_key(key_file, service.store)
     await service.store.close()
 
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host)
+    host = loopback or host
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     rate = f"{settings.rate} (burst {settings.limit.burst})" if settings.limit else "off"
     budget = "off" if settings.budget is None else settings.budget
@@ -113,7 +111,8 @@ async def _announce(service: Service, listener: socket.socket) -> None:
     example = orjson.dumps(next(iter(example_queries(card).values()))).decode()
     read_key = f"{settings.key_reader} {shlex.quote(str(key_file))}"
     lines = [
-        f"Serving {', '.join(service.cards)} on {service.device} at {url}",
+        f"Serving {', '.join(service.cards)} on {service.device} at {url}"
+        + " and every other interface" * bool(loopback),
         f"  output {settings.output}, rate {rate}, budget {budget}, "
         f"defenses {', '.join(settings.active_defenses()) or 'none'}",
         "  counts in Redis" if settings.redis else "  counts in memory: a restart forgets them and every key",

@@ -88,7 +88,13 @@ class Settings(BaseSettings):
             raise ValueError(
                 "several workers need --redis: each would otherwise keep its own keys and counts"
             )
-        if idle := self.defenses.keys() - self.active_defenses().keys():
+        if (
+            "flip_after" not in self.model_fields_set
+            and self.flip_prob is not None
+            and "flip" not in self.defense
+        ):
+            raise ValueError("flip_prob needs flip_after")
+        if idle := self.defenses.keys() - {*self.defense, *self.active_defenses()}:
             raise ValueError(f"{min(idle)} is not on, but has settings: add it to `defense`")
         return self
 
@@ -105,20 +111,24 @@ class Settings(BaseSettings):
         """Each defense that is on, in order, with its settings."""
         names = [*self.defense, *["flip"] * (self.flip_after is not None)]
         active = {name: dict(self.defenses.get(name, {})) for name in names}
+        if "flip_after" in self.model_fields_set and self.flip_after is None:  # an explicit "off"
+            active.pop("flip", None)
         for setting, value in {"after": self.flip_after, "prob": self.flip_prob}.items():
             if "flip" in active and value is not None:
                 active["flip"][setting] = value
         return active
 
 
-def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+def load_settings(config: Path | str | None = None, **flags: Any) -> Settings:
     """Settings from all three sources. A flag that is None was not given."""
     try:
-        file = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+        file = tomllib.loads(Path(config).read_text("utf-8-sig")) if config else {}
         environment = EnvSettingsSource(Settings)()
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise GmlaasError(f"cannot read the settings in {config or 'the environment'}: {error}") from None
     given = {name: value for name, value in flags.items() if value is not None}
+    if "admin_key_file" in given:
+        given.setdefault("admin_key", None)
     return exact_settings(**{**file, **environment, **given})
 
 

@@ -1,9 +1,12 @@
 """Keys and their counters, in Redis or in an embedded stand-in that runs the same script."""
 
 import hashlib
+import logging
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any, Literal
 
@@ -44,10 +47,12 @@ class Store:
 
     async def open(self) -> bytes:
         """Check the stored format, and return the secret that all replicas share."""
-        with _reachable():
+        try:
             await self._redis.hsetnx("gmlaas:meta", "format", FORMAT)
             await self._redis.hsetnx("gmlaas:meta", "secret", secrets.token_hex(32))
             meta = await self._redis.hgetall("gmlaas:meta")
+        except (RedisError, OSError) as error:
+            raise GmlaasError(f"cannot use Redis: {error}") from None
         if int(meta["format"]) > FORMAT:
             raise GmlaasError(f"Redis holds state in format {meta['format']}, which needs a newer gmlaas")
         return str(meta["secret"]).encode()
@@ -112,7 +117,11 @@ class Store:
                 await self._redis.script_load(SCRIPT)
                 for i, reply in zip(missed, await self._pipelined([calls[i] for i in missed]), strict=True):
                     replies[i] = reply
-        return [["unavailable"] if isinstance(reply, Exception) else reply for reply in replies]
+        for i, reply in enumerate(replies):
+            if isinstance(reply, Exception):
+                _report(reply)
+                replies[i] = ["unavailable"]
+        return replies
 
     async def _pipelined(self, calls: list[tuple[Any, ...]]) -> list[Any]:
         pipe = self._redis.pipeline(transaction=False)
@@ -164,5 +173,14 @@ def _reachable() -> Iterator[None]:
     try:
         yield
     except (RedisError, OSError) as error:
-        # Clients are not told where Redis is; the cause stays attached for the operator.
+        _report(error)  # clients are not told where Redis is
         raise Unavailable("the metering store is unreachable", retry_after=1) from error
+
+
+def _report(error: Exception) -> None:
+    _log_once(str(error), minute=int(time.monotonic() // 60))
+
+
+@lru_cache(maxsize=16)
+def _log_once(cause: str, minute: int) -> None:
+    logging.getLogger(__name__).warning("Redis failed, so requests get 503: %s", cause)

@@ -12,6 +12,7 @@ GmlaasError
     └── Unavailable     503, with Retry-After
 """
 
+import re
 from http import HTTPStatus
 from typing import ClassVar
 
@@ -75,6 +76,7 @@ def one_line(error: ValidationError) -> str:
     causes = []
     for item in error.errors():
         cause = "unknown name" if item["type"] == "extra_forbidden" else item["msg"]
-        field = ".".join(map(str, item["loc"]))
+        # Pydantic also lists which branch of a union failed, in names that are no identifiers.
+        field = ".".join(str(part) for part in item["loc"] if not re.search(r"\[|constrained-", str(part)))
         causes.append(f"{field}: " * bool(field) + cause.removeprefix("Value error, "))
     return "; ".join(causes)

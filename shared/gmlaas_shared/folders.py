@@ -18,6 +18,8 @@ Manifest = TypeVar("Manifest", bound=BaseModel)
 def require_free(path: Path, hint: str = "choose another --out") -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise GmlaasError(f"{path} already exists and is not empty; {hint}")
+    if path.resolve() == Path.cwd():
+        raise GmlaasError("the output folder cannot be the working folder; name a new one inside it")
 
 
 @contextmanager

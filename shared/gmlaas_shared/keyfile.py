@@ -7,8 +7,11 @@ from pathlib import Path
 from gmlaas_shared.errors import GmlaasError
 
 
-def read_key(path: Path) -> str:
-    return clean_key(path.read_text("utf-8-sig", errors="replace"), str(path))
+def read_key(path: Path | str) -> str:
+    try:
+        return clean_key(Path(path).read_text("utf-8-sig", errors="replace"), str(path))
+    except OSError as error:
+        raise GmlaasError(f"cannot read the key file {path}: {error.strerror}") from None
 
 
 def clean_key(text: str, source: str) -> str:
@@ -23,4 +26,4 @@ def find_key(variable: str, file: Path | None) -> str | None:
     if file is None and os.environ.get(variable):
         return clean_key(os.environ[variable], variable)
     path = file or os.environ.get(f"{variable}_FILE")
-    return read_key(Path(path)) if path else None
+    return read_key(path) if path else None

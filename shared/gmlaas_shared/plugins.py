@@ -1,6 +1,7 @@
 """Attacks and defenses by name: a registry entry, or a user's own `package.module:Class`."""
 
 import pkgutil
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ def build(base: type[Plugin], registry: Mapping[str, str], name: str, settings: 
         raise GmlaasError(
             f"unknown {kind} {name!r}; choose from {', '.join(registry)}, or package.module:Class"
         )
+    if name not in registry and "" not in sys.path:
+        sys.path.append("")  # the working folder, last, so that it can hide no installed module
     try:
         found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:

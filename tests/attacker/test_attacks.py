@@ -160,6 +160,7 @@ def test_the_light_surrogate_is_smaller_inherits_and_imitates(arch):
         ("trident", {"alfa": 2}, False, "alfa: unknown name"),
         ("trident", {"lr": "nan"}, False, "lr"),
         ("trident", {"arch": "cnn"}, False, "unknown architecture"),
+        ("trident", {"scale": 1e9}, False, "in magnitude"),
         ("trident", {}, True, "data-free"),
         ("real-data", {}, False, "--pool"),
     ],
@@ -170,3 +171,8 @@ def test_a_bad_plan_costs_nothing_and_leaves_no_folder(victim, tmp_path, method,
         with pytest.raises(GmlaasError, match=cause):
             run_attack(transport, method=method, budget=50, out=out, settings=settings, pool=data)
         assert transport.usage().queries == 0 and not out.exists()
+
+
+def test_a_diverged_surrogate_is_an_error(run_locally, victim):
+    with pytest.raises(GmlaasError, match="diverged"):
+        run_locally(victim, "random-graph", 120, {"lr": 1e30})

@@ -48,6 +48,9 @@ def test_it_spends_all_of_a_smaller_server_budget(server, victim, tmp_path):
     assert gmlaas.evaluate(tmp_path / "run", victim).fidelity > 0.5
     with pytest.raises(gmlaas.GmlaasError, match="already spent"):
         attack(server, key, tmp_path / "other", 10)
+    assert attack(server, server.new_key(), tmp_path / "run", 5000, settings={"lr": 0.01}, resume=True) == run
+    with pytest.raises(gmlaas.GmlaasError, match="not a run folder"):
+        attack(server, server.new_key(), tmp_path / "typo", 5000, resume=True)
 
 
 def test_a_budget_that_someone_else_drains_still_leaves_a_surrogate(victim, tmp_path):
@@ -96,12 +99,12 @@ class Unseeded(Attack):
 def test_a_replay_that_differs_stops_before_it_pays(victim, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "own_attacks", sys.modules[__name__])
     monkeypatch.setenv("VICTIM", str(victim))
-    plan = {"method": "own_attacks:Unseeded", "budget": 9, "out": tmp_path, "resume": True}
+    plan = {"method": "own_attacks:Unseeded", "budget": 9, "out": tmp_path}
     with local_transport(victim) as transport:
         with pytest.raises(KeyboardInterrupt):
             run_attack(transport, **plan)
         with pytest.raises(gmlaas.GmlaasError, match="differs from the journal"):
-            run_attack(transport, **plan)
+            run_attack(transport, **plan, resume=True)
         assert transport.usage().queries == 1
 
 
@@ -132,7 +135,9 @@ def test_ctrl_c_kill_and_a_server_restart_cost_nothing_extra(
     ]
 
     def start_until(queries):
-        process = subprocess.Popen([*command, "--resume"], env=os.environ | {"GMLAAS_API_KEY": key})
+        process = subprocess.Popen(
+            [*command, *["--resume"] * out.exists()], env=os.environ | {"GMLAAS_API_KEY": key}
+        )
         with server.client(key) as client:
             wait_for(lambda: client.get("/v1/usage").json()["queries"] >= queries)
         return process

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -121,3 +122,10 @@ def test_demo(cli, tmp_path):
         < runs["trident", "none"]["fidelity"]
         < runs["boundary", "none"]["fidelity"]
     )
+
+
+def test_scoring_against_another_folder_is_pointed_out(run_locally, victim, tmp_path, caplog):
+    run = run_locally(victim, "random-graph", 12)[2]
+    assert not caplog.text
+    gmlaas.evaluate(run, shutil.copytree(victim, tmp_path / "other"))
+    assert "attacked digits, not other" in caplog.text

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,8 @@ def test_a_users_own_defense_is_named_by_its_path(victim, tmp_path, monkeypatch)
         "        logits[:, self.label] = 1e3\n"
         "        return logits\n"
     )
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [*sys.path])
     with local_transport(
         victim, defense=["mine:Always"], defenses={"mine:Always": {"label": 4}}
     ) as transport:

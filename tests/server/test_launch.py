@@ -24,6 +24,8 @@ def test_the_first_key_lives_as_long_as_its_counts(tmp_path):
         await provide_first_key(file, restarted := Store(exact_settings()))
         assert file.read_text() != key and await restarted.usage(account_of(key.strip())) is None
 
+        assert not await provide_first_key(file, store) and file.read_text() == key
+
         file.write_text("notes")
         with pytest.raises(GmlaasError, match="other than a client key"):
             await provide_first_key(file, store)

@@ -108,7 +108,7 @@ async def test_a_full_queue_refuses_before_charging(open_service):
 
 
 @pytest.mark.anyio
-async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url):
+async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url, caplog):
     store, key, direct = Store(exact_settings(redis=redis_url)), new_key(), redis.from_url(redis_url)
     await store.open()
     await store.add(key, "test")
@@ -125,6 +125,7 @@ async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url
     direct.shutdown(nosave=True)
     with pytest.raises(errors.Unavailable):
         await store.charge(account_of(key), 1, None, "")
+    assert "Redis failed" in caplog.text
 
 
 def test_200_clients_on_two_servers_get_exactly_the_budget(start_server, victim, redis_url):

@@ -23,6 +23,14 @@ def test_flags_beat_variables_beat_the_file(tmp_path, monkeypatch):
     assert load_settings(config, budget="off").budget is None
 
 
+def test_a_flag_switches_off_what_lower_sources_set(monkeypatch):
+    monkeypatch.setenv("GMLAAS_DEFENSE", "flip")
+    monkeypatch.setenv("GMLAAS_ADMIN_KEY", "from-the-environment")
+    assert load_settings(flip_prob=0.2).active_defenses() == {"flip": {"prob": 0.2}}
+    assert load_settings(flip_prob=0.2, flip_after="off").active_defenses() == {}
+    assert load_settings().admin_key and load_settings(admin_key_file="key").admin_key is None
+
+
 @pytest.mark.parametrize(
     ("text", "rate"), [("1000/s", Rate(1000, 15000)), ("120/min", Rate(2, 120)), ("off", None)]
 )
@@ -37,6 +45,7 @@ def test_rates(text, rate):
         ({"budget": "-1"}, "budget"),
         ({"budgett": 5}, "budgett: unknown name"),
         ({"workers": 2}, "need --redis"),
+        ({"flip_prob": 0.9}, "needs flip_after"),
         ({"flip_prob": 2}, "flip_prob"),
         ({"defenses": {"flip": {"after": 5}}}, "flip is not on"),
     ],

@@ -71,6 +71,8 @@ def attack(
     )
     print(f"  {traffic.bytes_sent / 1e6:.2f} MB sent, {traffic.bytes_received / 1e6:.2f} MB received")
     print(f"  latency in ms: {latency}; throttled for {traffic.throttled_seconds:.0f} s")
+    if run.allowed < budget:
+        print(f"  planned for the {run.allowed} queries that the key had left; spending more takes a new run")
     for name, value in run.notes.items():
         print(f"  {name.replace('_', ' ')}: {value:.3g}")
     print(f"  surrogate in {out / 'surrogate'}")

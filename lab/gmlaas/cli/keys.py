@@ -64,4 +64,5 @@ def revoke(which: Which, url: Url = DEFAULT_URL, admin_key_file: AdminKeyFile = 
 def reset(which: Which, url: Url = DEFAULT_URL, admin_key_file: AdminKeyFile = None) -> None:
     """Zero a key's counts, which renews its budget."""
     with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
-        print(f"reset {keys.reset(which).id}")
+        usage = keys.reset(which)
+    print(f"reset {usage.id}" + ", which stays revoked" * usage.revoked)
