@@ -17,6 +17,7 @@ MEMORY = 0.97  # the share of a family's loss that is carried into the next roun
 HANDICAP_PER_LAYER = 12.0
 LEAD_TO_TAKE_OVER = 8.0
 CLEAR_LEAD = 20.0
+PROBABILITIES_WORTH = 10  # in labels: they carry no sampling noise
 STEPS, BATCH, RATE, DECAY = 6, 24, 0.02, 3.0
 
 
@@ -53,7 +54,8 @@ class Contest:
         """Score every head on new answers, and hand the best to the surrogate if its lead is clear."""
         rate = torch.tensor(max(flips.rate, 0.02))  # never zero, so that one answer cannot decide
         losses = surprise(self._logits(fresh), self.surrogate.targets(fresh), rate).sum((1, 2))
-        self._losses = MEMORY * self._losses + losses
+        worth = 1 if self.surrogate.temperature is None else PROBABILITIES_WORTH
+        self._losses = MEMORY * self._losses + worth * losses
         marks = self._marks()
         if marks[FAMILIES.index(self.surrogate.head.family)] - marks.min() > LEAD_TO_TAKE_OVER:
             self.surrogate.head = copy.deepcopy(self._heads[FAMILIES[marks.argmin()]])

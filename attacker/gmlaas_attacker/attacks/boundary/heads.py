@@ -76,7 +76,8 @@ class GATLayer(Layer):
         source, target = (h @ scorers.flatten(1)).mT.chunk(2, 1)
         scores = F.leaky_relu(source[:, :, None] + target[..., None], 0.2) + graph[:, None]
         messages = (h @ weight).unflatten(-1, (heads, -1)).transpose(1, 2)
-        return (scores.softmax(-1) @ messages).transpose(1, 2).flatten(2) + self.bias
+        mixed: Tensor = scores.softmax(-1) @ messages
+        return mixed.transpose(1, 2).flatten(2) + self.bias
 
     def exported(self) -> dict[str, Tensor]:
         source, target = (ATTENTION_UNIT * self.attention).split(1)

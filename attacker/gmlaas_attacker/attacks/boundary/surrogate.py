@@ -13,6 +13,7 @@ from gmlaas_shared.card import Card
 LINK_RANK = 24
 # A link model's embedding has many directions to learn, and a pair's answer tells about one.
 LINK_SLOWDOWN = 20
+LINK_HEAD_FEATURES = 100  # its wide head takes about as many answers as this many more features
 MAX_STRETCH = 6.0
 
 
@@ -80,7 +81,8 @@ class Surrogate:
             news = 1.15 / classes**0.5 * float(self._mistakes @ trust) / (1 - 1 / classes)
         else:
             news = 1.7 * NODES * float(trust.sum())
-        self.unknown = math.exp(-news / features / (LINK_SLOWDOWN if self.card.task == "link" else 1))
+        size = LINK_SLOWDOWN * (features + LINK_HEAD_FEATURES) if self.card.task == "link" else features
+        self.unknown = math.exp(-news / size)
 
     def _loudness(self, probes: Probes) -> Tensor:
         return (probes.scale / self.unit) ** (2 if self.card.task == "link" else 1)
