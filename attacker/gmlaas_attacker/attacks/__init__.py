@@ -11,6 +11,7 @@ __all__ = ["ATTACKS", "Attack", "Pool", "Step", "build_attack"]
 ATTACKS = {
     "boundary": "gmlaas_attacker.attacks.boundary:Boundary",
     "noise": "gmlaas_attacker.attacks.boundary:Noise",
+    "active": "gmlaas_attacker.attacks.active:Active",
     "trident": "gmlaas_attacker.attacks.trident:Trident",
     "random-graph": "gmlaas_attacker.attacks.random_graph:RandomGraph",
     "real-data": "gmlaas_attacker.attacks.real_data:RealData",

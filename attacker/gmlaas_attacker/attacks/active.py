@@ -1,0 +1,160 @@
+"""Extraction with real nodes, choosing which of them to ask about."""
+
+import warnings
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+from gmlaas_attacker.attacks.base import Attack, Pool, Step
+from gmlaas_attacker.oracle import Oracle
+from gmlaas_shared.backbones import Network, Spec
+from gmlaas_shared.query import Query
+
+CLUSTERS_PER_CLASS = 3
+CLUSTER_DIMENSIONS = 32
+SHORTLIST = 200
+DECAY = 0.02  # against the summed loss
+CONFIDENCE = 0.5  # the weight of low entropy on all nodes, relative to the answers
+
+
+class Active(Attack, frozen=True):
+    """Hold the victim's graph without labels; ask about cluster centres, then about uncertain nodes.
+
+    The two stages follow Podhajski et al. 2026 (k-means on embeddings) and uncertainty sampling as in CEGA,
+    but it reproduces neither. The embeddings are principal components of propagated features, not a trained
+    encoder's. The classifier is linear in them. Among uncertain nodes, it asks those whose answers would
+    most reduce its variance on the other uncertain nodes.
+    """
+
+    knowledge = "real data"
+
+    random: bool = Field(default=False, description="Ask at random instead, to show what choosing gains.")
+
+    def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
+        assert pool is not None
+        classes, budget = oracle.card.classes, min(budget, len(pool.rows))
+        embedding = Embedding(pool, rank=min(max(256, budget), 1024))
+        nodes, weights = embedding.nodes, torch.zeros(embedding.nodes.shape[1], classes)
+        asked, targets = torch.empty(0, dtype=torch.long), torch.empty(0, classes)
+        while len(asked) < budget:
+            left = pool.rows[~torch.isin(pool.rows, asked)]
+            count = max(10, len(asked) // 10) if len(asked) else CLUSTERS_PER_CLASS * classes
+            count = min(count, budget - len(asked))
+            if self.random:
+                chosen = left[torch.randperm(len(left))[:count]]
+            elif len(asked):
+                chosen = most_telling(nodes, (nodes @ weights).softmax(1), asked, left, count)
+            else:
+                chosen = left[central(F.normalize(nodes[left, 1 : CLUSTER_DIMENSIONS + 1]), count)]
+            answer = oracle.ask(Query(nodes=chosen.numpy()))
+            labels = F.one_hot(torch.tensor(answer.labels), classes).float()
+            asked = torch.cat([asked, chosen])
+            targets = torch.cat([targets, labels if answer.probs is None else torch.tensor(answer.probs)])
+            weights = fit(nodes, asked, targets, weights, confidence=0)
+            # Confidence would hide the uncertainty that selection needs, and probabilities already show it.
+            final = fit(nodes, asked, targets, weights, CONFIDENCE) if answer.probs is None else weights
+            yield Step(embedding.network(nodes @ final))
+
+
+class Embedding:
+    """Nodes as a GCN sees them, scaled so that plain weight decay favours what victims tend to learn."""
+
+    def __init__(self, pool: Pool, rank: int) -> None:
+        size = (len(pool.x), len(pool.x))
+        edges, norms = gcn_norm(pool.edge_index, num_nodes=len(pool.x))
+        with warnings.catch_warnings(action="ignore"):  # torch calls CSR a beta
+            adjacency = torch.sparse_coo_tensor(edges.flip(0), norms, size).coalesce().to_sparse_csr()
+        self._two_hops = adjacency @ (adjacency @ pool.x)
+        # Answers are smoother over the graph than features are, so mix in four and eight hops.
+        smooth, further = self._two_hops / 2, self._two_hops
+        for hops in range(3, 9):
+            further = adjacency @ further
+            smooth = smooth + further / 4 if hops in (4, 8) else smooth
+        power = pool.x.square().mean(0)
+        smooth *= (power + 1e-3 * power.mean() + 1e-30) ** -0.25  # Adam gives rare features large weights too
+        vectors, values, _ = torch.svd_lowrank(smooth, min(rank, *smooth.shape), niter=3)
+        # Victims lean on the strong components. The first is the mean, which deserves no such boost.
+        second = values[:2].min()
+        nodes = vectors * values * (values / (second + 1e-30)).clamp(max=1) ** 0.8
+        self.nodes: Tensor = nodes / (nodes.var(0).sum().sqrt() + 1e-30)
+        gram = self._two_hops.double().T @ self._two_hops.double()
+        gram.diagonal().add_(1e-5 * gram.diagonal().mean() + 1e-30)
+        self._gram_root = torch.linalg.cholesky(gram)
+
+    def network(self, logits: Tensor) -> Network:
+        """The linear GCN whose logits on this graph are closest to `logits`: relu(a) - relu(-a) is a."""
+        weight = torch.cholesky_solve((self._two_hops.T @ logits).double(), self._gram_root).float().T
+        classes, features = weight.shape
+        network = Network(
+            Spec(task="node", arch="gcn", features=features, classes=classes, hidden=2 * classes)
+        )
+        identity = torch.eye(classes)
+        network.load_state_dict(
+            {
+                "encoder.convs.0.lin.weight": torch.cat([weight, -weight]),
+                "encoder.convs.0.bias": torch.zeros(2 * classes),
+                "encoder.convs.1.lin.weight": torch.cat([identity, -identity], 1),
+                "encoder.convs.1.bias": torch.zeros(classes),
+            }
+        )
+        return network.eval()
+
+
+def central(points: Tensor, count: int) -> Tensor:
+    """The numbers of `count` different points, each near a centre that k-means finds."""
+    centres = points[torch.randperm(len(points))[:count]]
+    for _ in range(25):
+        members = F.one_hot(torch.cdist(points, centres).argmin(1), count).T.float()
+        sizes = members.sum(1, keepdim=True)
+        centres = torch.where(sizes > 0, members @ points / sizes, centres)
+    distances, chosen = torch.cdist(centres, points), []
+    for row in distances:
+        chosen.append(row.argmin())
+        distances[:, chosen[-1]] = torch.inf
+    return torch.stack(chosen)
+
+
+def most_telling(nodes: Tensor, probs: Tensor, asked: Tensor, left: Tensor, count: int) -> Tensor:
+    """Of the least certain nodes in `left`, the `count` that tell most about all uncertain ones.
+
+    One Gaussian posterior stands for every class's weights. Each pick updates it, so picks differ.
+    """
+    first, second = probs.topk(2).values.T
+    doubt = 1 - first + second
+    curvature = (1 - probs[asked].square().sum(1)) / 2 + 0.05
+    precision = 10 * DECAY * torch.eye(nodes.shape[1]) + nodes[asked].T * curvature @ nodes[asked]
+    shortlist = left[doubt[left].topk(min(max(SHORTLIST, 2 * count), len(left))).indices]
+    candidates = nodes[shortlist]
+    shifts = torch.linalg.solve(precision, candidates.T).T  # how each answer would move the weights
+    effects = shifts @ (nodes.T * doubt**2 @ nodes)
+    picks: list[int] = []
+    for _ in range(count):
+        variances = (shifts * candidates).sum(1) + 4  # a label at a tie is as noisy as a variance of 4
+        gains = doubt[shortlist] * (shifts * effects).sum(1) / variances
+        gains[picks] = -torch.inf
+        picks.append(pick := int(gains.argmax()))
+        overlap = candidates @ shifts[pick] / variances[pick]
+        shifts, effects = shifts - overlap.outer(shifts[pick]), effects - overlap.outer(effects[pick])
+    return shortlist[picks]
+
+
+def fit(nodes: Tensor, asked: Tensor, targets: Tensor, start: Tensor, confidence: float) -> Tensor:
+    """Logistic regression on the answers, with an optional reward for being sure of every node."""
+    weights, known = start.clone().requires_grad_(), nodes[asked]
+    optimiser = torch.optim.LBFGS([weights], max_iter=30, history_size=8, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimiser.zero_grad()
+        loss = F.cross_entropy(known @ weights, targets, reduction="sum") + DECAY / 2 * weights.square().sum()
+        if confidence:
+            log_probs = (nodes @ weights).log_softmax(1)
+            loss = loss - confidence * len(asked) * (log_probs.exp() * log_probs).sum(1).mean()
+        loss.backward()
+        return loss
+
+    optimiser.step(objective)
+    return weights.detach()
