@@ -39,7 +39,7 @@ def test_each_copies_a_node_model_within_its_budget(run_locally, victim, method,
     pool = victim if method == "real-data" else None
     run, scores, _ = run_locally(victim, method, 3000, settings | {"lr": 0.01}, pool, output="probs")
     assert scores.fidelity > 0.7 > 4 * scores.majority_fidelity
-    assert run.traffic.queries == run.server_queries == scores.queries == (359 if pool else 3000)
+    assert run.traffic.queries == run.server_queries == scores.queries == 3000
 
 
 @pytest.mark.parametrize(("method", "settings"), FAMILY)

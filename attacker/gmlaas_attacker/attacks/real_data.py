@@ -1,21 +1,29 @@
 """The Real Data baseline."""
 
 from collections.abc import Iterator
+from itertools import cycle, islice
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+from torch_geometric.utils import dropout_edge, subgraph
 
 from gmlaas_attacker.attacks.base import Pool, Step
+from gmlaas_attacker.attacks.generator import Graph
 from gmlaas_attacker.attacks.learner import Descent, Learner, row_losses, target_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.query import Query
 
+VIEW_NODES = 1000
+KEPT = 0.5  # of a view's edges and non-zero features
+
 
 class RealData(Learner, frozen=True):
-    """TRIDENT's Real Data baseline (C.4): hold the victim's graph, ask about it by id, and fit the answers.
+    """TRIDENT's Real Data baseline (C.4): hold the victim's graph, ask about it, and fit the answers.
 
-    The paper's attacker asks about the training data. This one asks about every item outside the test set,
-    in random order, as far as the budget goes, which makes it the upper bound that the paper intends.
+    The paper's attacker asks about the training data. To be the upper bound that the paper intends, this one
+    asks by id about every item outside the test set. On a node model it spends the rest of the budget on
+    views of those nodes, each a random part with half its edges and features dropped.
     """
 
     knowledge = "real data"
@@ -25,15 +33,33 @@ class RealData(Learner, frozen=True):
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
+        card = oracle.card
         items = pool.rows[..., torch.randperm(pool.rows.shape[-1])[:budget]]
-        pairs = items if oracle.card.task == "link" else None
-        target = target_of(
-            oracle.ask(Query(nodes=items.numpy()) if pairs is None else Query(pairs=pairs.numpy()))
-        )
-        surrogate = self.surrogate(oracle.card, dropout=0.5)
-        learn = Descent(surrogate.parameters(), self.lr)
+        whole = Graph(pool.x, pool.edge_index, items if card.task == "link" else None)
+        by_id = Query(nodes=items.numpy()) if whole.pairs is None else Query(pairs=items.numpy())
+        target = target_of(oracle.ask(by_id))
+
+        views, left = [], (budget - by_id.rows) * (card.task == "node")
+        while left:
+            view = _view(pool, min(left, VIEW_NODES, card.limits.max_rows))
+            views.append((view, target_of(oracle.ask(view.query()))))
+            left -= len(view.x)
+
+        surrogate = self.surrogate(card)
+        learn, next_view = Descent(surrogate.parameters(), self.lr), cycle(views)
         for _ in range(self.epochs):
-            logits = surrogate(pool.x, pool.edge_index, pairs=pairs)
-            logits = logits[items] if pairs is None else logits
-            learn.step(self.loss(logits, row_losses(logits, target)))
+            logits = whole.logits(surrogate)
+            batches: list[tuple[Tensor, Tensor]] = [
+                (logits if card.task == "link" else logits[items], target)
+            ]
+            batches += [(view.logits(surrogate), answers) for view, answers in islice(next_view, 2)]
+            logits, answers = map(torch.cat, zip(*batches, strict=True))
+            learn.step(self.loss(logits, row_losses(logits, answers)))
         yield Step(surrogate)
+
+
+def _view(pool: Pool, size: int) -> Graph:
+    nodes = pool.rows[torch.randperm(len(pool.rows))[:size]]
+    edges, _ = subgraph(nodes, pool.edge_index, relabel_nodes=True, num_nodes=len(pool.x))
+    x = torch.dropout(pool.x[nodes], 1 - KEPT, train=True)
+    return Graph(x, dropout_edge(edges, 1 - KEPT, force_undirected=True)[0], None)

@@ -33,7 +33,8 @@ class Context:
                 graphs = np.split(np.arange(len(items)), np.flatnonzero(np.diff(query.batch)) + 1)
                 items = [b"".join(sorted(items[node] for node in graph)) for graph in graphs]
         digests = b"".join(hmac.digest(self.secret, item, "sha256") for item in items)
-        return (np.frombuffer(digests, "<u8").reshape(-1, 4) >> 11).astype(np.float64) / 2.0**53
+        words = np.frombuffer(digests, "<u8").reshape(-1, 4)
+        return np.asarray((words >> 11) / 2**53, np.float64)
 
 
 class Defense(BaseModel, frozen=True, extra="forbid"):
