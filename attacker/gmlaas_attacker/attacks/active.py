@@ -74,13 +74,16 @@ class Embedding:
         for hops in range(3, 9):
             further = adjacency @ further
             smooth = smooth + further / 4 if hops in (4, 8) else smooth
+        # Further hops pile up at hubs, so take only the direction from them.
+        smooth = F.normalize(smooth, eps=1e-30) * self._two_hops.norm(dim=1, keepdim=True)
         power = pool.x.square().mean(0)
         smooth *= (power + 1e-3 * power.mean() + 1e-30) ** -0.25  # Adam gives rare features large weights too
         vectors, values, _ = torch.svd_lowrank(smooth, min(rank, *smooth.shape), niter=3)
         # Victims lean on the strong components. The first is the mean, which deserves no such boost.
         second = values[:2].min()
-        nodes = vectors * values * (values / (second + 1e-30)).clamp(max=1) ** 0.8
-        self.nodes: Tensor = nodes / (nodes.var(0).sum().sqrt() + 1e-30)
+        nodes = vectors * values * (values / (second + 1e-30)).clamp(max=1) ** 0.4
+        rest = nodes[:, 1:] if len(values) > 1 else nodes
+        self.nodes: Tensor = nodes / (rest.square().sum(1).mean().sqrt() + 1e-30)
         gram = self._two_hops.double().T @ self._two_hops.double()
         gram.diagonal().add_(1e-5 * gram.diagonal().mean() + 1e-30)
         self._gram_root = torch.linalg.cholesky(gram)
