@@ -51,8 +51,6 @@ class Receipt:
             case "budget":
                 left = f"{self.remaining} of its budget of {self.budget} queries left"
                 return errors.BudgetSpent(f"the key has {left}; the request needs {rows}")
-            case "throttled":
+            case _:
                 wait = (rows - self.tokens) / self.rate
                 return errors.Throttled(f"over the rate limit of {self.rate:g} queries/s", retry_after=wait)
-            case _:
-                return errors.Unavailable("the metering store could not record the request", retry_after=1)

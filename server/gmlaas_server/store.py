@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib.resources import files
+from itertools import chain
 from typing import Any, Literal
 
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, RedisError
+from redis.exceptions import RedisError
 
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.receipt import OFF, Receipt
@@ -25,7 +26,6 @@ FORMAT = 1
 KEY_PREFIX = "gml_"
 RECEIPT_SECONDS = 24 * 3600
 SCRIPT = files(__package__).joinpath("meter.lua").read_text()
-SCRIPT_SHA = hashlib.sha1(SCRIPT.encode()).hexdigest()
 ID_LENGTH = 12
 
 
@@ -43,6 +43,7 @@ class Store:
         self._redis: Any = _connect(settings.redis.get_secret_value() if settings.redis else None)
         budget = OFF if settings.budget is None else settings.budget
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
+        self._script = self._redis.register_script(SCRIPT)
         self._charges = Coalescer(self._run_charges)
 
     async def open(self) -> bytes:
@@ -102,32 +103,18 @@ class Store:
         keys = [f"gmlaas:key:{account}"]
         if idempotency_key is not None:
             keys.append(f"gmlaas:receipt:{account_of(account + idempotency_key)}")
-        call = (len(keys), *keys, rows, *self._defaults.values(), digest, RECEIPT_SECONDS)
-        reply = await self._charges.submit(call)
+        reply = await self._charges.submit((keys, (rows, "" if idempotency_key is None else digest)))
         if len(reply) > 1:
             reply[5] = float(reply[5])
         return Receipt(*reply)
 
-    async def _run_charges(self, calls: list[tuple[Any, ...]]) -> list[Any]:
-        """Concurrent charges share one round trip."""
+    async def _run_charges(self, charges: list[tuple[list[str], tuple[int, str]]]) -> list[Any]:
+        """Concurrent charges share one call. redis-py loads the script again if Redis has forgotten it."""
+        keys, arguments = map(chain.from_iterable, zip(*charges, strict=True))
         with _reachable():
-            replies = await self._pipelined(calls)
-            # Redis forgets scripts when it restarts. Only the calls that did not run are sent again.
-            if missed := [i for i, reply in enumerate(replies) if isinstance(reply, NoScriptError)]:
-                await self._redis.script_load(SCRIPT)
-                for i, reply in zip(missed, await self._pipelined([calls[i] for i in missed]), strict=True):
-                    replies[i] = reply
-        for i, reply in enumerate(replies):
-            if isinstance(reply, Exception):
-                _report(reply)
-                replies[i] = ["unavailable"]
-        return replies
-
-    async def _pipelined(self, calls: list[tuple[Any, ...]]) -> list[Any]:
-        pipe = self._redis.pipeline(transaction=False)
-        for call in calls:
-            pipe.evalsha(SCRIPT_SHA, *call)
-        return list(await pipe.execute(raise_on_error=False))
+            return list(
+                await self._script(list(keys), [*self._defaults.values(), RECEIPT_SECONDS, *arguments])
+            )
 
     async def _update(self, key_id: str, changes: dict[str, int]) -> Usage:
         with _reachable():
@@ -173,12 +160,8 @@ def _reachable() -> Iterator[None]:
     try:
         yield
     except (RedisError, OSError) as error:
-        _report(error)  # clients are not told where Redis is
-        raise Unavailable("the metering store is unreachable", retry_after=1) from error
-
-
-def _report(error: Exception) -> None:
-    _log_once(str(error), minute=int(time.monotonic() // 60))
+        _log_once(str(error), minute=int(time.monotonic() // 60))  # clients are not told where Redis is
+        raise Unavailable("the metering store is unavailable", retry_after=1) from error
 
 
 @lru_cache(maxsize=16)

@@ -67,9 +67,10 @@ class Answer:
 
 def check(query: Query, card: Card) -> None:
     """Refuse a query that the model cannot answer or that is past the card's limits."""
-    _check_inputs(query, card)
+    given = query.arrays()
+    _check_inputs(given, card)
     nodes = card.hosted_nodes if query.x is None else _check_features(query.x, card)
-    for name, ids in query.arrays().items():
+    for name, ids in given.items():
         if name != "x":
             _check_ids(name, ids, nodes)
     if query.batch is not None:
@@ -87,8 +88,8 @@ def check(query: Query, card: Card) -> None:
     _check_size("queries", query.rows, card.limits.max_rows)
 
 
-def _check_inputs(query: Query, card: Card) -> None:
-    given, allowed = query.arrays(), TASK_INPUTS[card.task]
+def _check_inputs(given: dict[str, Floats | Ints], card: Card) -> None:
+    allowed = TASK_INPUTS[card.task]
     for name in given:
         if name not in allowed:
             raise Invalid(f"a {card.task} model takes {', '.join(allowed)}, not {name}")

@@ -52,8 +52,7 @@ async def predict(service: Service, request: Request, name: str, decode: Decoder
         account, card, query, request.headers.get("idempotency-key") or None
     )
     body, headers = encode(answer)
-    metrics.QUERIES.labels(card.name).inc(len(answer.labels))
-    metrics.SECONDS.labels(card.name).observe(time.perf_counter() - began)
+    metrics.record(card.name, len(answer.labels), time.perf_counter() - began)
     return Response(body, headers=headers | receipt.headers())
 
 
