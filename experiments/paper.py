@@ -18,6 +18,7 @@ DATASETS = ["Cora", "CiteSeer", "PubMed", "Computers", "Photo", "ogbn-arxiv"]  #
 METHODS = ["Real Data", "Random Graph", "Type I", "Type II", "Type III-A", "Type III-F", "TRIDENT"]
 SCORES = ["accuracy", "fidelity"]
 NOT_RUN = "not run"
+BASELINE_BUDGET = 30_000
 
 
 @cache
@@ -63,16 +64,26 @@ def nodes(score: str) -> list[Row]:
             if published or any(groups.values()):
                 figures = {name: beside(g, score, published, i) for i, (name, g) in enumerate(groups.items())}
                 rows.append({"victim": arch, "method": method} | figures)
+        if (arch, score) == ("gcn", "fidelity"):  # the loop ended on TRIDENT, whose runs are longer
+            shorter = {name: g.within(BASELINE_BUDGET) if g else NOT_RUN for name, g in groups.items()}
+            rows.append({"victim": arch, "method": f"TRIDENT at {BASELINE_BUDGET:,}"} | shorter)
         rows += references(groups, score, victim=arch)
     return rows
 
 
-def budgets() -> list[Row]:
+def headline() -> list[Row]:
     rows: list[Row] = []
-    for column, (dataset, c5) in enumerate({"Cora": 10_000, "CiteSeer": 100_000, "PubMed": 1_000}.items()):
-        group, table2 = get("gcn", dataset=dataset, attack="TRIDENT"), PUBLISHED["queries"]["TRIDENT"][column]
-        at = {"at C.5's budget": c5, "at Table 2's budget": table2}
-        rows.append({"dataset": dataset} | {title: f"{group.within(n)} at {n:,}" for title, n in at.items()})
+    small_budgets = zip(
+        [10_000, 100_000, 1_000], PUBLISHED["queries"]["TRIDENT"], strict=True
+    )  # C.5, Table 2
+    for column, dataset in enumerate(DATASETS[:4]):
+        group = get("computers") if dataset == "Computers" else get("gcn", dataset=dataset, attack="TRIDENT")
+        within = [f"{group.within(n)} at {n:,}" for n in next(small_budgets, ())] or ["none given"] * 2
+        fidelity = beside(group, "fidelity", PUBLISHED["node"]["gcn"]["TRIDENT"], column)
+        rows.append(
+            {"dataset": dataset, "fidelity": fidelity, "queries": f"{group.cell.budget:,}"}
+            | dict(zip(["within C.5's budget", "within Table 2's"], within, strict=True))
+        )
     return rows
 
 
@@ -140,7 +151,7 @@ def seconds() -> list[Row]:
 
     def cost(dataset: str, method: str) -> str:
         results = get("gcn", dataset=dataset, attack=method).results
-        return spread([result.cpu_seconds * 30_000 / result.queries for result in results], ".0f")
+        return spread([result.cpu_seconds * BASELINE_BUDGET / result.queries for result in results], ".0f")
 
     ours: list[Row] = [{"method": m} | {name: cost(name, m) for name in DATASETS[:4]} for m in METHODS[1:]]
     return ours + [
@@ -160,7 +171,7 @@ def bound() -> list[Row]:
 
 TABLES: dict[str, Callable[[], list[Row]]] = {
     **{f"{table.__name__} {score}": partial(table, score) for table in (nodes, link) for score in SCORES},
-    **{table.__name__: table for table in (budgets, queries, ablation, kl_weight, flipping, seconds, bound)},
+    **{table.__name__: table for table in (headline, queries, ablation, kl_weight, flipping, seconds, bound)},
 }
 
 

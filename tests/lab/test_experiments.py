@@ -131,6 +131,7 @@ def test_every_attack_gets_the_same_trials(tmp_path):
     ("text", "cause"),
     [
         ("[[grid]", "line 1"),
+        ("curves = false\nat = [5]\n[[grid]]\nattack.method = 'trident'", "need curves"),
         ("[[grid]]\nseeds = 1\nattack.method = 'trident'", "seeds: unknown name"),
         ("[[grid]]\nattack.method = 'magic'", "unknown attack"),
         ("[[grid]]\nattack.method = 'trident'\nsweep.alfa = [1, 2]", "no attack in its grid has"),

@@ -33,7 +33,9 @@ class Trident(Generative, frozen=True):
     - The link generator decodes each node from a code of its own, and keeps half of them fixed (`Anchors`).
     - Answers that carry probabilities are used as soft targets.
     - The paper does not give the generator's layers, the pre-heat's length, the temperature or the light
-      surrogate's size and steps; the defaults are ours.
+      surrogate's size and steps; the defaults are ours. They take the one step that eq. 14 prints, which
+      leaves the fresh last layer nearly random, so confident rows weigh more, not uncertain ones as the paper
+      intends. `light_steps=10` with `light_lr=0.03` gives the intended order.
     """
 
     preheat: float = Field(default=0.1, ge=0, le=1)  # share of the budget

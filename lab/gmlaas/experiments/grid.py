@@ -1,4 +1,4 @@
-"""From a study's grids to its cells. Every name and setting is checked here, before anything runs."""
+"""From a study's grids to its cells. Methods, settings and policies are checked before anything runs."""
 
 import random
 from collections import defaultdict

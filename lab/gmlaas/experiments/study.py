@@ -2,9 +2,17 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from gmlaas.evaluation import Split
 from gmlaas_shared.card import Task
@@ -77,6 +85,12 @@ class Study(Table, frozen=True):
     reach: list[Annotated[float, Field(gt=0, le=1)]] = []  # report the queries needed for these fidelities
     bound: bool = False  # plot extraction risk against discrepancy
     grid: Several[Grid]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.curves and (self.at or self.reach or self.bound):
+            raise ValueError("at, reach and bound read the checkpoints, so they need curves = true")
+        return self
 
 
 def read_study(file: Path) -> Study:

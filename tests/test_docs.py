@@ -1,0 +1,31 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from gmlaas.experiments.cell import read_records
+from gmlaas.experiments.grid import cells_of
+from gmlaas.experiments.study import read_study
+
+ROOT = Path(__file__).parents[1]
+STUDIES = sorted(path for path in (ROOT / "experiments").rglob("*.toml") if path.name != "published.toml")
+
+
+def test_the_papers_page_shows_the_stored_results():
+    paper = runpy.run_path(ROOT / "experiments/paper.py")
+    page = paper["PAGE"].read_text("utf-8")
+    assert set(re.findall("<!-- table: (.+) -->", page)) == set(paper["TABLES"])
+    assert paper["filled"](page) == page
+
+
+@pytest.mark.parametrize("file", STUDIES, ids=lambda file: file.stem)
+def test_stored_results_come_from_todays_settings(file):
+    stored = read_records(ROOT / "experiments/results" / file.stem)
+    assert [record.cell for record in stored if record.result] == cells_of(read_study(file), file.parent)
+
+
+def test_links_between_pages_resolve():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
