@@ -136,7 +136,10 @@ def test_ctrl_c_kill_and_a_server_restart_cost_nothing_extra(
 
     def start_until(queries):
         process = subprocess.Popen(
-            [*command, *["--resume"] * out.exists()], env=os.environ | {"GMLAAS_API_KEY": key}
+            [*command, *["--resume"] * out.exists()],
+            env=os.environ | {"GMLAAS_API_KEY": key},
+            # A shell starts background jobs, such as a CI run, with Ctrl-C ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         with server.client(key) as client:
             wait_for(lambda: client.get("/v1/usage").json()["queries"] >= queries)
