@@ -70,6 +70,8 @@ class Network(nn.Module):
     and that head is the only place where a graph model has dropout.
     """
 
+    shares_batches = True  # no component of a graph affects another, so requests may share a pass
+
     def __init__(self, spec: Spec, dropout: float = 0.0) -> None:
         super().__init__()
         _check_arch(spec)
