@@ -75,6 +75,10 @@ class HostedModel:
         self, query: Query, context: Context, recalled: Records | None = None, *, alone: bool
     ) -> Floats:
         """`alone` makes the result the same to the last bit every time; a shared pass may round otherwise."""
+        if query.nodes is None and not getattr(self._predictor.network, "shares_batches", True):
+            return await asyncio.get_running_loop().run_in_executor(
+                self._thread, lambda: self._filter(query, self._predictor.logits(query), context, recalled)
+            )
         if alone or query.x is None or _size(query) > BATCH_SIZE:
             return await self.compute(
                 query, lambda: self._filter(query, self._predictor.logits(query), context, recalled)

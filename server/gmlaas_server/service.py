@@ -47,7 +47,7 @@ class Service:
                 feature_range=model.feature_range,
                 classes=model.spec.classes,
                 output=settings.output,
-                hosted_nodes=model.hosted_nodes,
+                hosted_nodes=model.hosted_nodes if settings.node_ids else 0,
                 limits=limits,
             )
             for name, model in self._models.items()

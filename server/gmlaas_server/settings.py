@@ -56,6 +56,7 @@ class Settings(BaseSettings):
     redis: SecretStr | None = None  # the URL may hold a password
 
     output: Output = "labels"
+    node_ids: bool = True  # whether ids and pairs on the hosted graph are answered
     rate: RateText = "1000/s"
     burst: Size | None = None
     budget: Annotated[Count | None, OrOff] = None

@@ -30,7 +30,7 @@ class Card(BaseModel, frozen=True):
     feature_range: tuple[FiniteFloat, FiniteFloat]
     classes: int = Field(ge=2)
     output: Output
-    hosted_nodes: int = Field(default=0, description="Node ids run from 0 to this, exclusive.")
+    hosted_nodes: int = Field(default=0, description="Node ids run from 0 to this, exclusive. 0: send `x`.")
     limits: Limits
 
 

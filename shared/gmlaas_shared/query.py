@@ -88,6 +88,10 @@ def check(query: Query, card: Card) -> None:
     _check_size("queries", query.rows, card.limits.max_rows)
 
 
+def inputs_taken(card: Card) -> list[str]:
+    return [name for name in TASK_INPUTS[card.task] if name != "nodes" or card.hosted_nodes]
+
+
 def _check_inputs(given: dict[str, Floats | Ints], card: Card) -> None:
     allowed = TASK_INPUTS[card.task]
     for name in given:
@@ -97,6 +101,8 @@ def _check_inputs(given: dict[str, Floats | Ints], card: Card) -> None:
         raise Invalid("nodes names ids on the hosted graph, and excludes x and edge_index")
     if "edge_index" in given and "x" not in given:
         raise Invalid("edge_index needs x")
+    if card.task != "graph" and not card.hosted_nodes and "x" not in given:
+        raise Invalid("this server does not answer node ids on its own graph: send your graph as x")
     if card.task == "node" and not given:
         raise Invalid("send either nodes, or x with edge_index")
     for name in {"node": (), "link": ("pairs",), "graph": ("x", "batch")}[card.task]:

@@ -1,4 +1,4 @@
-"""The examples in `/docs` for link and graph models."""
+"""The examples in `/docs` for link and graph models, and with node ids off."""
 
 import asyncio
 
@@ -11,9 +11,13 @@ from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 
 
-@pytest.mark.parametrize("model", ["link_victim", "graph_victim"])
-def test_they_are_answered_and_keep_to_the_feature_range(request, model):
-    service = Service(exact_settings(model=[request.getfixturevalue(model)], defense=["validate"]))
+@pytest.mark.parametrize(
+    ("model", "node_ids"),
+    [("link_victim", True), ("graph_victim", True), ("victim", False), ("link_victim", False)],
+)
+def test_they_are_answered_and_keep_to_the_feature_range(request, model, node_ids):
+    folder = request.getfixturevalue(model)
+    service = Service(exact_settings(model=[folder], defense=["validate"], node_ids=node_ids))
     (card,) = service.cards.values()
 
     async def statuses():

@@ -53,6 +53,14 @@ async def test_a_budget_is_exact_and_refusals_are_free(open_service):
 
 
 @pytest.mark.anyio
+async def test_node_ids_can_be_turned_off(open_service):
+    service, key, ask = await open_service(node_ids=False)
+    with pytest.raises(errors.Invalid, match="does not answer node ids"):
+        await ask([0])
+    assert (service.card("digits").hosted_nodes, (await service.usage(key)).queries) == (0, 0)
+
+
+@pytest.mark.anyio
 async def test_waiting_as_told_is_enough(open_service):
     service, key, ask = await open_service(rate="20/s", burst=20)
     await ask([0] * 20)

@@ -82,6 +82,9 @@ def serve(
     ] = None,
     device: Annotated[str | None, Option(help="auto, cpu or cuda. [auto]")] = None,
     output: Annotated[Output | None, Option(help="What answers hold. [labels]")] = None,
+    node_ids: Annotated[
+        bool | None, Option("--node-ids/--no-node-ids", help="Answer ids and pairs on the hosted graph. [on]")
+    ] = None,
     rate: Annotated[
         str | None, Option(help="Queries per key: N/s, N/min, N/h, N/day or off. [1000/s]")
     ] = None,

@@ -11,7 +11,7 @@ from gmlaas_server.service import Service
 from gmlaas_shared import codec
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid
-from gmlaas_shared.query import INPUTS, TASK_INPUTS, Answer, Query
+from gmlaas_shared.query import INPUTS, Answer, Query, inputs_taken
 
 
 def router(service: Service) -> APIRouter:
@@ -57,7 +57,7 @@ def router(service: Service) -> APIRouter:
         return {
             "name": card.name,
             "platform": "gmlaas",
-            "inputs": [describe(name, INPUTS[name]) for name in TASK_INPUTS[card.task]],
+            "inputs": [describe(name, INPUTS[name]) for name in inputs_taken(card)],
             "outputs": [describe(*output) for output in _outputs(card).items()],
         }
 
