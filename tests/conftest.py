@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -17,6 +16,7 @@ import httpx
 import pytest
 import redis
 import torch
+from benchmarks.stack import RedisServer, free_port
 
 import gmlaas
 from gmlaas.hosting import local_transport
@@ -33,6 +33,7 @@ for variable in [name for name in os.environ if name.startswith("GMLAAS_") and n
 
 AVAILABLE = {
     "redis": shutil.which("redis-server") is not None,
+    "nginx": shutil.which("nginx") is not None,
     "real_data": bool(DATA) and Path(DATA, "Cora/raw").is_dir(),
     "browser": shutil.which("chromium") is not None,
     "gpu": torch.cuda.is_available(),
@@ -47,7 +48,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     available = AVAILABLE | {"install": config.getoption("--install")}
     for item in items:
-        if "redis_url" in item.fixturenames:
+        if {"redis_url", "store"} & {*item.fixturenames}:
             item.add_marker("redis")
         for need in available.keys() & {marker.name for marker in item.iter_markers()}:
             if not available[need]:
@@ -66,11 +67,6 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
     return report
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def wait_for(condition, seconds=90):
@@ -138,14 +134,8 @@ def run_locally(tmp_path_factory):
 
 @pytest.fixture
 def redis_url(tmp_path):
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            wait_for(redis.Redis(port=port, retry=None).ping)
-            yield f"redis://127.0.0.1:{port}"
-        finally:
-            process.kill()
+    with RedisServer(tmp_path / "redis", "--save", "") as running:
+        yield running.url
 
 
 @dataclass
