@@ -1,124 +1,114 @@
-"""HTTP with one server: its key, its refusals, and waiting as it says."""
+"""HTTP with one server: its key, its refusals, and waiting as it says.
 
+Nothing that the server says is trusted. Its text loses control characters and the key before it is passed on.
+"""
+
+import re
 import time
 from collections.abc import Callable
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 import orjson
 
 from gmlaas_attacker.oracle import Cost
+from gmlaas_attacker.waiting import Waits, retry_after
+from gmlaas_attacker.wire import GMLAAS_KEY, Wire
 from gmlaas_shared import errors
 
-PATIENCE_SECONDS = 60.0  # for a server that has answered before to come back
-MAX_THROTTLES = 100  # in a row, each after waiting as long as the server asked
-MAX_REPLY_BYTES = 256 * 2**20
-RETRY_SECONDS = 1.0
+MAX_REPLY_BYTES = 8 * 2**20  # besides an answer's rows; parsing JSON can take 40 times as much memory
+MAX_MESSAGE = 500
+SHORTEST_SECRET = 8  # a shorter key is a placeholder, which may occur in any text
+HIDDEN = "[key]"
+# C0 and C1 controls drive terminals, and the rest break or reorder lines.
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 REFUSALS = {
     kind.status: kind for kind in (errors.Unauthorized, errors.NotFound, errors.TooLarge, errors.Invalid)
 }
 
 
 class Connection:
-    """Redirects are never followed, so the key goes to `url` and nowhere else."""
+    """The key goes to `url` and nowhere else."""
 
     def __init__(self, url: str, key: str | None, on_wait: Callable[[str], None] = lambda why: None) -> None:
-        try:
-            base = httpx.URL(url)
-        except httpx.InvalidURL as error:
-            raise errors.GmlaasError(f"bad server URL: {error}") from None
-        if base.scheme not in ("http", "https") or not base.host:
-            raise errors.GmlaasError("the server URL must start with http:// or https://")
-        self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
+        self._secret = key if key and len(key) >= SHORTEST_SECRET else None
+        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._wire = Wire(url)
+        self.url = self._clean(self._wire.url)
         self.on_wait = on_wait
-        headers = {"accept-encoding": "identity"} | ({"authorization": f"Bearer {key}"} if key else {})
-        self._client = httpx.Client(
-            base_url=base,
-            headers=headers,
-            timeout=httpx.Timeout(120, connect=5),
-            trust_env=base.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach these
-        )
 
     def close(self) -> None:
-        self._client.close()
+        self._wire.close()
 
-    def json(self, method: str, path: str, document: Any = None, *, patience: float = 0) -> Any:
+    def json(self, method: str, path: str, document: Any = None, *, patient: bool = False) -> Any:
         body = b"" if document is None else orjson.dumps(document)
         try:
-            return orjson.loads(self.exchange(method, path, body, {}, patience=patience)[0])
-        except orjson.JSONDecodeError:
-            raise errors.ServerError(f"{self.url}{path} did not answer with JSON") from None
+            return self._clean(orjson.loads(self.exchange(method, path, body, {}, patient=patient)[0]))
+        except (orjson.JSONDecodeError, RecursionError):
+            raise self.fault(f"did not answer {path} with JSON") from None
 
     def exchange(
-        self, method: str, path: str, body: bytes, headers: dict[str, str], *, patience: float
+        self, method: str, path: str, body: bytes, headers: dict[str, str], *, patient: bool, room: int = 0
     ) -> tuple[bytes, httpx.Headers, Cost]:
-        """The reply to a request. Throttling is waited out, and an outage for `patience` seconds."""
-        cost, throttles, deadline = Cost(), 0, None
-        while True:
-            try:
-                return *self._attempt(method, path, body, headers, cost), cost
-            except errors.Throttled as error:
-                if (throttles := throttles + 1) > MAX_THROTTLES:
-                    raise errors.ServerError(
-                        f"still throttled after {MAX_THROTTLES} waits: {error}"
-                    ) from None
-                cost.throttled += self._wait("throttled", error.retry_after)
-                deadline = None
-            except errors.Unavailable as error:
-                deadline = deadline or time.monotonic() + patience
-                if time.monotonic() + (error.retry_after or 0) >= deadline:
-                    raise errors.ServerError(str(error)) from None
-                self._wait("server unavailable", error.retry_after)
+        """The reply to a request, after any `Waits`. It may be `room` bytes longer than other replies."""
+        cost, waits, headers = Cost(), Waits(patient), self._headers | headers
+        try:
+            while True:
+                try:
+                    return *self._attempt(method, path, body, headers, MAX_REPLY_BYTES + room, cost), cost
+                except (errors.Throttled, errors.Unavailable) as refusal:
+                    why = "throttled" if isinstance(refusal, errors.Throttled) else "server unavailable"
+                    seconds, cost.throttled = waits.after(refusal), waits.throttled
+                self.on_wait(f"{why}, waiting {seconds:.0f} s")
+                time.sleep(seconds)
+        except errors.GmlaasError as error:
+            raise type(error)(self._message(str(error))) from None
 
-    def _wait(self, why: str, seconds: float | None) -> float:
-        seconds = RETRY_SECONDS if seconds is None else seconds
-        self.on_wait(f"{why}, waiting {seconds:.0f} s")
-        time.sleep(seconds)
-        return seconds
+    def fault(self, what: str) -> errors.ServerError:
+        """An error about what the server did, which may quote it."""
+        return errors.ServerError(self._message(f"{self.url} {what}"))
 
     def _attempt(
-        self, method: str, path: str, body: bytes, headers: dict[str, str], cost: Cost
+        self, method: str, path: str, body: bytes, headers: dict[str, str], limit: int, cost: Cost
     ) -> tuple[bytes, httpx.Headers]:
         cost.requests += 1
         cost.bytes_sent += len(body)
-        began, reply = time.perf_counter(), bytearray()
-        try:
-            with self._client.stream(method, path, content=body, headers=headers) as response:
-                for chunk in response.iter_raw():
-                    reply += chunk
-                    if len(reply) > MAX_REPLY_BYTES:
-                        raise errors.ServerError(f"{self.url} sent a reply of over {MAX_REPLY_BYTES} bytes")
-        except httpx.TransportError as error:
-            raise errors.Unavailable(f"cannot reach {self.url}: {error or type(error).__name__}") from None
+        began = time.perf_counter()
+        response, reply = self._wire.send(method, path, body, headers, limit)
         cost.latency = time.perf_counter() - began
         cost.bytes_received += len(reply)
         if not response.is_success:
-            raise self._error(response, bytes(reply))
-        return bytes(reply), response.headers
+            raise self._error(response, reply)
+        if (encoding := response.headers.get("content-encoding", "identity")).lower() != "identity":
+            raise self.fault(f"sent a compressed reply, which was not asked for: {encoding}")
+        return reply, response.headers
 
     def _error(self, response: httpx.Response, reply: bytes) -> errors.GmlaasError:
         status = response.status_code
         try:
             document = orjson.loads(reply)
             detail, kind = str(document["error"]), document.get("type")
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             detail, kind = response.reason_phrase, None
         if response.is_redirect:
-            detail = f"a redirect to {response.headers.get('location')}, which is not followed"
-        message = f"{self.url} answered {status}: " + "".join(filter(str.isprintable, detail[:500]))
+            detail = f"a redirect, which is not followed, to {response.headers.get('location')}"
+        message = f"{self.url} answered {status}: {detail}"
         if kind == errors.BudgetSpent.type:
             return errors.BudgetSpent(message)
         if status in (429, 502, 503, 504):
             passing = errors.Throttled if status == 429 else errors.Unavailable
-            return passing(message, retry_after=_retry_after(response.headers.get("retry-after", "")))
-        return REFUSALS[status](message) if status in REFUSALS else errors.ServerError(message)
+            return passing(message, retry_after=retry_after(response.headers.get("retry-after", "")))
+        return REFUSALS.get(status, errors.ServerError)(message)
 
+    def _message(self, text: str) -> str:
+        """Cut last, since half a key would not be recognised."""
+        return GMLAAS_KEY.sub(HIDDEN, self._clean(text))[:MAX_MESSAGE]
 
-def _retry_after(value: str) -> float | None:
-    """RFC 9110 allows seconds or a date."""
-    try:
-        seconds = int(value) if value.isdecimal() else parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
-        return None
-    return min(max(0, seconds), 7 * 86400)
+    def _clean(self, value: Any) -> Any:
+        """Text, or each text in a JSON document."""
+        if isinstance(value, str):
+            text = CONTROLS.sub("", value)
+            return text.replace(self._secret, HIDDEN) if self._secret else text
+        if isinstance(value, dict):
+            return {name: self._clean(item) for name, item in value.items()}
+        return [self._clean(item) for item in value] if isinstance(value, list) else value

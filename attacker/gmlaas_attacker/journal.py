@@ -1,32 +1,41 @@
-"""The record of paid-for answers, and the Oracle that keeps it.
+"""The record of paid-for answers.
 
 Attacks are deterministic given their seed and answers, so a resumed run asks the same queries again and
 gets them from here. Only each query's digest is kept: the queries of a long run would fill gigabytes.
 """
 
+import os
 import sqlite3
-from dataclasses import astuple
+import zlib
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from gmlaas_attacker.fitting import fit, merged
-from gmlaas_attacker.oracle import Cost, Transport, idempotency_key_of
-from gmlaas_shared.card import Card
-from gmlaas_shared.errors import BudgetSpent, GmlaasError, Refusal
-from gmlaas_shared.query import Answer, Query
+from gmlaas_attacker.oracle import Cost
+from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.folders import corrupt
+from gmlaas_shared.query import Answer
 
-# The exclusive lock keeps a second process from resuming a run that is still going.
-SETUP = """
-PRAGMA locking_mode = EXCLUSIVE;
+SCHEMA = """
 PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS requests (
+CREATE TABLE requests (
     number INTEGER PRIMARY KEY, digest TEXT NOT NULL, idempotency_key TEXT NOT NULL, labels BLOB, probs BLOB,
-    attempts INTEGER, bytes_sent INTEGER, bytes_received INTEGER, latency REAL, throttled REAL
+    attempts INTEGER, bytes_sent INTEGER, bytes_received INTEGER, latency REAL, throttled REAL,
+    checksum INTEGER
 );
 """
+# The exclusive lock keeps a second process from resuming a run that is still going.
+OPENING = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL; BEGIN EXCLUSIVE; COMMIT;"
+WRITE = "INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+FIELDS = 10  # of a row, before its checksum
+
+
+class InUse(GmlaasError):
+    pass
 
 
 class Traffic(BaseModel, frozen=True):
@@ -41,50 +50,72 @@ class Traffic(BaseModel, frozen=True):
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, answered: int = 0, add_checksums: bool = False) -> None:
+        """Open it, unless a row is damaged or it has fewer than `answered` queries' answers."""
+        # SQLite would take an empty file for a new database, and delete its write-ahead log.
+        if not path.is_file() or not path.stat().st_size:
+            raise corrupt(path.parent, "run", f"{path.name} is missing or empty")
+        if not os.access(path, os.W_OK):
+            raise GmlaasError(f"cannot open {path}: SQLite must be able to write to it")
+        self._db = sqlite3.connect(path, timeout=0, isolation_level=None)
         try:
-            self._db = sqlite3.connect(path, timeout=0, isolation_level=None)
-            self._db.executescript(SETUP)
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise GmlaasError(f"{path.parent} is in use by another attack") from None
-            raise GmlaasError(f"{path.parent} is a corrupt run folder: {path.name}: {error}") from None
+            self._db.executescript(OPENING)
+            if add_checksums:
+                self._add_checksums()
+            self._count = self._check(answered)
+        except (sqlite3.DatabaseError, ValueError) as error:
+            self.close()
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise InUse(f"{path.parent} is in use by another attack") from None
+            raise corrupt(path.parent, "run", f"{path.name}: {error}") from None
+
+    @staticmethod
+    def create(path: Path) -> None:
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript(SCHEMA)
 
     def close(self) -> None:
         self._db.close()
 
+    def sync(self) -> None:
+        """Every write outlives the process at once, but a power cut only after this."""
+        self._db.execute("PRAGMA wal_checkpoint")
+
     def is_empty(self) -> bool:
-        return self._db.execute("SELECT 1 FROM requests").fetchone() is None
+        return not self._count
 
     def begin(self, number: int, digest: str, idempotency_key: str) -> Answer | None:
         """Note a request before it is sent, or return its answer if that is already paid for."""
-        row = self._db.execute(
-            "SELECT digest, labels, probs FROM requests WHERE number = ?", [number]
-        ).fetchone()
-        if row is None:
-            sql = "INSERT INTO requests (number, digest, idempotency_key) VALUES (?, ?, ?)"
-            self._db.execute(sql, [number, digest, idempotency_key])
+        if number == self._count:
+            self._write([number, digest, idempotency_key, *[None] * (FIELDS - 3)])
+            self._count += 1
             return None
-        if row[0] != digest:
+        sql = "SELECT digest, labels, probs FROM requests WHERE number = ?"
+        noted, labels, probs = self._db.execute(sql, [number]).fetchone()
+        if noted != digest:
             raise GmlaasError(
                 f"cannot resume: request {number} differs from the journal's, so nothing was sent; "
                 "resume with the same versions of gmlaas and torch, on the same kind of processor"
             )
-        if row[1] is None:
+        if labels is None:
             return None
-        labels = np.frombuffer(row[1], "<i8").copy()
-        return Answer(labels, row[2] and np.frombuffer(row[2], "<f4").reshape(len(labels), -1).copy())
+        labels = np.frombuffer(labels, "<i8").copy()
+        return Answer(labels, probs and np.frombuffer(probs, "<f4").reshape(len(labels), -1).copy())
 
-    def finish(self, number: int, answer: Answer, cost: Cost) -> None:
+    def finish(self, number: int, digest: str, idempotency_key: str, answer: Answer, cost: Cost) -> None:
         probs = None if answer.probs is None else answer.probs.tobytes()
-        self._db.execute(
-            "UPDATE requests SET (labels, probs, attempts, bytes_sent, bytes_received, latency, throttled)"
-            " = (?, ?, ?, ?, ?, ?, ?) WHERE number = ?",
-            [answer.labels.tobytes(), probs, *astuple(cost), number],
+        costs = (
+            cost.requests,
+            cost.bytes_sent,
+            cost.bytes_received,
+            float(cost.latency),
+            float(cost.throttled),
         )
+        self._write([number, digest, idempotency_key, answer.labels.tobytes(), probs, *costs])
 
-    def forget(self, number: int) -> None:
-        self._db.execute("DELETE FROM requests WHERE number = ?", [number])
+    def forget_last(self) -> None:
+        self._count -= 1
+        self._db.execute("DELETE FROM requests WHERE number = ?", [self._count])
 
     def traffic(self) -> Traffic:
         columns = "length(labels) / 8, attempts, bytes_sent, bytes_received, throttled, latency"
@@ -100,32 +131,32 @@ class Journal:
             throttled_seconds=throttled,
         )
 
+    def _write(self, row: Sequence[Any]) -> None:
+        self._db.execute(WRITE, [*row, _checksum(row)])
 
-class JournalledOracle:
-    """Holds an attack to its budget, fits its queries to the limits, and pays for each once."""
+    def _check(self, answered: int) -> int:
+        """The number of requests."""
+        count = queries = 0
+        for *row, checksum in self._db.execute("SELECT * FROM requests ORDER BY number"):
+            if row[0] != count or checksum != _checksum(row):
+                raise ValueError(f"request {count} is missing or fails its checksum")
+            count, queries = count + 1, queries + len(row[3] or b"") // 8
+        if queries < answered:
+            raise ValueError(f"it holds {queries} of the {answered} answers that the run was given")
+        return count
 
-    def __init__(self, transport: Transport, journal: Journal, card: Card, budget: int, run_id: str) -> None:
-        self.card = card
-        self.spent = 0
-        self._transport, self._journal, self._budget, self._run_id = transport, journal, budget, run_id
-        self._number = 0
+    def _add_checksums(self) -> None:
+        """Journals of format 1 have none."""
+        rows = self._db.execute("SELECT * FROM requests")
+        if len(rows.description) == FIELDS:
+            old = rows.fetchall()
+            self._db.execute("BEGIN")
+            self._db.execute("ALTER TABLE requests ADD checksum INTEGER")
+            for row in old:
+                self._write(row)
+            self._db.execute("COMMIT")
 
-    def ask(self, query: Query) -> Answer:
-        if self.spent + query.rows > self._budget:
-            raise BudgetSpent(f"the attack asked for more than its budget of {self._budget} queries")
-        parts = list(fit(query, self.card.limits))  # a piece that cannot fit is found before any is paid for
-        return merged([(rows, self._ask_once(piece)) for rows, piece in parts])
 
-    def _ask_once(self, query: Query) -> Answer:
-        idempotency_key = idempotency_key_of(self._run_id, self._number)
-        answer = self._journal.begin(self._number, query.digest(), idempotency_key)
-        if answer is None:
-            try:
-                answer, cost = self._transport.send(query, idempotency_key)
-            except Refusal:
-                self._journal.forget(self._number)  # it cost nothing
-                raise
-            self._journal.finish(self._number, answer, cost)
-        self._number += 1
-        self.spent += query.rows
-        return answer
+def _checksum(row: Sequence[Any]) -> int:
+    """SQLite notices a damaged page only where its structure is hit."""
+    return zlib.crc32(b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in row))

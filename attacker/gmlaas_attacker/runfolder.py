@@ -1,16 +1,26 @@
-"""Run folders: `run.json`, `journal.sqlite`, `checkpoints/QUERIES/` and `surrogate/`."""
+"""Run folders: `run.json`, `journal.sqlite`, `checkpoints/QUERIES/` and `surrogate/`.
 
+`run.json` holds its own checksum and those of the other files. While an attack has the folder open, and
+after it is killed, that list lacks the journal, whose rows have checksums of their own, and the surrogate.
+"""
+
+import hashlib
 import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+import orjson
+from pydantic import BaseModel, model_validator
 
-from gmlaas_attacker.journal import Traffic
+from gmlaas_attacker.journal import InUse, Journal, Traffic
 from gmlaas_shared.card import Card
-from gmlaas_shared.folders import new_folder, read_manifest, write_json
+from gmlaas_shared.folders import corrupt, new_folder, read_manifest, remove_scratch, write_json
 
+FORMAT = 2  # format 1 has no checksums
 MANIFEST = "run.json"
 JOURNAL = "journal.sqlite"
 SURROGATE = "surrogate"
@@ -28,7 +38,7 @@ class Plan(BaseModel, frozen=True):
 
 
 class Run(BaseModel):
-    format: int = 1
+    format: int = FORMAT
     id: str
     plan: Plan
     card: Card
@@ -44,17 +54,75 @@ class Run(BaseModel):
     traffic: Traffic | None = None
     server_queries: int | None = None  # how far the key's count on the server rose during the run
     notes: dict[str, float] = {}
+    sha256: dict[str, str] = {}  # by path in the folder
 
-    def save(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, self.model_dump(mode="json"))
+    def save(self, folder: Path, *complete: Path) -> None:
+        """Also record the files in `complete`, which will change no more."""
+        for file in (file for path in complete for file in [path, *path.glob("*")] if file.is_file()):
+            self.sha256[file.relative_to(folder).as_posix()] = _sha256(file)
+        document = self.model_dump(mode="json")
+        write_json(folder / MANIFEST, document | {"checksum": _checksum(document)})
 
 
+class _StoredRun(Run):
+    @model_validator(mode="before")
+    @classmethod
+    def _intact(cls, document: dict[str, Any]) -> dict[str, Any]:
+        checksum = document.pop("checksum", None)
+        if (checksum or document["format"] != 1) and checksum != _checksum(document):
+            raise ValueError("it fails its checksum")
+        return document
+
+
+@cache
 def versions() -> dict[str, str]:
     return {name: version(name) for name in ("gmlaas", "torch", "torch-geometric", "numpy")}
 
 
+def create_run(folder: Path, run: Run) -> None:
+    with new_folder(folder) as scratch:
+        Journal.create(scratch / JOURNAL)
+        run.save(scratch)
+
+
 def read_run(folder: Path) -> Run:
-    return read_manifest(folder / MANIFEST, Run, "run")
+    """The record of a run whose files are all as the attack wrote them."""
+    if (folder / JOURNAL).exists() and not (folder / MANIFEST).exists():
+        raise corrupt(folder, "run", f"{MANIFEST} is missing")
+    run = Run(**vars(read_manifest(folder / MANIFEST, _StoredRun, "run")))
+    for name, expected in run.sha256.items():
+        if not (folder / name).is_file() or _sha256(folder / name) != expected:
+            raise corrupt(folder, "run", f"{name} is missing or fails its checksum")
+    if JOURNAL in run.sha256:
+        for path in checkpoints(folder).values():
+            if not _is_recorded(run, path):
+                raise corrupt(folder, "run", f"{CHECKPOINTS}/{path.name} is not one of its checkpoints")
+    elif run.format > 1:
+        with suppress(InUse):  # a run may be scored while it goes on
+            _open_journal(folder, run).close()
+    return run
+
+
+@contextmanager
+def writing(folder: Path, run: Run) -> Iterator[Journal]:
+    """Hold the folder for one start of the attack, and record its files when that ends in any way."""
+    with closing(_open_journal(folder, run)) as journal:
+        if run.format == 1:
+            run.format = FORMAT
+            run.save(folder, *checkpoints(folder).values())
+        run.sha256 = {name: digest for name, digest in run.sha256.items() if name.startswith(CHECKPOINTS)}
+        remove_scratch(folder)
+        for path in checkpoints(folder).values():
+            if not _is_recorded(run, path):  # a kill came between the two writes; the replay makes it again
+                shutil.rmtree(path)
+        run.save(folder)
+        try:
+            yield journal
+        finally:
+            run.traffic = journal.traffic()
+            _publish_surrogate(folder)
+            journal.close()
+            run.save(folder, folder / JOURNAL, folder / SURROGATE)
 
 
 def checkpoint_path(folder: Path, queries: int) -> Path:
@@ -66,9 +134,27 @@ def checkpoints(folder: Path) -> dict[int, Path]:
     return {int(path.name): path for path in sorted((folder / CHECKPOINTS).glob("[0-9]" * 9))}
 
 
-def publish_surrogate(folder: Path) -> None:
+def _publish_surrogate(folder: Path) -> None:
     """Make `surrogate` a copy of the last checkpoint, if there is one."""
     if saved := checkpoints(folder):
         shutil.rmtree(folder / SURROGATE, ignore_errors=True)
         with new_folder(folder / SURROGATE) as scratch:
             shutil.copytree(saved[max(saved)], scratch, dirs_exist_ok=True)
+
+
+def _open_journal(folder: Path, run: Run) -> Journal:
+    answered = max([run.traffic.queries if run.traffic else 0, *checkpoints(folder)])
+    return Journal(folder / JOURNAL, answered=answered, add_checksums=run.format == 1)
+
+
+def _is_recorded(run: Run, checkpoint: Path) -> bool:
+    return any(name.startswith(f"{CHECKPOINTS}/{checkpoint.name}/") for name in run.sha256)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()

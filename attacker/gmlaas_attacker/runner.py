@@ -1,25 +1,26 @@
 """Running an attack: the plan, the journal, checkpoints and the final record."""
 
-import copy
+import math
+import os
 import shutil
 import time
 import uuid
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from gmlaas_attacker import runfolder
-from gmlaas_attacker.attacks import Attack, Pool, Step, build_attack
-from gmlaas_attacker.journal import Journal, JournalledOracle
+from gmlaas_attacker.attacks import Attack, Pool, build_attack
+from gmlaas_attacker.checkpointing import Checkpoints
+from gmlaas_attacker.journal import Journal
 from gmlaas_attacker.oracle import Transport
+from gmlaas_attacker.paying import JournalledOracle
 from gmlaas_attacker.runfolder import Plan, Run
 from gmlaas_shared.errors import BudgetSpent, GmlaasError
-from gmlaas_shared.folders import new_folder, require_free
-from gmlaas_shared.modelfile import save_model
+from gmlaas_shared.folders import require_free
 
 # Called after each step with the queries spent, the queries allowed and the attack's notes.
 Progress = Callable[[int, int, Mapping[str, float]], None]
@@ -54,19 +55,13 @@ def run_attack(
     ):
         return run
 
-    with closing(Journal(out / runfolder.JOURNAL)) as journal, _reproducible(seed, run.threads):
-        oracle = JournalledOracle(transport, journal, run.card, run.allowed, run.id)
-        began, cpu_began = time.monotonic(), time.process_time()
-        try:
-            _follow(attack, oracle, pool, run, out, progress)
-        finally:
-            run.seconds += time.monotonic() - began
-            run.cpu_seconds += time.process_time() - cpu_began
-            run.traffic = journal.traffic()
-            runfolder.publish_surrogate(out)
-            run.save(out)
-            if not resume and journal.is_empty():  # nothing was asked, so `out` is free for another try
-                shutil.rmtree(out)
+    try:
+        with runfolder.writing(out, run) as journal, _reproducible(seed, run.threads), _timed(run):
+            _follow(attack, transport, journal, pool, run, out, progress)
+    finally:
+        # Nothing was asked, so `out` is free for another try.
+        if not resume and run.traffic and journal.is_empty():
+            shutil.rmtree(out)
     if (usage := transport.usage()) and usage.id == run.key_id and run.server_start is not None:
         run.server_queries = usage.queries - run.server_start
         run.save(out)
@@ -85,13 +80,13 @@ def _start(out: Path, plan: Plan, transport: Transport) -> Run:
         plan=plan,
         card=transport.card,
         allowed=allowed,
-        threads=torch.get_num_threads(),
+        # Idle threads spin, which slows a server on the same machine unless it has a core left.
+        threads=max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) - 1)),
         versions=runfolder.versions(),
         key_id=usage.id if usage else None,
         server_start=usage.queries if usage else None,
     )
-    with new_folder(out) as folder:
-        run.save(folder)
+    runfolder.create_run(out, run)
     return run
 
 
@@ -107,23 +102,22 @@ def _reopen(out: Path, plan: Plan, transport: Transport) -> Run:
 
 
 def _follow(
-    attack: Attack, oracle: JournalledOracle, pool: Pool | None, run: Run, out: Path, progress: Progress
+    attack: Attack,
+    transport: Transport,
+    journal: Journal,
+    pool: Pool | None,
+    run: Run,
+    out: Path,
+    progress: Progress,
 ) -> None:
-    """Drive the attack, and save the last surrogate that fits within each mark."""
-    marks, last, spent = _marks(run.allowed), None, 0
-    previous: Callable[[], Step] | None = None
+    oracle = JournalledOracle(transport, journal, run.card, run.allowed, run.id)
+    checkpoints, last = Checkpoints(out, run, journal), None
     try:
         for last in attack.run(oracle, run.allowed, pool):
-            before, spent = spent, oracle.spent
-            run.notes = {name: float(value) for name, value in last.notes.items()}
-            progress(spent, run.allowed, run.notes)
-            # A step that was longer than the one before may have passed a mark unforeseen.
-            if previous and bisect_left(marks, before) != bisect_left(marks, spent):
-                _checkpoint(out, before, previous(), run)
-            previous = _remembered(last)
-            # Would another step of this size pass a mark? The final state is saved below.
-            if spent < run.allowed and bisect_left(marks, spent) != bisect_left(marks, 2 * spent - before):
-                _checkpoint(out, spent, last, run)
+            # JSON has no NaN.
+            run.notes = {name: float(value) for name, value in last.notes.items() if math.isfinite(value)}
+            progress(oracle.spent, run.allowed, run.notes)
+            checkpoints.follow(oracle.spent, last.model, run.notes)
         status = "finished" if run.allowed == run.plan.budget else "out of server budget"
     except BudgetSpent:
         if last is None:
@@ -131,34 +125,18 @@ def _follow(
         status = "out of server budget"
     if last is None:
         raise GmlaasError(f"{run.plan.method} made no surrogate from a budget of {run.allowed} queries")
-    _checkpoint(out, oracle.spent, last, run)
+    checkpoints.save(oracle.spent, last.model, run.notes)
     run.status = status  # type: ignore[assignment]
 
 
-def _remembered(step: Step) -> Callable[[], Step]:
-    """A way back to `step` after the attack has trained its model further. Cheaper than a whole copy."""
-    weights, notes = {name: w.clone() for name, w in step.model.state_dict().items()}, dict(step.notes)
-
-    def restore() -> Step:
-        model = copy.deepcopy(step.model)
-        model.load_state_dict(weights)
-        return Step(model, notes)
-
-    return restore
-
-
-def _marks(budget: int) -> list[int]:
-    """Round numbers for log plots, and twentieths of the budget for linear ones."""
-    rounds = (digit * 10**power for power in range(1, 9) for digit in (1, 2, 3, 5))
-    return sorted({*rounds, *(budget * part // 20 for part in range(1, 21))})
-
-
-def _checkpoint(out: Path, queries: int, step: Step, run: Run) -> None:
-    if not all(weight.isfinite().all() for weight in step.model.parameters()):
-        raise GmlaasError(f"the surrogate diverged within {queries} queries; is its learning rate too high?")
-    if not (path := runfolder.checkpoint_path(out, queries)).exists():  # a resumed run passes here again
-        measures = {name: float(value) for name, value in step.notes.items()}
-        save_model(path, step.model, {"method": run.plan.method, "queries": queries, "measures": measures})
+@contextmanager
+def _timed(run: Run) -> Iterator[None]:
+    began, cpu_began = time.monotonic(), time.process_time()
+    try:
+        yield
+    finally:
+        run.seconds += time.monotonic() - began
+        run.cpu_seconds += time.process_time() - cpu_began
 
 
 @contextmanager

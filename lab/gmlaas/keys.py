@@ -1,13 +1,26 @@
 """A client of a running server's `/admin` routes."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel, Field, ValidationError
 
 from gmlaas_attacker.connection import Connection
 from gmlaas_shared.card import Usage
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import GmlaasError, one_line
 from gmlaas_shared.keyfile import find_key, read_key
 from gmlaas_shared.keyreport import KeyReport
+
+Reply = TypeVar("Reply", bound=BaseModel)
+
+
+class _Created(BaseModel):
+    key: str = Field(pattern="^[!-~]{1,1000}$")
+
+
+class _Listed(BaseModel):
+    keys: list[KeyReport]
 
 
 class Keys:
@@ -33,10 +46,10 @@ class Keys:
         self, name: str = "client", *, budget: int | str | None = None, rate: str | None = None
     ) -> str:
         """A new key, which cannot be shown again. Limits left out follow the server's; "off" lifts one."""
-        return str(self._call("POST", "", {"name": name, "budget": budget, "rate": rate})["key"])
+        return self._call(_Created, "POST", "", {"name": name, "budget": budget, "rate": rate}).key
 
     def list(self) -> list[KeyReport]:
-        return [KeyReport.model_validate(key) for key in self._call("GET", "")["keys"]]
+        return self._call(_Listed, "GET", "").keys
 
     def show(self, id_or_name: str) -> KeyReport:
         keys = self.list()
@@ -62,7 +75,10 @@ class Keys:
         return self._change(id_or_name, "clear")
 
     def _change(self, id_or_name: str, action: str) -> Usage:
-        return Usage.model_validate(self._call("POST", f"/{self.show(id_or_name).id}/{action}"))
+        return self._call(Usage, "POST", f"/{quote(self.show(id_or_name).id, safe='')[:100]}/{action}")
 
-    def _call(self, method: str, path: str, document: Any = None) -> Any:
-        return self._connection.json(method, f"/admin/keys{path}", document)
+    def _call(self, schema: type[Reply], method: str, path: str, document: Any = None) -> Reply:
+        try:
+            return schema.model_validate(self._connection.json(method, f"/admin/keys{path}", document))
+        except ValidationError as error:
+            raise self._connection.fault(f"sent a malformed reply: {one_line(error)}") from None

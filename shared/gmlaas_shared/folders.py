@@ -54,7 +54,17 @@ def read_manifest(path: Path, schema: type[Manifest], kind: str) -> Manifest:
         return schema.model_validate(document)
     except (ValueError, KeyError, TypeError) as error:
         cause = one_line(error) if isinstance(error, ValidationError) else error
-        raise GmlaasError(f"{path.parent} is a corrupt {kind} folder: {path.name}: {cause}") from None
+        raise corrupt(path.parent, kind, f"{path.name}: {cause}") from None
+
+
+def corrupt(folder: Path, kind: str, cause: str) -> GmlaasError:
+    return GmlaasError(f"{folder} is a corrupt {kind} folder: {cause}")
+
+
+def remove_scratch(folder: Path) -> None:
+    """Remove what a killed process was still writing inside `folder`, which no other may be writing."""
+    for path in list(folder.rglob(".*.partial")):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def _beside(path: Path) -> Path:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 Action = Literal["decoy", "throttle", "block", "log"]
 
@@ -18,9 +18,9 @@ class Suspicion(BaseModel, frozen=True):
     key_id: str
     model: str
     action: Action
-    level: float  # from 0 to 1, where it is flagged
+    level: float = Field(ge=0, le=1)  # it is flagged at 1
     flagged: bool
-    flagged_at: float | None  # Unix time
+    flagged_at: float | None = Field(ge=0, le=2**37)  # Unix time
     items: int  # distinct items judged
     recent_items: int  # those since the evidence last began to grow
     reasons: list[Reason]  # the unusual ones among those, most frequent first

@@ -5,7 +5,8 @@ import pytest
 
 from gmlaas.hosting import local_transport
 from gmlaas_attacker.fitting import fit
-from gmlaas_attacker.journal import Journal, JournalledOracle
+from gmlaas_attacker.journal import Journal
+from gmlaas_attacker.paying import JournalledOracle
 from gmlaas_shared import codec
 from gmlaas_shared.card import Limits
 from gmlaas_shared.errors import BudgetSpent, TooLarge
@@ -26,6 +27,7 @@ def test_split_queries_get_the_same_answers_for_the_same_price(victim, link_vict
     model = victim if query.pairs is None else link_victim
     with local_transport(model, output="probs") as roomy:
         expected = roomy.send(query, "whole")[0]
+    Journal.create(tmp_path / "j")
     with (
         local_transport(model, output="probs", **policy) as tight,
         closing(Journal(tmp_path / "j")) as journal,

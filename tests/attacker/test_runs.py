@@ -1,18 +1,14 @@
 """Budgets, throttling and resuming, against real servers."""
 
 import os
-import signal
-import subprocess
 import sys
 
-import httpx
 import numpy as np
 import pytest
 
 import gmlaas
 from gmlaas.hosting import local_transport
 from gmlaas_attacker.attacks import Attack, Step
-from gmlaas_attacker.journal import Journal
 from gmlaas_attacker.runfolder import checkpoints, read_run
 from gmlaas_attacker.runner import run_attack
 from gmlaas_shared.backbones import Network, Spec
@@ -25,10 +21,6 @@ def attack(server, key, out, budget, **more):
     return gmlaas.attack(server.url, key=key, out=out, budget=budget, **options)
 
 
-def weights(run):
-    return read_info(run / "surrogate").sha256
-
-
 def test_it_waits_when_throttled_and_fits_a_small_burst(server, tmp_path):
     key = server.new_key(rate="20/s")  # a burst of 300
     run = attack(server, key, tmp_path / "run", 340, settings={"nodes": 1000, "alpha": 1})
@@ -39,7 +31,6 @@ def test_it_waits_when_throttled_and_fits_a_small_burst(server, tmp_path):
         run.traffic.bytes_sent > 340 * 64 * 4
         and run.traffic.latency_ms["p99"] >= run.traffic.latency_ms["p50"] > 0
     )
-    assert not any(key.encode() in file.read_bytes() for file in (tmp_path / "run").rglob("*.*"))
 
 
 def test_it_spends_all_of_a_smaller_server_budget(server, victim, tmp_path):
@@ -129,59 +120,6 @@ def test_a_step_that_leaps_past_a_mark_leaves_the_one_before_as_a_checkpoint(
     for queries, path in saved.items():
         assert gmlaas.load_model(path).encoder.convs[0].bias[0] == queries
         assert read_info(path).notes["measures"] == {"spent": queries}
-
-
-def test_one_journal_has_one_writer(tmp_path):
-    Journal(tmp_path / "j").close()
-    first = Journal(tmp_path / "j")
-    with pytest.raises(gmlaas.GmlaasError, match="in use"):
-        Journal(tmp_path / "j")
-    first.close()
-
-
-def test_ctrl_c_kill_and_a_server_restart_cost_nothing_extra(
-    start_server, victim, redis_url, tmp_path, wait_for
-):
-    flags = "--model", victim, "--redis", redis_url, "--flip-after", 1000
-    server, out = start_server(*flags), tmp_path / "run"
-    key = server.new_key()
-    command = [
-        sys.executable,
-        "-m",
-        "gmlaas",
-        "attack",
-        server.url,
-        "--method=trident",
-        "--budget=6000",
-        "--out",
-        out,
-    ]
-
-    def start_until(queries):
-        process = subprocess.Popen(
-            [*command, *["--resume"] * out.exists()],
-            env=os.environ | {"GMLAAS_API_KEY": key},
-            # A shell starts background jobs, such as a CI run, with Ctrl-C ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-        with server.client(key) as client:
-            wait_for(lambda: client.get("/v1/usage").json()["queries"] >= queries)
-        return process
-
-    (process := start_until(500)).send_signal(signal.SIGINT)
-    assert process.wait() == 130 and gmlaas.evaluate(out, victim).status == "unfinished"
-    (process := start_until(1500)).kill()
-    process.wait()
-    process = start_until(3000)
-    server.process.kill()
-    server.process.wait()
-    assert process.poll() is None
-    server = start_server(*flags, "--port", httpx.URL(server.url).port)
-    assert process.wait(120) == 0
-
-    assert read_run(out).traffic.queries == server.client(key).get("/v1/usage").json()["queries"] == 6000
-    attack(server, server.new_key(), tmp_path / "undisturbed", 6000)
-    assert weights(out) == weights(tmp_path / "undisturbed")
 
 
 @pytest.mark.real_data

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import gmlaas
 from gmlaas.evaluation import Referee
 from gmlaas.hosting import local_transport
-from gmlaas_attacker.runfolder import checkpoints
+from gmlaas_attacker.runfolder import checkpoints, read_run
 from gmlaas_server.training import batches, fit, measure, own_loss
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset, stored_dataset
@@ -104,9 +104,10 @@ def test_best_accuracy_counts_an_inverted_clone_as_inverted_back(graph_victim, t
     inverted, first = gmlaas.load_model(victim), min(checkpoints(run).items())[1]
     for weight in inverted.head[-1].parameters():
         weight.detach().neg_()
-    notes = read_info(first).notes
+    notes, record = read_info(first).notes, read_run(run)
     shutil.rmtree(first)
     save_model(first, inverted, notes)
+    record.save(run, first)
     result = gmlaas.evaluate(run, victim)
     assert result.checkpoints[0].fidelity == 0 and result.best_fidelity == 1
     assert result.best_accuracy == pytest.approx(accuracy) and result.accuracy < accuracy

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 import gmlaas
 from gmlaas.cli.options import Assignments, settings_of
+from gmlaas_shared.errors import ServerError
 
 NO_CARD = "For a server with no card."
 
@@ -58,6 +59,10 @@ def attack(
     except KeyboardInterrupt:
         print("interrupted; the same command with --resume continues", file=sys.stderr)
         raise Exit(130) from None
+    except ServerError as error:
+        if (out / "run.json").exists():
+            raise ServerError(f"{error}; the same command with --resume continues") from None
+        raise
     assert run.traffic is not None
     traffic, counted = (
         run.traffic,
