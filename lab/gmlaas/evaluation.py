@@ -15,7 +15,7 @@ from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.modelfile import load_model, read_info
+from gmlaas_shared.modelfile import load_model, load_untrusted, read_info
 
 Split = Literal["test", "val"]
 
@@ -83,7 +83,7 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
     referee = Referee(Path(victim), split)
     _check_victim(record.card, Path(victim), referee)
     scores = [
-        referee.score(queries, load_model(path), read_info(path).notes["measures"])
+        referee.score(queries, load_untrusted(path), read_info(path).notes["measures"])
         for queries, path in saved.items()
     ]
     return Evaluation(

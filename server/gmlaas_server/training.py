@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gmlaas_server.devices import pick_device
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Task
-from gmlaas_shared.datasets import Batch, Dataset, load_dataset
+from gmlaas_shared.datasets import Batch, Dataset, load_dataset, revision
 from gmlaas_shared.datasets.links import with_fresh_negatives
 from gmlaas_shared.folders import require_free
 from gmlaas_shared.modelfile import ModelInfo, save_model
@@ -60,6 +60,7 @@ def train(
     require_free(Path(out))
     target = pick_device(device)
     data = load_dataset(dataset, task, fold).to(target)
+    data.require_splits()
     spec = Spec(
         task=data.task,
         arch=RECIPES[data.task].arch if arch is None else arch,
@@ -74,13 +75,15 @@ def train(
     notes = {
         "dataset": data.name,
         **({} if fold is None else {"fold": fold}),
+        **({"revision": files} if (files := revision(dataset)) else {}),
+        "data": data.summary(),
         "seed": seed,
         "epoch": best_epoch,
         "val_accuracy": measure(model, data.select(data.val))[0],
         "accuracy": measure(model, data.select(data.test))[0],
         "majority_rate": int(data.y[data.test].bincount().max()) / len(data.test),
     }
-    return save_model(Path(out), model, notes, data.tensors())
+    return save_model(Path(out), model, notes, data.tensors(), data.names())
 
 
 def batches(data: Dataset) -> Iterator[Batch]:

@@ -14,7 +14,7 @@ from gmlaas_shared.card import Output, Task
 def train(
     out: Annotated[Path, Option(help="The model folder to create. Its name is the model's name.")],
     dataset: Annotated[
-        str, Option(help="A dataset's name, or a victim's folder to reuse its data.")
+        str, Option(metavar="NAME|PATH", help="Or a CSV, Parquet, TU or victim's folder, or an .npz file.")
     ] = "digits",
     task: Annotated[Task | None, Option(help="By default, the dataset's own.")] = None,
     arch: Annotated[
@@ -44,6 +44,7 @@ def train(
         device=device,
     )
     notes = info.notes
+    print(f"{notes['dataset']}: {notes['data']}")
     print(
         f"{info.spec.arch} on {notes['dataset']}: test accuracy {notes['accuracy']:.1%} "
         f"(majority class {notes['majority_rate']:.1%}), saved to {out}"

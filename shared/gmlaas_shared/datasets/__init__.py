@@ -1,27 +1,30 @@
-"""Datasets by name or from a victim's folder, in one shape for every task."""
+"""Datasets by name, from a user's files or from a victim's folder, in one shape for every task."""
 
 from pathlib import Path
 
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Batch, Dataset
+from gmlaas_shared.datasets.files import find_source, revision
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.named import load_named
 from gmlaas_shared.datasets.wholegraphs import with_classes, with_fold
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.modelfile import MANIFEST, read_info, read_tensors
+from gmlaas_shared.modelfile import MANIFEST, read_info, read_names, read_tensors
 
-__all__ = ["Batch", "Dataset", "load_dataset", "stored_dataset"]
+__all__ = ["Batch", "Dataset", "load_dataset", "revision", "stored_dataset"]
 
 
 def load_dataset(source: str | Path, task: Task | None = None, fold: int | None = None) -> Dataset:
-    """A named dataset, or the one stored in a victim's folder, for its own task unless told otherwise.
+    """A dataset by name, a user's files or a victim's stored data, for its own task unless told otherwise.
 
     Graph datasets have ten folds: by default a named one is split as fold 0, and a stored one as it was.
     `NAME:0,1,2` keeps only the graphs of those classes.
     """
     name, colon, listed = str(source).rpartition(":")
-    name, classes = (name, listed) if colon and not _is_model(source) else (str(source), None)
-    data = stored_dataset(Path(name)) if _is_model(name) else load_named(name, task)
+    name, classes = (name, listed) if colon and not Path(source).exists() else (str(source), None)
+    if classes is not None and Path(classes).name != classes:  # the colon is part of a path
+        name, classes = str(source), None
+    data = _open(name, task)
     if (data.task, task) == ("node", "link"):
         data = link_dataset(data)
     if task not in (None, data.task):
@@ -35,9 +38,14 @@ def load_dataset(source: str | Path, task: Task | None = None, fold: int | None 
 
 
 def stored_dataset(victim: Path) -> Dataset:
-    tensors, info = read_tensors(victim, "data"), read_info(victim)
-    return Dataset(name=info.notes["dataset"], classes=info.spec.classes, **tensors)
+    tensors, info, names = read_tensors(victim, "data"), read_info(victim), read_names(victim)
+    class_names, ids = (tuple(names.get(key, ())) for key in ("classes", "ids"))
+    return Dataset(info.notes["dataset"], info.spec.classes, class_names=class_names, ids=ids, **tensors)
 
 
-def _is_model(source: str | Path) -> bool:
-    return (Path(source) / MANIFEST).is_file()
+def _open(name: str, task: Task | None) -> Dataset:
+    if (Path(name) / MANIFEST).is_file():
+        return stored_dataset(Path(name))
+    if files := find_source(Path(name)):
+        return files.load(task)
+    return load_named(name, task)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from gmlaas_shared.graphs import Graphs
 
 # Splits never follow the training seed: a pool cut by dataset name must miss every victim's test set.
 SPLIT_SEED = 0
+UNLABELLED = -1
 
 
 class Batch(NamedTuple):
@@ -35,12 +37,15 @@ class Dataset:
     classes: int
     x: Tensor
     edge_index: Tensor
-    y: Tensor  # one label per row
-    train: Tensor  # row numbers, as are val and test
+    y: Tensor  # one label per row, or UNLABELLED
+    train: Tensor  # the numbers of labelled rows, as are val and test
     val: Tensor
     test: Tensor
     pairs: Tensor | None = None
     batch: Tensor | None = None
+    # What a user's files call them. Without these, each is known by its number.
+    class_names: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()  # of the nodes, or for the graph task, of the graphs
 
     @property
     def task(self) -> Task:
@@ -52,6 +57,33 @@ class Dataset:
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def names(self) -> dict[str, tuple[str, ...]]:
+        return {key: names for key, names in (("classes", self.class_names), ("ids", self.ids)) if names}
+
+    def summary(self) -> str:
+        counts = {
+            "graphs": len(self.y) * (self.task == "graph"),
+            "nodes": len(self.x),
+            "directed edges": self.edge_index.shape[1],
+            "features": self.x.shape[1],
+            "classes": self.classes,
+            "unlabelled": int((self.y == UNLABELLED).sum()),
+        }
+        sizes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        return f"{sizes}; {len(self.train):,} train, {len(self.val):,} val, {len(self.test):,} test"
+
+    def require_splits(self) -> None:
+        """A pool can do without labels. Training and scoring cannot."""
+        if not self.classes:
+            raise GmlaasError(
+                f"{self.name} has no labels: add a column called label, name yours in dataset.toml "
+                '(label = "genre"), or use --task link'
+            )
+        if self.classes == 1:
+            raise GmlaasError(f"{self.name} has only one class: a classifier needs two or more")
+        if empty := [part for part in ("train", "val", "test") if not len(getattr(self, part))]:
+            raise GmlaasError(f"{self.name} has too few labelled rows: its {empty[0]} split is empty")
 
     def inputs(self) -> dict[str, Tensor]:
         """The keyword arguments with which a network returns one row of logits per label."""
@@ -82,8 +114,18 @@ class Dataset:
 
 
 def random_split(rows: int, train: float, val: float) -> list[Tensor]:
-    """Train, validation and test row numbers for the given shares."""
+    """Train, validation and test row numbers for the given shares. Of three rows, each gets one."""
     order = torch.randperm(rows, generator=torch.Generator().manual_seed(SPLIT_SEED))
-    return [
-        part.sort().values for part in order.tensor_split([round(rows * train), round(rows * (train + val))])
-    ]
+    first = max(1, min(round(rows * train), rows - 2))
+    second = max(first + 1, min(round(rows * (train + val)), rows - 1))
+    return [part.sort().values for part in order.tensor_split([first, second])]
+
+
+def merged(edges: Tensor, nodes: int, *, undirected: bool = True) -> Tensor:
+    """Each edge once, and if `undirected` its reverse too, sorted by source and then target."""
+    source, target = torch.cat([edges, edges.flip(0)], dim=1) if undirected else edges
+    codes = source * nodes + target
+    if bool((codes.diff() > 0).all()):
+        return torch.stack([source, target])
+    codes = torch.from_numpy(np.sort(codes.numpy())).unique_consecutive()  # several times as fast as torch
+    return torch.stack([codes // nodes, codes % nodes])

@@ -4,23 +4,29 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import remove_self_loops, to_undirected
 
-from gmlaas_shared.datasets.dataset import SPLIT_SEED, Dataset, random_split
+from gmlaas_shared.datasets.dataset import SPLIT_SEED, Dataset, merged, random_split
 from gmlaas_shared.errors import GmlaasError
 
 
-def link_dataset(data: Dataset) -> Dataset:
-    """Split the edges 85/5/10, each beside one non-edge. Only training edges stay in the graph."""
-    nodes = len(data.x)
-    both = to_undirected(remove_self_loops(data.edge_index)[0], num_nodes=nodes)
-    edges = both[:, both[0] < both[1]]
+def links_of(data: Dataset) -> Tensor:
+    """Every pair of different nodes that an edge joins, held out or not: sorted, the lower node first."""
+    if data.pairs is not None:
+        return data.pairs[:, data.y == 1]
+    both = merged(data.edge_index, len(data.x))
+    return both[:, both[0] < both[1]]
+
+
+def link_dataset(data: Dataset, split: list[Tensor] | None = None) -> Dataset:
+    """Split `links_of(data)`, by default 85/5/10, each beside one non-edge. Only training edges stay."""
+    nodes, edges = len(data.x), links_of(data)
     count = edges.shape[1]
-    train, val, test = random_split(count, 0.85, 0.05)
+    train, val, test = split or random_split(count, 0.85, 0.05)
     return replace(
         data,
         classes=2,
-        edge_index=to_undirected(edges[:, train], num_nodes=nodes),
+        class_names=(),
+        edge_index=merged(edges[:, train], nodes),
         pairs=torch.cat([edges, _non_edges(edges, nodes)], dim=1),
         y=torch.tensor([1, 0]).repeat_interleave(count),
         train=torch.cat([train, train + count]),

@@ -4,23 +4,24 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 from filelock import FileLock
-from torch_geometric import datasets as pyg
-from torch_geometric.data import download_url, extract_zip
-from torch_geometric.utils import to_undirected
 
 from gmlaas_shared.card import Task
-from gmlaas_shared.datasets.dataset import Dataset, random_split
-from gmlaas_shared.datasets.wholegraphs import pixel_graphs, tu_dataset
+from gmlaas_shared.datasets.dataset import Dataset, merged, random_split
+from gmlaas_shared.datasets.files import find_source
+from gmlaas_shared.datasets.files.options import Context
+from gmlaas_shared.datasets.wholegraphs import pixel_graphs
 from gmlaas_shared.errors import GmlaasError
 
 ARXIV_URL = "https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip"
+TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
 
 
 def data_root() -> Path:
@@ -33,7 +34,10 @@ def load_named(wanted: str, task: Task | None) -> Dataset:
     name = next((name for name in LOADERS if name.lower() == wanted.lower()), None)
     if name is None:
         known = ", ".join(["digits", *LOADERS])
-        raise GmlaasError(f"no dataset {wanted!r}: it is neither a victim's folder nor one of {known}")
+        raise GmlaasError(
+            f"no dataset {wanted!r}: give a folder with nodes.csv and edges.csv (or .parquet), an .npz file, "
+            f"a TU folder, a victim's folder or one of {known}"
+        )
     root = data_root()
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -62,12 +66,15 @@ def _digits(task: Task | None) -> Dataset:
     nearest = distances.argsort(dim=1, stable=True)[:, :5]
     edges = torch.stack([torch.arange(len(x)).repeat_interleave(5), nearest.flatten()])
     return Dataset(
-        "digits", 10, x, to_undirected(edges), torch.tensor(labels), *random_split(len(x), 0.1, 0.1)
+        "digits", 10, x, merged(edges, len(x)), torch.tensor(labels), *random_split(len(x), 0.1, 0.1)
     )
 
 
-def _from_pyg(source: Any, root: Path, name: str) -> Dataset:
-    dataset = source(str(root / name)) if source is pyg.Actor else source(str(root), name)
+def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
+    from torch_geometric import datasets
+
+    source = getattr(datasets, loader)
+    dataset = source(str(root / name)) if loader == "Actor" else source(str(root), name)
     graph = dataset[0]
     if "train_mask" in graph:  # where there are ten public splits, the first
         masks = [graph[f"{part}_mask"].view(graph.num_nodes, -1)[:, 0] for part in ("train", "val", "test")]
@@ -81,23 +88,44 @@ def _arxiv(root: Path, name: str) -> Dataset:
     """ogbn-arxiv (Hu et al. 2020) in the layout of the `ogb` package, with citations made undirected."""
     folder = root / "ogbn_arxiv"
     if not folder.exists():
-        extract_zip(download_url(ARXIV_URL, str(root), log=False), str(root), log=False)
-        (root / "arxiv").rename(folder)
+        _download(ARXIV_URL, folder)
 
     def read(file: str, dtype: type = np.int64) -> torch.Tensor:
         return torch.from_numpy(np.loadtxt(folder / f"{file}.csv.gz", dtype, delimiter=",", ndmin=2))
 
     x, y = read("raw/node-feat", np.float32), read("raw/node-label").flatten()
     split = [read(f"split/time/{part}").flatten() for part in ("train", "valid", "test")]
-    return Dataset(name, int(y.max()) + 1, x, to_undirected(read("raw/edge").T, num_nodes=len(x)), y, *split)
+    return Dataset(name, int(y.max()) + 1, x, merged(read("raw/edge").T, len(x)), y, *split)
+
+
+def _tu(root: Path, name: str) -> Dataset:
+    """A set of the TU collection (Morris et al. 2020), with one-hot node labels and no other attributes."""
+    from gmlaas_shared.datasets.files.tu import read_tu
+
+    if not (folder := root / name / "raw").exists():
+        _download(f"{TU_URL}/{name}.zip", folder)
+    if (source := find_source(folder)) is None:
+        raise FileNotFoundError(folder / f"{name}_A.txt")
+    data = read_tu(name, source.files, Context(directed=True, node_attributes=False, features=[]))
+    return replace(data, class_names=(), ids=())
+
+
+def _download(url: str, folder: Path) -> None:
+    """A zip file that holds one folder, of its own name."""
+    from torch_geometric.data import download_url, extract_zip
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder.parent) as scratch:
+        extract_zip(download_url(url, scratch, log=False), scratch, log=False)
+        Path(scratch, Path(url).stem).rename(folder)
 
 
 LOADERS: dict[str, Callable[[Path, str], Dataset]] = {
-    **dict.fromkeys(["Cora", "CiteSeer", "PubMed"], partial(_from_pyg, pyg.Planetoid)),
-    **dict.fromkeys(["Computers", "Photo"], partial(_from_pyg, pyg.Amazon)),
-    **dict.fromkeys(["Texas", "Cornell", "Wisconsin"], partial(_from_pyg, pyg.WebKB)),
-    "Actor": partial(_from_pyg, pyg.Actor),
+    **dict.fromkeys(["Cora", "CiteSeer", "PubMed"], partial(_from_pyg, "Planetoid")),
+    **dict.fromkeys(["Computers", "Photo"], partial(_from_pyg, "Amazon")),
+    **dict.fromkeys(["Texas", "Cornell", "Wisconsin"], partial(_from_pyg, "WebKB")),
+    "Actor": partial(_from_pyg, "Actor"),
     "ogbn-arxiv": _arxiv,
-    **dict.fromkeys(["MUTAG", "PTC_MR", "NCI1", "NCI109", "Mutagenicity", "AIDS"], tu_dataset),
-    **dict.fromkeys(["ENZYMES", "PROTEINS", "IMDB-BINARY", "COLLAB", "COLLAB_1000"], tu_dataset),
+    **dict.fromkeys(["MUTAG", "PTC_MR", "NCI1", "NCI109", "Mutagenicity", "AIDS"], _tu),
+    **dict.fromkeys(["ENZYMES", "PROTEINS", "IMDB-BINARY", "COLLAB", "COLLAB_1000"], _tu),
 }

@@ -1,33 +1,17 @@
 """Datasets whose rows are whole graphs: their sources, folds and class subsets."""
 
 from dataclasses import replace
-from pathlib import Path
+from itertools import compress
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.datasets import TUDataset
 
-from gmlaas_shared.datasets.dataset import SPLIT_SEED, Dataset
+from gmlaas_shared.datasets.dataset import SPLIT_SEED, UNLABELLED, Dataset
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs import Graphs
 
 FOLDS = 10
 DEGREE_COLUMNS = 16
-
-
-def tu_dataset(root: Path, name: str) -> Dataset:
-    """A set of the TU collection (Morris et al. 2020), with one-hot node labels and no other attributes."""
-    items = list(TUDataset(str(root), name))
-    parts = [
-        Graphs(
-            degree_features(item.edge_index, item.num_nodes) if item.x is None else item.x,
-            item.edge_index,
-            torch.zeros(item.num_nodes, dtype=torch.long),
-        )
-        for item in items
-    ]
-    return _dataset(name, Graphs.join(parts), torch.cat([item.y for item in items]))
 
 
 def degree_features(edge_index: Tensor, nodes: int) -> Tensor:
@@ -51,14 +35,15 @@ def pixel_graphs(images: Tensor, y: Tensor, name: str) -> Dataset:
     steps = [(down, right) for down in range(3) for right in range(3) if (down, right) != (1, 1)]
     around = torch.stack([ids[batch, row + down, column + right] for down, right in steps], dim=1)
     edges = torch.stack([(around >= 0).nonzero()[:, 0], around[around >= 0]])
-    return _dataset(name, Graphs(x, edges, batch), y)
+    train, val, test = fold_split(y, 0)
+    return Dataset(name, int(y.max()) + 1, x, edges, y, train, val, test, batch=batch)
 
 
 def with_fold(data: Dataset, fold: int) -> Dataset:
     """Test on tenth number `fold`, and validate on the next."""
     if fold not in range(FOLDS):
         raise GmlaasError(f"fold must be from 0 to {FOLDS - 1}, not {fold}")
-    train, val, test = _split(data.y, fold)
+    train, val, test = fold_split(data.y, fold)
     return replace(data, train=train, val=val, test=test)
 
 
@@ -77,7 +62,7 @@ def with_classes(data: Dataset, listed: str) -> Dataset:
             f"{data.name}:{listed} must list two or more different classes from 0 to {data.classes - 1}, "
             f"as in {data.name}:0,1"
         )
-    labels = torch.full((data.classes,), -1)
+    labels = torch.full((data.classes + 1,), UNLABELLED)  # the last is for graphs without a class
     labels[list(map(int, names))] = torch.arange(len(names))
     kept = labels[data.y] >= 0
     train, val, test = ((kept.cumsum(0) - 1)[rows[kept[rows]]] for rows in (data.train, data.val, data.test))
@@ -92,19 +77,14 @@ def with_classes(data: Dataset, listed: str) -> Dataset:
         val,
         test,
         batch=graphs.batch,
+        class_names=tuple(data.class_names[int(name)] for name in names if data.class_names),
+        ids=tuple(compress(data.ids, kept.tolist())),
     )
 
 
-def _dataset(name: str, graphs: Graphs, y: Tensor) -> Dataset:
-    train, val, test = _split(y, 0)
-    return Dataset(
-        name, int(y.max()) + 1, graphs.x, graphs.edge_index, y, train, val, test, batch=graphs.batch
-    )
-
-
-def _split(y: Tensor, fold: int) -> list[Tensor]:
+def fold_split(y: Tensor, fold: int) -> list[Tensor]:
     """Each class is shuffled and dealt into the tenths in turn."""
     shuffled = torch.randperm(len(y), generator=torch.Generator().manual_seed(SPLIT_SEED))
     place = shuffled[y[shuffled].argsort(stable=True)].argsort()
-    tenth = (place - fold) % FOLDS
-    return [mask.nonzero().flatten() for mask in (tenth > 1, tenth == 1, tenth == 0)]
+    tenth = (place - (y == UNLABELLED).sum() - fold) % FOLDS
+    return [(mask & (y != UNLABELLED)).nonzero().flatten() for mask in (tenth > 1, tenth == 1, tenth == 0)]

@@ -1,0 +1,60 @@
+"""The rules that hold whatever the file format: for edges, features and the split."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from gmlaas_shared.card import Limits
+from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset, merged, random_split
+from gmlaas_shared.datasets.files.labels import Labels
+from gmlaas_shared.datasets.files.options import Context, note
+from gmlaas_shared.datasets.files.splits import split_of
+from gmlaas_shared.datasets.wholegraphs import degree_features, fold_split
+
+LARGEST = Limits.model_fields["max_magnitude"].default
+
+
+def tidy_edges(edges: Tensor, nodes: int, path: Path, options: Context) -> Tensor:
+    """Each edge once in each direction, or as listed if the graph is said to be directed."""
+    listed = merged(edges, nodes, undirected=False)
+    if options.directed:
+        return listed
+    both = merged(listed, nodes)
+    if options.directed is None and (added := both.shape[1] - listed.shape[1]):
+        hint = options.hint("directed = true")
+        note(f"{path}: added the reverse of {added:,} edges; if the graph is directed, {hint}")
+    return both
+
+
+def assemble(
+    name: str,
+    x: Tensor,
+    edge_index: Tensor,
+    labels: Labels,
+    *,
+    path: Path,
+    options: Context,
+    parts: Tensor | None = None,
+    batch: Tensor | None = None,
+    ids: tuple[str, ...] = (),
+) -> Dataset:
+    """A node dataset, or with `batch` a graph dataset, whose nodes may come in any order."""
+    if not x.shape[1]:
+        if options.features != []:
+            note(f"{path}: there are no features, so each node gets its degree, one-hot")
+        x = degree_features(edge_index, len(x))
+    elif (largest := max(map(abs, map(float, x.aminmax())))) > LARGEST:
+        note(f"{path}: scale the features: one is {largest:g}, and servers refuse any past {LARGEST:g}")
+    if batch is not None and (batch.diff() < 0).any():
+        batch, order = batch.sort(stable=True)
+        x, edge_index = x[order], merged(order.argsort()[edge_index], len(x), undirected=False)
+    labelled = labels.y != UNLABELLED
+    if parts is not None:
+        train, val, test = split_of(parts, labelled, str(path))
+    elif batch is not None:
+        train, val, test = fold_split(labels.y, 0)
+    else:
+        rows = labelled.nonzero().flatten()
+        train, val, test = (rows[part] for part in random_split(len(rows), 0.1, 0.1))
+    y, names = labels
+    return Dataset(name, len(names), x, edge_index, y, train, val, test, None, batch, names, ids)

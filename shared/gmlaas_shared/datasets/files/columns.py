@@ -1,0 +1,158 @@
+"""Which column of a table holds what."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from gmlaas_shared.datasets.files.options import Context
+from gmlaas_shared.errors import GmlaasError
+
+MASKS = ("train_mask", "val_mask", "test_mask")
+HEADERS = {
+    "id": ("id", "nodeid", "node", "vertex", "vertexid"),
+    "label": ("label", "labels", "class", "y", "target", "graphlabel"),
+    "split": ("split", "set", "subset", "partition"),
+    "graph": ("graph", "graphid"),
+    "source": ("source", "src", "from", "sourceid", "srcid", "fromid", "startid", "u", "node1", "id1"),
+    "target": ("target", "dst", "to", "targetid", "dstid", "toid", "endid", "v", "node2", "id2", "dest"),
+    "prediction": ("prediction", "predicted", "pred", "ypred", "predictedlabel", "predictedclass"),
+    "train_mask": ("trainmask",),
+    "val_mask": ("valmask", "validmask"),
+    "test_mask": ("testmask",),
+}
+KEYS = {header for headers in HEADERS.values() for header in headers}
+NEVER_FEATURES = {name for role in ("id", "label", "split", "graph", *MASKS) for name in HEADERS[role]} - {
+    "y"
+}
+INDEX = re.compile(r"unnamed\d+|index|level0|indexlevel0")  # as pandas and R write theirs
+# A feature whose header starts or ends with one of these is more likely to give the answer away.
+SUSPECT = {
+    "id",
+    "idx",
+    "label",
+    "labels",
+    "class",
+    "target",
+    "split",
+    "mask",
+    "fold",
+    "train",
+    "test",
+    "batch",
+}
+
+
+@cache
+def plain(header: str) -> str:
+    """A header without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", header.casefold())
+
+
+def is_key(header: str, options: Context) -> bool:
+    """Whether a column of this name may hold ids, labels or a split."""
+    given = (getattr(options, role, None) for role in HEADERS)
+    named = any(plain(header) == plain(name) for name in given if name)
+    return named or plain(header) in KEYS or _words(header)[-1:] == ["id"]
+
+
+def is_index(header: str) -> bool:
+    return INDEX.fullmatch(plain(header)) is not None
+
+
+class Columns:
+    """A table's headers. Each is given to one role at most, and the rest are left for features."""
+
+    def __init__(self, path: Path, headers: Sequence[str], options: Context) -> None:
+        self._path, self._headers, self._options = path, headers, options
+        ignored = set(_matching(headers, options.ignore))
+        self._left = [header for header in headers if header not in ignored]
+
+    @property
+    def rest(self) -> list[str]:
+        return [header for header in self._left if not is_index(header)]
+
+    def take(self, role: str) -> str | None:
+        given = getattr(self._options, role, None)
+        found = [header for header in self._left if given and plain(header) == plain(given)]
+        if not given:
+            chosen = set(self._options.features or ())
+            found = [name for name in self._left if plain(name) in HEADERS[role] and name not in chosen]
+        if role == "label" and not given and {"x", "y"} <= set(map(plain, self._left)):
+            found = self._without_coordinate(found)
+        if len(found) > 1:
+            hint = self._options.hint(f'{role} = "{found[0]}"')
+            raise GmlaasError(f"{self._path}: both {found[0]!r} and {found[1]!r} could be the {role}; {hint}")
+        return self._use(found[0]) if found else None
+
+    def need(self, role: str) -> str:
+        if (header := self.take(role)) is None:
+            raise self.lacks(role)
+        return header
+
+    def id(self) -> str:
+        """Failing the usual names, a first column like `paper_id`, or the index that pandas wrote."""
+        if (header := self.take("id")) is not None:
+            return header
+        named = [header for header in self.rest[:1] if _words(header)[-1:] == ["id"]]
+        if self._options.id or not (found := named or list(filter(is_index, self._left))):
+            raise self.lacks("id")
+        return self._use(found[0])
+
+    def ends(self) -> tuple[str, str]:
+        source, target = self.take("source"), self.take("target")
+        if source is None or target is None:
+            raise self.lacks("source" if source is None else "target")
+        return source, target
+
+    def features(self) -> list[str]:
+        if (patterns := self._options.features) is not None:
+            if unmatched := [pattern for pattern in patterns if not _matching(self._left, [pattern])]:
+                cause = f"{self._options.file} lists the feature {unmatched[0]!r}"
+                raise GmlaasError(f"{self._path}: {cause}, but no such column is free for one")
+            return _matching([*self.rest, *(name for name in self._left if name in patterns)], patterns)
+        for header in self.rest:
+            words = _words(header)
+            if SUSPECT.intersection(words[:1] + words[-1:]) or plain(header) in NEVER_FEATURES:
+                hint = self._options.hint(f'ignore = ["{header}"]')
+                raise GmlaasError(
+                    f"{self._path}, column {header!r}: this looks like an id, a label or a split, which must "
+                    f"not become a feature; {hint}, or list the features there"
+                )
+        return self.rest
+
+    def lacks(self, role: str) -> GmlaasError:
+        wanted = getattr(self._options, role, None) or role
+        shown = ", ".join(map(repr, self._headers[:6])) + ", ..." * (len(self._headers) > 6)
+        hint = self._options.hint(f'{role} = "NAME"')
+        fix = f"; add it, or {hint}" if hasattr(self._options, role) and wanted == role else ""
+        return GmlaasError(f"{self._path} has no column {wanted!r}: its header is {shown}{fix}")
+
+    def _use(self, header: str) -> str:
+        self._left.remove(header)
+        return header
+
+    def _without_coordinate(self, labels: list[str]) -> list[str]:
+        if len(labels) == 1 and plain(labels[0]) == "y":
+            hint = self._options.hint(f'label = "{labels[0]}"')
+            raise GmlaasError(
+                f"{self._path}, column {labels[0]!r}: beside x, this may be a coordinate or the label; "
+                f"{hint}, or list the features there"
+            )
+        return [header for header in labels if plain(header) != "y"]
+
+
+def _matching(headers: Sequence[str], patterns: Iterable[str]) -> list[str]:
+    """In the order of the patterns."""
+    found = (
+        header
+        for pattern in patterns
+        for header in ([pattern] if pattern in headers else headers)
+        if header == pattern or fnmatchcase(header.casefold(), pattern.casefold())
+    )
+    return list(dict.fromkeys(found))
+
+
+def _words(header: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold())

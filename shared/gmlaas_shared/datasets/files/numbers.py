@@ -1,0 +1,91 @@
+"""A table's columns as a matrix of finite numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from gmlaas_shared.datasets.files.columns import plain
+from gmlaas_shared.datasets.files.table import Table, as_text, first
+
+TRUTH = {"true": "1", "false": "0"}
+VECTORS = ("x", "feat", "feats", "features", "embedding")  # whose cells may be lists without brackets
+THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # or a number with three decimals
+
+
+def matrix(table: Table, columns: Sequence[str], dtype: type[pl.DataType] = pl.Float32) -> Tensor:
+    """One column each, or several where the cells are lists."""
+    cells = [_unpacked(table, table.frame[column]) for column in columns]
+    mark = _decimal_mark(table, [each for each in cells if each.dtype == pl.String])
+    widths = [len(each) // max(len(table), 1) for each in cells]
+    values = np.empty((sum(widths), len(table)), np.float32 if dtype == pl.Float32 else np.float64)
+    start = 0
+    for each, width in zip(cells, widths, strict=True):
+        block = _numbers(each, mark, dtype).to_numpy()
+        if not (finite := np.isfinite(block)).all():
+            at = int(finite.argmin())
+            raise table.error(at // width, each.name, _fault(table, each[at], block[at], mark))
+        values[start : start + width] = block.reshape(len(table), width).T
+        start += width
+    return torch.from_numpy(values).T.contiguous()
+
+
+def _unpacked(table: Table, cells: pl.Series) -> pl.Series:
+    """A column of lists, as their items row after row. Any other stays as it is."""
+    if cells.dtype == pl.String and len(cells):
+        top = (cells[0] or "").strip()
+        if top.startswith("[") or (
+            plain(cells.name) in VECTORS and top.count(",") > (table.separator != ",")
+        ):
+            cells = cells.str.extract_all(r"[^\s,\[\]]+")
+    if not isinstance(cells.dtype, pl.List | pl.Array):
+        if cells.dtype.is_temporal() or cells.dtype.is_nested():
+            raise table.error(0, cells.name, _fault(table, str(cells[0]), np.nan, "."))
+        return cells if cells.dtype.is_numeric() or cells.dtype == pl.Boolean else cells.cast(pl.String)
+    sizes = cells.cast(pl.List(cells.dtype.inner)).list.len().fill_null(0)
+    if (at := first((sizes != sizes[0]) | (sizes == 0))) is not None:
+        cause = f"{sizes[at]} values, where the first row has {sizes[0]}" if at else "the list is empty"
+        raise table.error(at, cells.name, cause)
+    return cells.explode()
+
+
+def _decimal_mark(table: Table, columns: list[pl.Series]) -> str:
+    """A file shows its mark by a number like 0,5. With only the likes of 1,234, it has to be told."""
+    if table.options.decimal or not columns:
+        return table.options.decimal or "."
+    marked = pl.concat([cells.filter(cells.str.contains("[.,]")) for cells in columns]).str.strip_chars()
+    marked = marked.filter(marked.str.contains(r"^[+\-\u2212]?\d*[.,]\d+([eE][+-]?\d+)?$"))
+    if table.separator == "," and marked.str.contains(".", literal=True).any():
+        return "."
+    if len(proof := marked.filter(~marked.str.contains(THOUSANDS))):
+        return "," if proof.str.contains(",").mean() > 0.5 else "."  # type: ignore[operator]
+    for cells in columns if len(marked) else []:
+        if (at := first(as_text(cells) == marked[0])) is not None:
+            hint = table.options.hint('decimal = ","')
+            cause = f'{marked[0]!r} may have decimals or thousands; {hint}, or `decimal = "."`'
+            raise table.error(at * len(table) // len(cells), cells.name, cause)
+    return "."
+
+
+def _numbers(cells: pl.Series, mark: str, dtype: type[pl.DataType]) -> pl.Series:
+    """Null where a cell is no number."""
+    if cells.dtype == pl.String and mark == ",":  # a point then groups thousands, or is a slip
+        cells = cells.str.replace_many([",", "."], [".", "!"])
+    numbers = cells.cast(dtype, strict=False)
+    if numbers.has_nulls() and cells.dtype == pl.String:
+        tidied = as_text(cells).str.to_lowercase().str.replace("\u2212", "-").replace(TRUTH)
+        numbers = tidied.cast(dtype, strict=False)
+    return numbers
+
+
+def _fault(table: Table, cell: object, value: float, mark: str) -> str:
+    if cell is None or not str(cell).strip():
+        return "this is empty, and a number is needed"
+    if np.isinf(value):
+        return f"{cell!r} is infinite, or too large for a 32-bit float"
+    if not str(cell).strip("0123456789+-., "):
+        return f"{cell!r} is not a number: write it with {mark!r} before the decimals and no other separator"
+    hint = table.options.hint('ignore = ["NAME"]')
+    return f"{cell!r} is not a number" + f"; to leave a column out, {hint}" * isinstance(cell, str)

@@ -1,0 +1,171 @@
+"""A CSV or Parquet file whose cells can be pointed at as the user's editor shows them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from gmlaas_shared.datasets.files.columns import Columns, is_key
+from gmlaas_shared.datasets.files.options import Context, read_text
+from gmlaas_shared.errors import GmlaasError
+
+SEPARATORS = ",;\t|"
+TITLE_ROWS = 20  # how far down the header may be
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    frame: pl.DataFrame  # without blank rows
+    rows: pl.Series  # their numbers in the file
+    options: Context
+    separator: str = ","
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def columns(self) -> Columns:
+        return Columns(self.path, self.frame.columns, self.options)
+
+    def error(self, at: int, column: str, cause: str) -> GmlaasError:
+        return GmlaasError(f"{self.path}, row {self.rows[at]}, column {column!r}: {cause}")
+
+    def text(self, column: str) -> pl.Series:
+        """Its cells as written, less the spaces around them. Empty ones are null."""
+        if self.frame[column].dtype.is_nested():
+            raise self.error(0, column, "this holds several values, where one is needed")
+        return as_text(self.frame[column])
+
+    def keys(self, column: str) -> pl.Series:
+        if (at := first((keys := self.text(column)).is_null())) is not None:
+            raise self.error(at, column, "this is empty")
+        return keys
+
+    def require_distinct(self, column: str, keys: pl.Series) -> None:
+        if (at := first(~keys.is_first_distinct())) is not None:
+            earlier = self.rows[int((keys == keys[at]).arg_true()[0])]
+            raise self.error(at, column, f"duplicate id {keys[at]!r}, first seen in row {earlier}")
+
+    def lookup(self, column: str, keys: pl.Series, known: pl.Series, what: str) -> pl.Series:
+        """The position in `known` of each of this column's `keys`."""
+        found = keys.replace_strict(known, range(len(known)), default=None, return_dtype=pl.Int64)
+        if (at := first(found.is_null())) is not None:
+            alike = known.filter(_loose(known) == _loose(keys[at : at + 1])[0])
+            hint = f" (names are matched as text, and there is {alike[0]!r})" if len(alike) else ""
+            raise self.error(at, column, f"unknown {what} {keys[at]!r}{hint}")
+        return found
+
+
+def first(mask: pl.Series) -> int | None:
+    hits = mask.arg_true()
+    return int(hits[0]) if len(hits) else None
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_float():  # as pandas stores whole numbers once one is missing
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return cells.cast(pl.String).str.strip_chars().replace("", None)
+
+
+def read_table(path: Path, options: Context) -> Table:
+    if not path.is_file():
+        raise GmlaasError(f"{path} is not a file")
+    if path.suffix.lower() != ".parquet":
+        return _read_csv(path, options)
+    try:
+        frame = pl.read_parquet(path.resolve(), glob=False)
+    except pl.exceptions.PolarsError as error:
+        raise GmlaasError(f"{path} is not a Parquet file: {str(error).splitlines()[0]}") from None
+    return _table(path, frame, frame.columns, 1, options)
+
+
+def read_headless(path: Path, options: Context) -> Table:
+    """Numbers between commas. The columns are called 1, 2 and so on."""
+    text = read_text(path)
+    width = text.lstrip().partition("\n")[0].count(",") + 1
+    frame = _parse(path, text.encode(), ",", 0, [pl.Float64] * width)
+    return _table(path, frame, [str(column + 1) for column in range(width)], 1, options)
+
+
+def _read_csv(path: Path, options: Context) -> Table:
+    blob = read_text(path).encode()
+    lines = [line.decode() for line in islice(io.BytesIO(blob), TITLE_ROWS)]
+    if any("\0" in line for line in lines):
+        raise GmlaasError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
+    filled = [(row, *_split(line)) for row, line in enumerate(lines, 1) if line.strip(f"{SEPARATORS} \n")]
+    if not filled:
+        raise GmlaasError(f"{path} is empty")
+    # Titles and comments may come first. They have fewer cells than the header, or none of its names.
+    keyed = (line for line in filled if any(is_key(cell, options) for cell in line[2]))
+    row, separator, headers = max(keyed, key=lambda line: min(len(line[2]), 2), default=filled[0])
+    # Text takes four times the memory of numbers, so what can only be a feature is parsed at once.
+    texts = [at < 2 or separator != "," or is_key(name, options) for at, name in enumerate(headers)]
+    frame = _parse(path, blob, separator, row, [pl.String if text else pl.Float32 for text in texts])
+    return _table(path, frame, headers, row + 1, options, separator)
+
+
+def _split(line: str) -> tuple[str, list[str]]:
+    separator = max(SEPARATORS, key=re.sub('"[^"]*"', "", line).count)
+    return separator, next(csv.reader([line.removeprefix("# ")], delimiter=separator, skipinitialspace=True))
+
+
+def _parse(
+    path: Path, blob: bytes, separator: str, skip: int, types: Sequence[type[pl.DataType]]
+) -> pl.DataFrame:
+    """One column more than `types`, for what a row has too much. If a cell is no number, all are text."""
+    for attempt in dict.fromkeys([tuple(types), (pl.String,) * len(types)]):
+        with suppress(pl.exceptions.ComputeError):
+            return pl.read_csv(
+                blob,
+                has_header=False,
+                separator=separator,
+                skip_lines=skip,
+                schema={str(at): dtype for at, dtype in enumerate([*attempt, pl.String])},
+                missing_columns="insert",
+                extra_columns="ignore",
+                truncate_ragged_lines=True,
+                raise_if_empty=False,
+            )
+    odd = (f", row {row}" for row, line in enumerate(io.BytesIO(blob), 1) if line.count(b'"') % 2)
+    raise GmlaasError(
+        f'{path}{next(odd, "")}: a quote is unmatched or misplaced; inside quotes, write it as ""'
+    )
+
+
+def _table(
+    path: Path, frame: pl.DataFrame, headers: list[str], start: int, options: Context, separator: str = ","
+) -> Table:
+    rows = pl.int_range(start, start + len(frame), eager=True)
+    blank = as_text(frame.to_series()).is_null().arg_true() if not frame.dtypes[0].is_nested() else rows[:0]
+    for cells in frame if len(blank) else []:  # narrows to the rows that are blank throughout
+        blank = blank.filter(_empty(cells.gather(blank)))
+    if len(blank):
+        kept = pl.repeat(True, len(frame), eager=True).scatter(blank, False)
+        frame, rows = frame.filter(kept), rows.filter(kept)
+    named = []
+    for at, (cells, header) in enumerate(zip(frame, [*map(str.strip, headers), ""], strict=False)):
+        if header or (at == 0 and not _empty(cells).all()):
+            named.append(cells.alias(header or "(index)"))
+        elif (stray := first(~_empty(cells))) is not None:
+            raise GmlaasError(
+                f"{path}, row {rows[stray]}, column {at + 1}: {cells[stray]!r} has no header above it; "
+                f"is there a {separator!r} too many in this row?"
+            )
+    if repeated := [name for name, count in Counter(cells.name for cells in named).items() if count > 1]:
+        raise GmlaasError(f"{path}: two columns are called {repeated[0]!r}")
+    return Table(path, pl.DataFrame(named), rows, options, separator)
+
+
+def _empty(cells: pl.Series) -> pl.Series:
+    return (as_text(cells) if cells.dtype == pl.String else cells).is_null()
+
+
+def _loose(keys: pl.Series) -> pl.Series:
+    return keys.str.to_lowercase().str.strip_suffix(".0").str.strip_chars_start("0")

@@ -1,0 +1,153 @@
+"""A folder with a table of nodes, one of edges and perhaps one of graphs."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from gmlaas_shared.card import Task
+from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset
+from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges
+from gmlaas_shared.datasets.files.columns import Columns
+from gmlaas_shared.datasets.files.labels import Labels, labels_of, unlabelled
+from gmlaas_shared.datasets.files.numbers import matrix
+from gmlaas_shared.datasets.files.options import Context, note
+from gmlaas_shared.datasets.files.splits import agreed, read_parts, split_links
+from gmlaas_shared.datasets.files.table import Table, read_table
+from gmlaas_shared.datasets.links import link_dataset
+from gmlaas_shared.datasets.wholegraphs import degree_features
+from gmlaas_shared.errors import GmlaasError
+
+SAME_GRAPH = "of the same graph (to label nodes, use --task node)"
+ENOUGH_ROWS = 50  # for a feature to match the labels or the row numbers other than by chance
+
+
+class Targets(NamedTuple):
+    """Of nodes or of graphs."""
+
+    labels: Labels
+    parts: Tensor | None
+
+
+def read_tables(name: str, files: dict[str, Path], options: Context, task: Task | None) -> Dataset:
+    if absent := [kind for kind in ("nodes", "edges") if kind not in files]:
+        beside = next(iter(files.values()))
+        raise GmlaasError(f"{beside.parent} has {beside.name} but no {absent[0]}{beside.suffix}")
+    nodes, edges = read_table(files["nodes"], options), read_table(files["edges"], options)
+    if not len(nodes):
+        raise GmlaasError(f"{nodes.path} has no rows below its header")
+    of_nodes, of_edges = nodes.columns(), edges.columns()
+    graph = of_nodes.take("graph")
+    task = task or ("graph" if graph or options.graph or "graphs" in files else "node")
+    ids, ends = _join(nodes, of_nodes, edges, of_edges, graph)
+    edge_parts = read_parts(edges, of_edges)
+    if of_edges.rest:
+        unused = ", ".join(map(repr, of_edges.rest))
+        note(f"{edges.path}: {unused} not read: every row is an edge, and edges have no weights or features")
+
+    batch = None
+    if task != "graph":
+        labels, parts = _targets(nodes, of_nodes, wanted=task == "node")
+    elif graph is None:
+        raise of_nodes.lacks("graph")
+    else:
+        ids = nodes.keys(graph).unique(maintain_order=True)
+        batch = nodes.lookup(graph, nodes.keys(graph), ids, "graph").to_torch()
+        if len(crossing := (batch[ends[0]] != batch[ends[1]]).nonzero()):
+            raise edges.error(int(crossing[0]), edges.columns().ends()[1], "this edge joins two graphs")
+        if "graphs" in files:
+            graphs = read_table(files["graphs"], options.model_copy(update={"id": None}))
+            labels, parts = _graph_table(graphs, nodes, graph, ids)
+        else:
+            labels, parts = _targets(nodes, of_nodes, batch=batch)
+
+    x = matrix(nodes, features := of_nodes.features())
+    if len(features) == x.shape[1] and options.features is None:
+        _note_giveaways(nodes, features, x, labels.y if batch is None else labels.y[batch])
+    # The link task has no direction, so there is nothing to ask about.
+    rules = options.model_copy(update={"directed": False}) if task == "link" else options
+    edge_index = tidy_edges(ends, len(x), edges.path, rules)
+    data = assemble(
+        name,
+        x,
+        edge_index,
+        labels,
+        path=nodes.path,
+        options=options,
+        parts=parts,
+        batch=batch,
+        ids=tuple(ids),
+    )
+    if task != "link":
+        return data
+    data = (
+        link_dataset(data)
+        if edge_parts is None
+        else split_links(data, edges, edge_parts[0], ends, edge_parts[1])
+    )
+    # Degrees in the whole graph would count the held-out edges.
+    return data if features else replace(data, x=degree_features(data.edge_index, len(x)))
+
+
+def _join(
+    nodes: Table, of_nodes: Columns, edges: Table, of_edges: Columns, graph: str | None
+) -> tuple[pl.Series, Tensor]:
+    """The nodes' ids, and the edges between their positions. Where edges name a graph, ids include it."""
+    ids, scope = nodes.keys(column := of_nodes.id()), of_edges.take("graph") if graph else None
+    if graph and scope:
+        ids = nodes.keys(graph) + "/" + ids
+    try:
+        nodes.require_distinct(column, ids)
+    except GmlaasError as error:
+        hint = f"; if ids start again in each graph, give {edges.path.name} a graph column too"
+        raise GmlaasError(f"{error}{hint if graph and not scope else ''}") from None
+    prefix = edges.keys(scope) + "/" if scope else ""
+    ends = [edges.lookup(end, prefix + edges.keys(end), ids, "node") for end in of_edges.ends()]
+    return ids, torch.stack([end.to_torch() for end in ends])
+
+
+def _targets(table: Table, columns: Columns, *, wanted: bool = True, batch: Tensor | None = None) -> Targets:
+    """Their columns are taken even if not `wanted`, so that they never become features."""
+    column, split = columns.take("label"), read_parts(table, columns)
+    if column is None and table.options.label:
+        raise columns.lacks("label")
+    labels, parts = unlabelled(len(table)), split[1] if split and wanted else None
+    if column is not None and wanted:
+        labels = labels_of(table.text(column), f"{table.path}, column {column!r}", table.options)
+    if batch is None:
+        return Targets(labels, parts)
+    count = int(batch.max()) + 1
+    y = agreed(table, column or "", labels.y, batch, count, SAME_GRAPH)
+    parts = None if split is None else agreed(table, *split, batch, count, SAME_GRAPH)
+    return Targets(Labels(y, labels.names), parts)
+
+
+def _graph_table(graphs: Table, nodes: Table, graph: str, ids: pl.Series) -> Targets:
+    columns = graphs.columns()
+    keys = graphs.keys(key := columns.take("graph") or columns.id())
+    graphs.require_distinct(key, keys)
+    nodes.lookup(graph, nodes.keys(graph), keys, "graph")
+    order = graphs.lookup(key, keys, ids, "graph, with no nodes:").to_torch().argsort()
+    (y, names), parts = _targets(graphs, columns)
+    if columns.rest:
+        note(f"{graphs.path}: {', '.join(map(repr, columns.rest))} not read: only nodes have features")
+    return Targets(Labels(y[order], names), None if parts is None else parts[order])
+
+
+def _note_giveaways(nodes: Table, features: list[str], x: Tensor, y: Tensor) -> None:
+    """Point out a feature that is the label or the row number under another name."""
+    if len(x) < ENOUGH_ROWS:
+        return
+    rows = (y != UNLABELLED).nonzero().flatten()
+    rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), 20 * ENOUGH_ROWS)).long()]
+    classes, inverse = y[rows].unique(return_inverse=True)
+    typical = x.new_empty(len(classes), x.shape[1]).index_copy_(0, inverse, x[rows])
+    coded = (typical[inverse] == x[rows]).all(0) & (typical.sort(0).values.diff(dim=0) != 0).all(0)
+    counting = (x[:ENOUGH_ROWS].diff(dim=0) == 1).all(0)
+    for found, what in ((coded & (len(classes) > 1), "gives the label away"), (counting, "counts the rows")):
+        for column in found.nonzero().flatten()[:3]:
+            hint = nodes.options.hint(f'ignore = ["{features[column]}"]')
+            note(f"{nodes.path}, column {features[column]!r}: this feature {what}; to leave it out, {hint}")

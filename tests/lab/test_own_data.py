@@ -1,0 +1,74 @@
+"""A user's files, half of whose nodes have no label, through every step."""
+
+import shutil
+
+import orjson
+import polars as pl
+import pytest
+import torch
+
+import gmlaas
+from gmlaas.pools import load_pool
+from gmlaas.utility import measure_utility
+from gmlaas_shared.datasets import load_dataset, stored_dataset
+
+NAMES = ["one", "two", "zero"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The digits 0 to 2."""
+    digits, folder = load_dataset("digits"), tmp_path_factory.mktemp("files")
+    kept = (digits.y < 3).nonzero().flatten().tolist()
+    nodes = pl.DataFrame(digits.x[kept].numpy()).with_columns(
+        id=pl.Series([f"n{node}" for node in kept]),
+        label=pl.Series([NAMES[digits.y[node] - 1] if node % 2 else None for node in kept]),
+    )
+    nodes.write_csv(folder / "nodes.csv")
+    edges = digits.edge_index[:, (digits.y[digits.edge_index] < 3).all(0)]
+    pl.DataFrame(
+        {
+            end: [f"n{node}" for node in nodes]
+            for end, nodes in zip(("source", "target"), edges.tolist(), strict=True)
+        }
+    ).write_csv(folder / "edges.csv")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder, tmp_path_factory):
+    gmlaas.train(folder, out=(out := tmp_path_factory.mktemp("models") / "mine"), epochs=30)
+    return out
+
+
+def test_the_model_folder_maps_answers_and_nodes_back_to_their_names(folder, model):
+    names, data = orjson.loads((model / "names.json").read_bytes()), stored_dataset(model)
+    with torch.no_grad():
+        labels = gmlaas.load_model(model)(data.x, data.edge_index).argmax(1)
+    answers = {node: names["classes"][label] for node, label in zip(names["ids"], labels, strict=True)}
+    truth = pl.read_csv(folder / "nodes.csv").drop_nulls("label")
+    assert (truth["id"].replace_strict(answers) == truth["label"]).mean() > 0.9
+    assert (list(data.class_names), list(data.ids)) == (NAMES, names["ids"])
+
+
+def test_unlabelled_nodes_are_never_scored_but_may_be_asked(folder, model, run_locally):
+    data = stored_dataset(model)
+    unlabelled = set((data.y < 0).nonzero().flatten().tolist())
+    assert len(unlabelled) > 200 and unlabelled < set(load_pool(folder, "node").rows.tolist())
+    _, score, _ = run_locally(model, "real-data", 200, {"epochs": 20}, folder)
+    assert min(score.accuracy, score.victim_accuracy) > 0.9 and score.majority_rate < 0.45
+
+
+@pytest.mark.parametrize(("defense", "settings"), [("reprogram", {"steps": 5}), ("meco", {"steps": 5})])
+def test_defenses_fit_and_are_measured(model, tmp_path, defense, settings):
+    copy = shutil.copytree(model, tmp_path / "mine")
+    gmlaas.defend(copy, defense, settings=settings)
+    assert measure_utility(copy, {"defense": [defense]}, requests=20).accuracy > 0.8
+
+
+def test_files_without_labels_are_a_pool_but_no_training_set(folder, tmp_path):
+    pl.read_csv(folder / "nodes.csv").drop("label").write_csv(tmp_path / "nodes.csv")
+    shutil.copy(folder / "edges.csv", tmp_path)
+    assert len(load_pool(tmp_path, "node").rows) == len(load_dataset(folder).x)
+    with pytest.raises(gmlaas.GmlaasError, match="has no labels"):
+        gmlaas.train(tmp_path, out=tmp_path / "model")

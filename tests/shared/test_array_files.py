@@ -1,0 +1,174 @@
+"""Datasets in .npz files and TU folders."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from scipy.sparse import csr_array
+from torch_geometric.datasets import TUDataset
+
+from gmlaas import GmlaasError
+from gmlaas_shared.datasets import load_dataset, named
+
+X = np.array([[1, 0], [0, 2.5], [3, 0], [0, 0], [1, 1]])
+EDGES = np.array([[0, 1, 2], [1, 2, 3]])
+Y = np.array([0, 1, 0, 1, -1])
+MASKS = {"train_mask": np.arange(5) < 2, "val_mask": np.arange(5) == 2, "test_mask": np.arange(5) == 3}
+PLAIN = {"x": X, "edge_index": EDGES, "y": Y, **MASKS}
+
+
+def csr(prefix, matrix):
+    return {
+        prefix + part: getattr(csr_array(matrix), part) for part in ("data", "indices", "indptr", "shape")
+    }
+
+
+ADJACENCY = csr_array(([1, 1, 1], EDGES), (5, 5))
+LAYOUTS = {
+    "pyg": PLAIN,
+    "edges in rows, labels in a column": PLAIN | {"edge_index": EDGES.T, "y": Y[:, None]},
+    "one-hot labels": PLAIN | {"y": np.eye(3)[Y][:, :2]},
+    "nan for no label": PLAIN | {"y": np.where(Y < 0, np.nan, Y)},
+    "several splits": PLAIN | {name: np.stack([mask, ~mask], 1) for name, mask in MASKS.items()},
+    "indices": {"x": X, "edge_index": EDGES, "y": Y, "idx_train": [1, 0], "valid_idx": [2], "test_idx": [3]},
+    "heterophilous": {"node_features": X, "edges": EDGES.T, "node_labels": Y}
+    | {f"{name}s": np.stack([mask, ~mask]) for name, mask in MASKS.items()},
+    "gnn-benchmark": {**csr("adj_", ADJACENCY), **csr("attr_", X), "labels": Y, **MASKS},
+    "gnn-benchmark, dotted": {
+        **csr("adj_matrix.", ADJACENCY),
+        **csr("attr_matrix.", X),
+        "labels": Y,
+        **MASKS,
+    },
+}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(arrays, task=None):
+        np.savez(tmp_path / "mine.npz", **{name: a for name, a in arrays.items() if a is not None})
+        return load_dataset(tmp_path / "mine.npz", task)
+
+    return load
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_graph(load, layout):
+    data = load(LAYOUTS[layout])
+    assert (data.name, data.x.tolist(), data.y.tolist(), data.classes) == ("mine", X.tolist(), Y.tolist(), 2)
+    assert data.edge_index.tolist() == [[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]]
+    assert [rows.tolist() for rows in (data.train, data.val, data.test)] == [[0, 1], [2], [3]]
+
+
+def test_names_options_and_other_tasks(load, tmp_path):
+    data = load(PLAIN | {"class_names": ["dog", "cat", "fox"], "node_names": list("abcde")})
+    assert (data.class_names, data.ids, data.y.tolist()) == (
+        ("dog", "cat", "fox"),
+        tuple("abcde"),
+        Y.tolist(),
+    )
+    assert load(PLAIN | {"y": [b"no", b"yes", b"no", b"yes", b""]}).y.tolist() == Y.tolist()
+    assert load(PLAIN, "link").pairs.shape == (2, 6)
+    (tmp_path / "mine.dataset.toml").write_text("directed = true")
+    data = load({"x": X, "edge_index": [[3], [0]], "y": [1, 0, 1], "batch": [0, 1, 2, 0, 2]})
+    assert (data.task, data.edge_index.tolist(), data.x[1].tolist()) == ("graph", [[1], [0]], [0, 0])
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a pickle was loaded",)
+
+
+def test_pickles_are_never_loaded(load, caplog):
+    load(PLAIN | {"metadata": np.array([Trap()])})
+    assert "'metadata' not read" in caplog.text
+    with pytest.raises(GmlaasError, match="array 'y': it holds Python objects"):
+        load(PLAIN | {"y": np.array([Trap()] * 5)})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"x": None}, "has no array 'x' of features"),
+        ({"x": np.where(X == 3, np.inf, X)}, "array 'x': at [2, 0] is inf"),
+        ({"x": X.astype(str)}, "not numbers"),
+        ({"edge_index": EDGES + 2}, "array 'edge_index': at [1, 2] is 5, not from 0 to 4"),
+        ({"edge_index": np.eye(3)}, "not (2, edges)"),
+        ({"edge_index": None, **csr("adj_", ADJACENCY), "adj_indices": [1, 2, 9]}, "not a CSR matrix"),
+        ({"y": Y[:4]}, "array 'y': its shape is (4,), where 5 values are needed"),
+        ({"y": np.ones((5, 2))}, "rows must be one-hot"),
+        ({"labels": Y}, "has both 'y' and 'labels'"),
+        ({"test_mask": np.arange(5) > 1}, "array 'test_mask': row 2 is in two parts"),
+        ({"batch": [0, 0, 1, 1, 1]}, "edge 1 joins two graphs"),
+        ({"ids": list("abcdb")}, "at [4] is an empty or duplicate id, 'b'"),
+    ],
+)
+def test_a_fault_is_named_with_its_array(load, change, cause):
+    with pytest.raises(GmlaasError, match=re.escape(cause)):
+        load(PLAIN | change)
+
+
+def test_a_cut_file_is_refused(load, tmp_path):
+    load(PLAIN)
+    (file := tmp_path / "mine.npz").write_bytes(file.read_bytes()[:300])
+    with pytest.raises(GmlaasError, match="cut short"):
+        load_dataset(file)
+
+
+TU = {
+    "A": "2, 1\n1, 2\n2, 3\n3, 2\n4, 5\n5, 4\n5, 5\n6, 7\n7, 6\n",
+    "graph_indicator": "1\n1\n1\n2\n2\n3\n3\n",
+    "graph_labels": "1\n-1\n0\n",
+    "node_labels": "2\n4\n2\n2\n3\n4\n4\n",
+    "node_attributes": "".join(f"{node}.5, -1\n" for node in range(7)),
+}
+
+
+def write_tu(folder, name="TOY", **changes):
+    folder.mkdir(parents=True, exist_ok=True)
+    for kind, text in (TU | changes).items():
+        (folder / f"{name}_{kind}.txt").write_bytes(text.encode())
+    return folder
+
+
+@pytest.mark.parametrize("attributes", [False, True])
+def test_a_tu_folder_is_read_as_pyg_reads_it_and_left_alone(tmp_path, attributes):
+    folder = write_tu(tmp_path / "mine", A="\ufeff" + TU["A"].replace("\n", "\r\n\r\n"))
+    if attributes:
+        (folder / "dataset.toml").write_text("node_attributes = true")
+    before = sorted(folder.rglob("*"))
+    data = load_dataset(folder)
+    assert sorted(folder.rglob("*")) == before
+    assert (data.name, data.class_names, data.ids) == ("TOY", ("-1", "0", "1"), ("1", "2", "3"))
+    write_tu(tmp_path / "TOY/raw")
+    for row, graph in enumerate(TUDataset(tmp_path, "TOY", use_node_attr=attributes)):
+        ours = data.graphs(torch.tensor([row]))
+        assert ours.x.equal(graph.x) and ours.edge_index.equal(graph.edge_index) and data.y[row] == graph.y
+    subset = load_dataset(f"{tmp_path / 'TOY'}:2,0")
+    assert (subset.class_names, subset.ids, subset.y.tolist()) == (("1", "-1"), ("1", "2"), [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"A": "1, 2\n\n2, 8\n"}, "TOY_A.txt, row 3, column '2': 8 is an unknown node"),
+        ({"A": "1, 2\n3, 4\n"}, "TOY_A.txt, row 2, column '2': 4 is a node of another graph"),
+        ({"A": "1, 2\nx, 1\n"}, "TOY_A.txt, row 2, column '1': 'x' is not a number"),
+        ({"graph_labels": "1\n0\n"}, "TOY_graph_labels.txt has 2 rows, but there are 3 graphs"),
+        ({"node_labels": "0\n" * 6 + "1000000000\n"}, "row 7, column '1': 1000000000 would take over"),
+    ],
+)
+def test_a_fault_in_a_tu_folder_is_named_with_its_place(tmp_path, change, cause):
+    with pytest.raises(GmlaasError, match=re.escape(cause)):
+        load_dataset(write_tu(tmp_path, **change))
+
+
+def test_a_missing_tu_set_is_fetched_and_unpacked(tmp_path, monkeypatch):
+    write_tu(tmp_path / "site/MUTAG", "MUTAG")
+    shutil.make_archive(tmp_path / "site/MUTAG", "zip", tmp_path / "site", "MUTAG")
+    monkeypatch.setattr(named, "TU_URL", (tmp_path / "site").as_uri())
+    monkeypatch.setenv("GMLAAS_DATA", str(tmp_path / "root"))
+    assert load_dataset("MUTAG").y.tolist() == [2, 0, 1]
+    assert [path.name for path in (tmp_path / "root/MUTAG").iterdir()] == ["raw"]
