@@ -1,16 +1,22 @@
 """A user's files, half of whose nodes have no label, through every step."""
 
+import re
 import shutil
+import tomllib
+from pathlib import Path
 
 import orjson
 import polars as pl
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import gmlaas
+from gmlaas.cli import app
 from gmlaas.pools import load_pool
 from gmlaas.utility import measure_utility
 from gmlaas_shared.datasets import load_dataset, stored_dataset
+from gmlaas_shared.datasets.files.options import Options
 
 NAMES = ["one", "two", "zero"]
 
@@ -72,3 +78,18 @@ def test_files_without_labels_are_a_pool_but_no_training_set(folder, tmp_path):
     assert len(load_pool(tmp_path, "node").rows) == len(load_dataset(folder).x)
     with pytest.raises(gmlaas.GmlaasError, match="has no labels"):
         gmlaas.train(tmp_path, out=tmp_path / "model")
+
+
+def test_the_manuals_example_works(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/data.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    Path("shop").mkdir()
+    for name, text in re.findall(r"`(\S+)`:\n\n```csv\n(.*?)```", page, re.DOTALL):
+        Path(name).write_text(text)
+    command, options, code = (
+        re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("sh", "toml", "python")
+    )
+    result = CliRunner().invoke(app, command.split()[1:], catch_exceptions=False)
+    assert "5 nodes, 6 directed edges, 2 features, 2 classes, 1 unlabelled" in result.output
+    exec(code, {})
+    Options.model_validate(tomllib.loads(options))

@@ -141,6 +141,7 @@ def test_masks_and_lists_as_dgl_writes_them(load):
         (",3,0", ",3,0,5", "nodes.csv, row 4, column 6: '5' has no header above it"),
         ("NA,cat", 'NA,"cat', "nodes.csv, row 4: a quote is unmatched"),
         (",val,", ",hold,", "nodes.csv, row 4, column 'split': 'hold' is not train, val, test or empty"),
+        ("c,,,5", "Total,,,5", "nodes.csv, row 6, column 'id': 'Total' looks like a row of totals"),
         ("age,", "score,", "nodes.csv: two columns are called 'score'"),
         ("age,", "class,", "both 'label' and 'class' could be the label"),
         ("age,", "label_code,", "column 'label_code': this looks like an id, a label or a split"),
@@ -154,6 +155,11 @@ def test_masks_and_lists_as_dgl_writes_them(load):
 def test_a_fault_is_named_with_its_place(load, old, new, cause):
     with pytest.raises(GmlaasError, match=re.escape(cause)):
         load(NODES.replace(old, new), EDGES.replace(old, new))
+
+
+def test_accents_match_however_they_are_encoded_and_look_alike_classes_are_pointed_out(load, caplog):
+    data = load(NODES.replace("b,dog", "e\u0301,Dog"), EDGES.replace("NA,b", "NA,é"))
+    assert data.edge_index.tolist() == EDGE_INDEX and "different classes: 'Dog', 'dog'" in caplog.text
 
 
 def test_rows_are_numbered_from_the_top_of_the_file(load):

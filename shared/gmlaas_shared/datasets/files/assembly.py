@@ -17,6 +17,8 @@ LARGEST = Limits.model_fields["max_magnitude"].default
 def tidy_edges(edges: Tensor, nodes: int, path: Path, options: Context) -> Tensor:
     """Each edge once in each direction, or as listed if the graph is said to be directed."""
     listed = merged(edges, nodes, undirected=False)
+    if not listed.numel():
+        note(f"{path}: there are no edges")
     if options.directed:
         return listed
     both = merged(listed, nodes)

@@ -42,8 +42,9 @@ def labels_of(text: pl.Series, where: str, options: Context) -> Labels:
             f"{where}: {labelled:,} labels with {len(names):,} different values are not classes; "
             "are they names or measurements?"
         )
-    if len(alike := names.filter(names.str.to_lowercase().is_duplicated())):
-        note(f"{where}: classes that differ only in case stay apart: {', '.join(map(repr, alike))}")
+    spelled = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]|\.$", "")
+    if len(alike := names.filter(spelled.is_duplicated())):
+        note(f"{where}: these look alike, but are different classes: {', '.join(map(repr, alike))}")
     return Labels(y.to_torch(), tuple(names))
 
 

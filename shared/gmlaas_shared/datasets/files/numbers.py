@@ -26,7 +26,7 @@ def matrix(table: Table, columns: Sequence[str], dtype: type[pl.DataType] = pl.F
         block = _numbers(each, mark, dtype).to_numpy()
         if not (finite := np.isfinite(block)).all():
             at = int(finite.argmin())
-            raise table.error(at // width, each.name, _fault(table, each[at], block[at], mark))
+            raise table.error(at // width, each.name, _fault(table, each, at, block[at], mark))
         values[start : start + width] = block.reshape(len(table), width).T
         start += width
     return torch.from_numpy(values).T.contiguous()
@@ -42,7 +42,7 @@ def _unpacked(table: Table, cells: pl.Series) -> pl.Series:
             cells = cells.str.extract_all(r"[^\s,\[\]]+")
     if not isinstance(cells.dtype, pl.List | pl.Array):
         if cells.dtype.is_temporal() or cells.dtype.is_nested():
-            raise table.error(0, cells.name, _fault(table, str(cells[0]), np.nan, "."))
+            raise table.error(0, cells.name, f"a {cells.dtype} is not a number; {_leave_out(table, cells)}")
         return cells if cells.dtype.is_numeric() or cells.dtype == pl.Boolean else cells.cast(pl.String)
     sizes = cells.cast(pl.List(cells.dtype.inner)).list.len().fill_null(0)
     if (at := first((sizes != sizes[0]) | (sizes == 0))) is not None:
@@ -80,12 +80,15 @@ def _numbers(cells: pl.Series, mark: str, dtype: type[pl.DataType]) -> pl.Series
     return numbers
 
 
-def _fault(table: Table, cell: object, value: float, mark: str) -> str:
-    if cell is None or not str(cell).strip():
+def _fault(table: Table, cells: pl.Series, at: int, value: float, mark: str) -> str:
+    if (cell := cells[at]) is None or not str(cell).strip():
         return "this is empty, and a number is needed"
     if np.isinf(value):
         return f"{cell!r} is infinite, or too large for a 32-bit float"
     if not str(cell).strip("0123456789+-., "):
         return f"{cell!r} is not a number: write it with {mark!r} before the decimals and no other separator"
-    hint = table.options.hint('ignore = ["NAME"]')
-    return f"{cell!r} is not a number" + f"; to leave a column out, {hint}" * isinstance(cell, str)
+    return f"{cell!r} is not a number; {_leave_out(table, cells)}"
+
+
+def _leave_out(table: Table, cells: pl.Series) -> str:
+    return "to leave the column out, " + table.options.hint(f'ignore = ["{cells.name}"]')

@@ -41,7 +41,7 @@ class Table:
         """Its cells as written, less the spaces around them. Empty ones are null."""
         if self.frame[column].dtype.is_nested():
             raise self.error(0, column, "this holds several values, where one is needed")
-        return as_text(self.frame[column])
+        return as_text(self.frame[column]).str.normalize("NFC")  # macOS and Windows spell é differently
 
     def keys(self, column: str) -> pl.Series:
         if (at := first((keys := self.text(column)).is_null())) is not None:
@@ -97,8 +97,9 @@ def read_headless(path: Path, options: Context) -> Table:
 def _read_csv(path: Path, options: Context) -> Table:
     blob = read_text(path).encode()
     lines = [line.decode() for line in islice(io.BytesIO(blob), TITLE_ROWS)]
-    if any("\0" in line for line in lines):
-        raise GmlaasError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
+    if (nul := blob.find(0)) >= 0:
+        row = blob.count(b"\n", 0, nul) + 1
+        raise GmlaasError(f"{path}, row {row}: a NUL byte is not UTF-8 text; save the file as UTF-8")
     filled = [(row, *_split(line)) for row, line in enumerate(lines, 1) if line.strip(f"{SEPARATORS} \n")]
     if not filled:
         raise GmlaasError(f"{path} is empty")

@@ -22,6 +22,7 @@ from gmlaas_shared.datasets.wholegraphs import degree_features
 from gmlaas_shared.errors import GmlaasError
 
 SAME_GRAPH = "of the same graph (to label nodes, use --task node)"
+TOTALS = ("total", "totals", "grand total", "sum", "average")
 ENOUGH_ROWS = 50  # for a feature to match the labels or the row numbers other than by chance
 
 
@@ -106,6 +107,10 @@ def _join(
         raise GmlaasError(f"{error}{hint if graph and not scope else ''}") from None
     prefix = edges.keys(scope) + "/" if scope else ""
     ends = [edges.lookup(end, prefix + edges.keys(end), ids, "node") for end in of_edges.ends()]
+    if ids[-1].lower() in TOTALS and not any((end == len(ids) - 1).any() for end in ends):
+        raise nodes.error(
+            len(ids) - 1, column, f"{ids[-1]!r} looks like a row of totals, not a node; remove it"
+        )
     return ids, torch.stack([end.to_torch() for end in ends])
 
 
