@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gmlaas.keys import Keys
     from gmlaas.verification import verify
     from gmlaas_server.defending import defend
+    from gmlaas_server.importing import import_model
     from gmlaas_server.launch import serve
     from gmlaas_server.training import train
     from gmlaas_shared.errors import GmlaasError
@@ -27,6 +28,7 @@ __all__ = [
     "demo",
     "evaluate",
     "experiment",
+    "import_model",
     "load_model",
     "serve",
     "train",
@@ -41,6 +43,7 @@ _MODULES = {
     "demo": "gmlaas.demonstration",
     "evaluate": "gmlaas.evaluation",
     "experiment": "gmlaas.experiments",
+    "import_model": "gmlaas_server.importing",
     "load_model": "gmlaas_shared.modelfile",
     "serve": "gmlaas_server.launch",
     "train": "gmlaas_server.training",

@@ -17,7 +17,7 @@ from gmlaas_server.store import Store
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.merging import merge
-from gmlaas_shared.modelfile import load_model
+from gmlaas_shared.modelfile import load_model, load_untrusted
 from gmlaas_shared.query import Floats, Ints, Query
 
 BATCH = 128  # stored items in one forward pass
@@ -49,7 +49,8 @@ def verify(suspect: Path | str, victim: Path | str, *, redis: str, level: float 
         raise GmlaasError(f"the level must lie between 0 and 1, not {level}")
     suspect, victim = Path(suspect), Path(victim)
     original = Predictor(load_model(victim), stored_dataset(victim))
-    copy = Predictor(load_model(run if (run := suspect / "surrogate").is_dir() else suspect), original.data)
+    folder = run if (run := suspect / "surrogate").is_dir() else suspect
+    copy = Predictor(load_untrusted(folder), original.data)
     for name in ("task", "features", "classes"):
         if (own := getattr(copy.network.spec, name)) != (wanted := getattr(original.network.spec, name)):
             raise GmlaasError(f"{suspect} has {name} {own}, but {victim} has {wanted}")
@@ -113,10 +114,11 @@ def compare(samples: Sequence[Sample], suspect: Predictor, victim: Predictor) ->
 def _first_rows(model: Predictor, queries: list[Query]) -> Floats:
     rows = {i: model.logits(query)[0] for i, query in enumerate(queries) if query.x is None}
     others = [i for i in range(len(queries)) if i not in rows]
-    for start in range(0, len(others), BATCH):
-        group = [queries[i] for i in others[start : start + BATCH]]
+    size = BATCH if model.network.shares_batches else 1
+    for start in range(0, len(others), size):
+        group = [queries[i] for i in others[start : start + size]]
         firsts = np.cumsum([0, *(query.rows for query in group[:-1])])
-        rows.update(zip(others[start : start + BATCH], model.logits(merge(group))[firsts], strict=True))
+        rows.update(zip(others[start : start + size], model.logits(merge(group))[firsts], strict=True))
     return np.stack([rows[i] for i in range(len(queries))])
 
 

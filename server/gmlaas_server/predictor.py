@@ -1,12 +1,15 @@
 """A network and its data: checked queries in, logits out."""
 
+import logging
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from gmlaas_shared.backbones import Network, inputs_of
+from gmlaas_shared.backbones import Network, Tap, inputs_of
 from gmlaas_shared.datasets import Dataset
+from gmlaas_shared.errors import Invalid
+from gmlaas_shared.imported.network import ModelFailure
 from gmlaas_shared.query import Floats, Query
 
 
@@ -17,7 +20,7 @@ class Predictor:
 
     def open(self, secret: bytes) -> None:
         """Get ready to serve. `secret` is for a subclass whose answers are random."""
-        if self.data.task != "graph":
+        if self.data.task != "graph" and self.network.reads_out:
             _ = self.hosted
 
     def logits(self, query: Query) -> Floats:
@@ -26,19 +29,50 @@ class Predictor:
             return logits
         with torch.inference_mode():
             inputs = inputs_of(query, self.device)
-            h = self.hosted if query.x is None else self.embed(query, inputs)
-            return self.network.readout(h, inputs.get("batch"), inputs.get("pairs")).cpu().numpy()
+            try:
+                if query.x is not None:
+                    scores = self.network.forward(**inputs, tap=self.tap(query, inputs))
+                elif self.network.reads_out:
+                    scores = self.network.readout(self.hosted, pairs=inputs["pairs"])
+                else:  # the whole graph again, for each request
+                    scores = self.network(**self._graph, pairs=inputs["pairs"], tap=self._hosted_tap)
+            except ModelFailure as failure:
+                raise _refusal(failure) from None
+            return scores.cpu().numpy()
 
     def embed(self, query: Query, inputs: dict[str, Tensor]) -> Tensor:
-        return self.network.embed(inputs["x"], inputs["edge_index"], inputs.get("batch"))
+        tap = self.tap(query, inputs)
+        try:
+            return self.network.embed(inputs["x"], inputs["edge_index"], inputs.get("batch"), tap)
+        except ModelFailure as failure:
+            raise _refusal(failure) from None
+
+    def tap(self, query: Query, inputs: dict[str, Tensor]) -> Tap | None:
+        """What to do to this query's layers."""
+        return None
 
     @cached_property
     def hosted(self) -> Tensor:
         """Ids on the hosted graph are answered from this one pass."""
-        inputs = {"x": self.data.x, "edge_index": self.data.edge_index}
         with torch.inference_mode():
-            return self.embed(Query(**{name: t.cpu().numpy() for name, t in inputs.items()}), inputs)
+            return self.network.embed(self.data.x, self.data.edge_index, tap=self._hosted_tap)
 
     @cached_property
     def _hosted_array(self) -> Floats:
         return self.hosted.cpu().numpy()
+
+    @cached_property
+    def _hosted_tap(self) -> Tap | None:
+        return self.tap(Query(**{name: t.cpu().numpy() for name, t in self._graph.items()}), self._graph)
+
+    @property
+    def _graph(self) -> dict[str, Tensor]:
+        return {"x": self.data.x, "edge_index": self.data.edge_index}
+
+
+def _refusal(failure: ModelFailure) -> Invalid:
+    """The cause would tell a client about the architecture, so only the log has it."""
+    logging.getLogger(__name__).warning("warning: %s", failure)
+    return Invalid(
+        "the model cannot answer this request; it may need more nodes or edges, or smaller features"
+    )

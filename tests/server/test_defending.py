@@ -179,7 +179,7 @@ def test_a_fitted_folder_is_checked_and_the_victim_stays_untouched(fitted, victi
     state.write_bytes(state.read_bytes()[:-1])
     with pytest.raises(GmlaasError, match="corrupt defense folder"):
         serve()
-    manifest.write_text(json.dumps({"format": 2}))
+    manifest.write_text(json.dumps({"format": 99}))
     with pytest.raises(GmlaasError, match="newer gmlaas"):
         serve()
 

@@ -30,8 +30,8 @@ def edit(folder, change):
         (lambda f: (f / "model.json").write_text("{"), "corrupt model folder"),
         (lambda f: (f / "weights.safetensors").unlink(), "corrupt model folder"),
         (lambda f: (f / "weights.safetensors").write_bytes(b"half"), "checksum"),
-        (lambda f: edit(f, lambda d: d["spec"].update(hidden=8)), "do not fit"),
-        (lambda f: edit(f, lambda d: d.update(format=2)), "newer gmlaas"),
+        (lambda f: edit(f, lambda d: d["spec"].update(hidden=8)), "checksum"),
+        (lambda f: edit(f, lambda d: d.update(format=99)), "newer gmlaas"),
     ],
 )
 def test_a_damaged_folder_is_named_as_such(victim, tmp_path, damage, message):

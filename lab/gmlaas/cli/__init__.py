@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gmlaas.cli import attacker, keys, provider, studies, watermark
+from gmlaas.cli import attacker, importing, keys, provider, studies, watermark
 from gmlaas_shared.errors import GmlaasError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for command in (
     studies.experiment,
 ):
     app.command()(command)
+app.command("import")(importing.import_model)
 app.add_typer(keys.app, name="keys")
 
 

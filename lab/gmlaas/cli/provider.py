@@ -2,13 +2,16 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
 import gmlaas
 from gmlaas.cli.options import Assignments, settings_of
 from gmlaas_shared.card import Output, Task
+
+if TYPE_CHECKING:
+    from gmlaas_shared.modelfile import ModelInfo
 
 
 def train(
@@ -43,6 +46,10 @@ def train(
         seed=seed,
         device=device,
     )
+    print_victim(info, out)
+
+
+def print_victim(info: "ModelInfo", out: Path) -> None:
     notes = info.notes
     print(f"{notes['dataset']}: {notes['data']}")
     print(

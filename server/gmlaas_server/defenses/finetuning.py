@@ -10,15 +10,30 @@ from gmlaas_server.predictor import Predictor
 from gmlaas_server.training import batches, fit
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.datasets import Batch, Dataset
+from gmlaas_shared.imported.network import ImportedNetwork
 
 DROPOUT = 0.5
 
 
 def copy_of(victim: Predictor, weights: State | None = None) -> Network:
     """A network of the victim's architecture, with its weights unless others are given."""
-    network = Network(victim.network.spec, DROPOUT).to(victim.device)
-    network.load_state_dict(victim.network.state_dict() if weights is None else weights)
+    network = victim.network.twin(DROPOUT).to(victim.device)
+    if weights is not None:
+        network.load_state_dict(weights)
     return network.eval()
+
+
+def proxy_of(victim: Predictor, weights: State | None = None) -> Network:
+    """A new network of the victim's architecture. For an imported victim it is a GCN, since a factory may
+    return trained weights, or none until it has seen data.
+    """
+    spec = victim.network.spec
+    if isinstance(victim.network, ImportedNetwork):
+        spec = spec.model_copy(update={"arch": "gcn"})
+    network = Network(spec).to(victim.device)
+    if weights is not None:
+        network.load_state_dict(weights)
+    return network
 
 
 def epochs_for(data: Dataset, steps: int) -> int:

@@ -8,10 +8,9 @@ from scipy.special import log_expit, log_softmax
 from torch import Tensor
 
 from gmlaas_server.defenses.base import Defense, State
-from gmlaas_server.defenses.finetuning import copy_of, finetune, part, prefixed
+from gmlaas_server.defenses.finetuning import copy_of, finetune, part, prefixed, proxy_of
 from gmlaas_server.defenses.outliers import draw_outliers
 from gmlaas_server.predictor import Predictor
-from gmlaas_shared.backbones import Network
 from gmlaas_shared.datasets import Batch
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.query import Floats, Query
@@ -39,7 +38,7 @@ class Misinformation(Defense, frozen=True):
     _served: Predictor
 
     def fit(self, victim: Predictor, pool: Graphs | None) -> State:
-        data, exposed, liar = victim.data, copy_of(victim), Network(victim.network.spec).to(victim.device)
+        data, exposed, liar = victim.data, copy_of(victim), proxy_of(victim)
         val, held_out = data.select(data.val), draw_outliers(data, pool)
 
         def exposure_loss(batch: Batch, outliers: dict[str, Tensor]) -> Tensor:
@@ -66,7 +65,7 @@ class Misinformation(Defense, frozen=True):
         return networks | {"confidences": confidences}
 
     def attach(self, victim: Predictor, state: State) -> None:
-        exposed, liar = (copy_of(victim, part(name, state)) for name in ("exposed", "liar"))
+        exposed, liar = copy_of(victim, part("exposed", state)), proxy_of(victim, part("liar", state))
         tau = float(state["confidences"].quantile(self.false_alarms))
         self._served = _Mixture(
             Predictor(exposed, victim.data), Predictor(liar, victim.data), tau, self.sharpness

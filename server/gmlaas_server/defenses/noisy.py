@@ -9,6 +9,7 @@ from gmlaas_server.defenses.base import Context
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.datasets import Dataset
+from gmlaas_shared.imported.network import require_layers
 from gmlaas_shared.query import Query
 
 DRAWS = 4
@@ -17,6 +18,7 @@ DRAWS = 4
 class NoisyNetwork(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
+        require_layers(network)
         self.network = network
 
     def tap(self, query: Query, draw: Callable[[], Tensor]) -> Tap | None:
@@ -28,8 +30,7 @@ class NoisyNetwork(nn.Module):
         return self.logits(inputs, self.tap(query, lambda: per_node(fresh_draws(inputs), inputs)))
 
     def logits(self, inputs: dict[str, Tensor], tap: Tap | None) -> Tensor:
-        h = self.network.embed(inputs["x"], inputs["edge_index"], inputs.get("batch"), tap)
-        return self.network.readout(h, inputs.get("batch"), inputs.get("pairs"))
+        return self.network.forward(**inputs, tap=tap)
 
 
 class NoisyPredictor(Predictor):
@@ -41,13 +42,13 @@ class NoisyPredictor(Predictor):
         self._context = Context(0, secret)
         super().open(secret)
 
-    def embed(self, query: Query, inputs: dict[str, Tensor]) -> Tensor:
+    def tap(self, query: Query, inputs: dict[str, Tensor]) -> Tap | None:
         def draw() -> Tensor:
             uniform = self._context.draws(Query(query.x, batch=query.batch))
             return per_node(torch.special.ndtri(torch.from_numpy(uniform).clamp(min=1e-9)).to(x), inputs)
 
         x = inputs["x"]
-        return self.network.embed(x, inputs["edge_index"], inputs.get("batch"), self._model.tap(query, draw))
+        return self._model.tap(query, draw)
 
 
 def fresh_draws(inputs: dict[str, Tensor]) -> Tensor:

@@ -8,10 +8,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from scipy.special import log_softmax, ndtri, softmax
 
 from gmlaas_server.defenses.base import Context, Defense, State
-from gmlaas_server.defenses.finetuning import copy_of
+from gmlaas_server.defenses.finetuning import proxy_of
 from gmlaas_server.defenses.outliers import draw_outliers
 from gmlaas_server.predictor import Predictor
-from gmlaas_shared.backbones import Network
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.query import Floats, Query
 
@@ -85,7 +84,7 @@ class PredictionPoisoning(Perturbation, frozen=True):
     def attach(self, victim: Predictor, state: State) -> None:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # the same on every replica
-            self._proxy = Predictor(Network(victim.network.spec).to(victim.device), victim.data)
+            self._proxy = Predictor(proxy_of(victim), victim.data)
 
     def goal(self, query: Query, probs: Probs, context: Context) -> Probs:
         proxy = softmax(self._proxy.logits(query).astype(np.float64), axis=1)
@@ -109,7 +108,7 @@ class GradientRedirection(Perturbation, frozen=True):
     _shifted: list[Predictor]
 
     def fit(self, victim: Predictor, pool: Graphs | None) -> State:
-        proxy = Network(victim.network.spec).to(victim.device)
+        proxy = proxy_of(victim)
         adam = torch.optim.Adam(proxy.parameters(), lr=3e-3)
         for _ in range(self.steps):
             outliers = draw_outliers(victim.data, pool)
@@ -121,7 +120,7 @@ class GradientRedirection(Perturbation, frozen=True):
         return proxy.state_dict()
 
     def attach(self, victim: Predictor, state: State) -> None:
-        self._shifted = [Predictor(copy_of(victim, state), victim.data) for _ in range(2)]
+        self._shifted = [Predictor(proxy_of(victim, state), victim.data) for _ in range(2)]
         for predictor, shift in zip(self._shifted, (STEP, -STEP), strict=True):
             for weight in predictor.network.parameters():
                 weight.detach().add_(shift)

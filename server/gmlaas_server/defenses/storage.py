@@ -1,6 +1,5 @@
 """Fitted defenses, each in `defenses/NAME` of its model's folder, beside the untouched weights."""
 
-import hashlib
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 from urllib.parse import quote
 
 import safetensors.torch
-from pydantic import BaseModel
 
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.base import Defense, State
@@ -16,13 +14,13 @@ from gmlaas_server.predictor import Predictor
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.folders import read_manifest, write_json
 from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.sealed import Sealed, read_checked, sha256
 
 MANIFEST = "defense.json"
 STATE = "state.safetensors"
 
 
-class DefenseInfo(BaseModel, frozen=True):
-    format: int = 1
+class DefenseInfo(Sealed, frozen=True):
     name: str
     settings: dict[str, Any]
     pool: str | None
@@ -38,8 +36,8 @@ def defense_path(model: Path, name: str) -> Path:
 def write_defense(folder: Path, info: DefenseInfo, state: State) -> DefenseInfo:
     blob = safetensors.torch.save({name: t.detach().cpu().contiguous().clone() for name, t in state.items()})
     (folder / STATE).write_bytes(blob)
-    info = info.model_copy(update={"sha256": hashlib.sha256(blob).hexdigest()})
-    write_json(folder / MANIFEST, info.model_dump())
+    info = info.model_copy(update={"sha256": sha256(blob)})
+    write_json(folder / MANIFEST, info.document())
     return info
 
 
@@ -66,11 +64,7 @@ def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predi
                 f"to change it, run `{fit} --replace --set {setting}={given[setting]}`"
             )
         defense = build_defense(name, {**info.settings, **given})
-        file = folder / STATE
-        if not file.is_file() or hashlib.sha256(blob := file.read_bytes()).hexdigest() != info.sha256:
-            raise GmlaasError(
-                f"{folder} is a corrupt defense folder: {STATE} is missing or fails its checksum"
-            )
+        blob = read_checked(folder, STATE, info.sha256, "defense")
         state = {key: tensor.to(victim.device) for key, tensor in safetensors.torch.load(blob).items()}
     defense.attach(victim, state)
     return defense

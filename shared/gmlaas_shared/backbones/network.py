@@ -96,28 +96,43 @@ class Network(nn.Module):
         """Of the layers that a tap sees."""
         return list(self.encoder.widths)
 
+    @property
+    def reads_out(self) -> bool:
+        """Whether `readout` can be called apart from `embed`."""
+        return True
+
+    def twin(self, dropout: float) -> "Network":
+        """A copy to train further."""
+        twin = Network(self.spec, dropout)
+        twin.load_state_dict(self.state_dict())
+        return twin
+
     def forward(
-        self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, pairs: Tensor | None = None
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        batch: Tensor | None = None,
+        pairs: Tensor | None = None,
+        tap: Tap | None = None,
     ) -> Tensor:
-        return self.readout(self.embed(x, edge_index, batch), batch, pairs)
+        return self.readout(self.embed(x, edge_index, batch, tap), batch, pairs)
 
     def embed(
         self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, tap: Tap | None = None
     ) -> Tensor:
         """One row per node. `tap` sees each layer that has every node, after its activation."""
         if self.spec.task == "graph":
-            batch = _or_one_graph(batch, x)
+            batch = or_one_graph(batch, x)
         h: Tensor = self.encoder(x, edge_index, batch, tap or untapped)
         return h
 
     def readout(self, h: Tensor, batch: Tensor | None = None, pairs: Tensor | None = None) -> Tensor:
         if self.spec.task == "link":
-            if pairs is None:
-                raise TypeError("a link model needs pairs=")
+            pairs = required(pairs)
             score = (h.index_select(0, pairs[0]) * h.index_select(0, pairs[1])).sum(1) + self.bias
             return F.pad(score[:, None], (1, 0))
         if self.spec.task == "graph":
-            h = self.head(self.encoder.pool(h, _or_one_graph(batch, h)))
+            h = self.head(self.encoder.pool(h, or_one_graph(batch, h)))
         return h
 
 
@@ -135,5 +150,11 @@ def _check_arch(spec: Spec) -> None:
         raise GmlaasError(f"{cause}; choose from {', '.join(known)}")
 
 
-def _or_one_graph(batch: Tensor | None, rows: Tensor) -> Tensor:
+def required(pairs: Tensor | None) -> Tensor:
+    if pairs is None:
+        raise TypeError("a link model needs pairs=")
+    return pairs
+
+
+def or_one_graph(batch: Tensor | None, rows: Tensor) -> Tensor:
     return rows.new_zeros(len(rows), dtype=torch.long) if batch is None else batch

@@ -13,12 +13,14 @@ from gmlaas_server.defenses.noisy import DRAWS, NoisyPredictor, fresh_draws, per
 from gmlaas_server.defenses.outliers import draw_outliers
 from gmlaas_server.defenses.reprogram.model import CancellingNoise, LearnedNoise, RandomNoise, Reprogrammed
 from gmlaas_server.defenses.reprogram.nearest import NearestGraph, NearestNode
+from gmlaas_server.defenses.reprogram.output import NoisyOutput
 from gmlaas_server.defenses.reprogram.similarity import MeanCosine, Similarity
 from gmlaas_server.predictor import Predictor
 from gmlaas_server.training import measure
-from gmlaas_shared.datasets import Batch
+from gmlaas_shared.datasets import Batch, Dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.imported.network import ImportedNetwork
 
 LEAD = 2.0  # of the commonest class in an outlier's logits, whose deviation is 1
 
@@ -112,6 +114,7 @@ class Reprogram(Reprogramming, frozen=True):
       in training.
     - Real queries get no noise, so the weights need no repair. They stay the victim's, which takes the place
       of the first phase and of the task loss. Ids on the hosted graph are answered by the victim.
+    - An imported model gets the noise on its logits alone. See `NoisyOutput`.
     """
 
     adjustable = frozenset({"false_alarms"})
@@ -122,11 +125,15 @@ class Reprogram(Reprogramming, frozen=True):
 
     def fit(self, victim: Predictor, pool: Graphs | None) -> State:
         data, similarity = victim.data, self._similarity(victim, {})
+        if isinstance(victim.network, ImportedNetwork):
+            if self.layers:
+                raise GmlaasError("layers does not apply to an imported model, whose noise is on its logits")
+            similarity.fit(victim, pool)
+            return _target(data) | prefixed("similarity", similarity.state)
         model = self._model(victim, CancellingNoise, similarity).eval()
         similarity.fit(victim, pool)
         model.network.requires_grad_(False)
-        mixing = F.normalize(torch.randn(DRAWS, data.classes, device=victim.device), dim=0)
-        lead = LEAD * F.one_hot(data.y[data.train].mode().values, data.classes)
+        lead, mixing = _target(data).values()
         adam = torch.optim.Adam(model.noises.parameters(), self.lr)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, self.steps)
         for step in range(self.steps):
@@ -143,7 +150,11 @@ class Reprogram(Reprogramming, frozen=True):
         return prefixed("noises", model.noises.state_dict()) | prefixed("similarity", similarity.state)
 
     def attach(self, victim: Predictor, state: State) -> None:
-        model = self._model(victim, CancellingNoise, self._similarity(victim, part("similarity", state)))
+        similarity = self._similarity(victim, part("similarity", state))
+        if isinstance(victim.network, ImportedNetwork):
+            self._served = NoisyOutput(victim, similarity, state["lead"], state["mixing"])
+            return
+        model = self._model(victim, CancellingNoise, similarity)
         model.noises.load_state_dict(part("noises", state))
         self._served = NoisyPredictor(model, victim.data)
         if victim.data.task != "graph":
@@ -151,3 +162,11 @@ class Reprogram(Reprogramming, frozen=True):
 
     def _similarity(self, victim: Predictor, state: State) -> Similarity:
         return (NearestGraph if victim.data.task == "graph" else NearestNode)(state, self.false_alarms)
+
+
+def _target(data: Dataset) -> State:
+    """An outlier's logits are to be `lead + draws @ mixing`."""
+    return {
+        "lead": LEAD * F.one_hot(data.y[data.train].mode().values, data.classes),
+        "mixing": F.normalize(torch.randn(DRAWS, data.classes, device=data.x.device), dim=0),
+    }
