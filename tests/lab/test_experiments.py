@@ -155,3 +155,18 @@ def test_a_bad_file_is_refused_before_anything_runs(tmp_path, text, cause):
 def test_names_stay_text():
     assert tables.markdown([{"a": "<b>*x*\n_y"}]).splitlines()[-1] == r"| \<b\>\*x\* \_y |"
     assert r"\textbackslash{}input\{x\}" in tables.latex([{"a": r"\input{x}"}])
+
+
+def test_edited_data_is_not_answered_from_the_cache(tmp_path):
+    def victim_accuracy(out, label_of):
+        (tmp_path / "shop").mkdir(exist_ok=True)
+        rows = "".join(f"{i},{label_of(i)},{i % 2},{1 - i % 2}\n" for i in range(200))
+        write(tmp_path / "shop", "id,label,a,b\n" + rows, "nodes.csv")
+        write(tmp_path / "shop", "source,target\n0,2\n", "edges.csv")
+        study = f'[[grid]]\ndataset = "{tmp_path}/shop"\nattack = {{ method = "random-graph" }}\n'
+        study = write(tmp_path, study + 'seed = 0\nbudget = 120\ntransport = "local"\n')
+        (record,) = gmlaas.experiment(study, out=tmp_path / out, cache=tmp_path / "cache", jobs=1).records
+        return record.result.victim_accuracy
+
+    assert victim_accuracy("learnable", lambda i: i % 2) == 1
+    assert victim_accuracy("not", lambda i: i // 100) < 0.7

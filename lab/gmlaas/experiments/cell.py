@@ -43,6 +43,7 @@ class Cell(BaseModel, frozen=True):
     defender_pool: str | None = None
     utility: Literal[True] | None = None
     keys: int | None = None  # that the attack is spread over, if more than one
+    revision: str | None = None  # of the dataset and the pools, where they are a user's files
 
     @property
     def id(self) -> str:

@@ -14,12 +14,13 @@ from gmlaas.experiments.study import Entry, Grid, Pools, Study, Tuned
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.settings import exact_settings
+from gmlaas_shared.datasets import revision
 from gmlaas_shared.errors import GmlaasError
 
 
 def cells_of(study: Study, folder: Path) -> list[Cell]:
     records_of = cache(lambda results: read_records(folder / results))
-    cells = []
+    revision_of, cells = cache(revision), []
     for grid in study.grid:
         fields = {entry.method: type(build_attack(entry.method, {})).model_fields for entry in grid.attack}
         if stray := (grid.sweep | grid.settings).keys() - {
@@ -42,6 +43,7 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
             inherited = {name: value for name, value in (inherited | grid.settings).items() if name in known}
             names["policy"] = str(named_policy.get("name") or _describe(policy) or "no defense")
             pools = grid.pools.get(dataset, Pools())
+            sources = [source for source in (dataset, pools.attacker, pools.defender) if source]
             foreign = build_attack(entry.method, entry.settings).knowledge == "foreign data"
             for swept, seed in product(_sweep(grid, entry, known), grid.seed):
                 cell = Cell(
@@ -63,6 +65,7 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
                     defender_pool=pools.defender if fitted else None,
                     utility=study.utility or None,
                     keys=entry.keys if entry.keys > 1 else None,
+                    revision="".join(map(revision_of, sources)) or None,
                 )
                 cells.append(cell)
     return _distinct(cells)

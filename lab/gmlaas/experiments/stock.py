@@ -14,6 +14,7 @@ from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.storage import defense_path
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.training import train
+from gmlaas_shared.datasets import revision
 from gmlaas_shared.folders import new_folder, write_json
 
 
@@ -21,7 +22,7 @@ def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
     """A model folder in `scratch` that links to the cell's victim and its fitted defenses."""
     settings = cell.victim.model_dump(exclude_none=True)
     dataset = Path(cell.dataset).name.partition(":")[0]
-    name = f"{dataset}-{cell.victim.arch}-{fingerprint([cell.dataset, settings])}"
+    name = f"{dataset}-{cell.victim.arch}-{fingerprint([_versioned(cell.dataset), settings])}"
     trained = _once(cache / "victims" / name, lambda out: train(cell.dataset, out=out, **settings))
     (folder := scratch / name).mkdir()
     for file in trained.iterdir():
@@ -34,16 +35,15 @@ def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
 
 def utility_of(cell: Cell, victim: Path, policy: dict[str, Any], cache: Path) -> Utility:
     same = {name: value for name, value in cell.policy.items() if name != "output"}
-    path = (
-        cache / "utility" / f"{victim.name}-{fingerprint([same, cell.defender_pool, cell.split, cell.seed])}"
-    )
+    key = fingerprint([same, _versioned(cell.defender_pool), cell.split, cell.seed])
+    path = cache / "utility" / f"{victim.name}-{key}"
     _once(path, lambda out: write_json(out, measure_utility(victim, policy, cell.split).model_dump()))
     return Utility.model_validate_json(path.read_bytes())
 
 
 def _link_defense(victim: Path, name: str, given: dict[str, Any], pool: str | None, cache: Path) -> None:
     defense, link = build_defense(name, given), defense_path(victim, name)
-    key = fingerprint([defense.model_dump(mode="json", exclude=set(defense.adjustable)), pool])
+    key = fingerprint([defense.model_dump(mode="json", exclude=set(defense.adjustable)), _versioned(pool)])
 
     def fit(out: Path) -> None:
         fixed = {setting: value for setting, value in given.items() if setting not in defense.adjustable}
@@ -55,6 +55,11 @@ def _link_defense(victim: Path, name: str, given: dict[str, Any], pool: str | No
     fitted = _once(cache / "defenses" / f"{victim.name}-{link.name}-{key}", fit)
     link.parent.mkdir(exist_ok=True)
     link.symlink_to(fitted)
+
+
+def _versioned(source: str | None) -> str | None:
+    """So that edited files never find what was made from the old ones."""
+    return source and source + revision(source)
 
 
 def _once(path: Path, make: Callable[[Path], object]) -> Path:
