@@ -40,7 +40,7 @@ end
 
 -- Add a request's evidence. Returns whether the key is flagged (1 or 0) and, if the action refuses the request,
 -- the verdict, with the tokens and the rate of a throttled key.
-local function judge(key, evidence, rows, now)
+local function judge(key, evidence, rows, now, trial)
   local model, threshold, action, rate, bets, at = string.match(evidence, '^(%S+) (%S+) (%S+) (%S+) (%d+)\n()')
   local standing = redis.call('HGET', key .. ':standing', model) or '0 0 0 '
   local flagged_at, used_until, from = string.match(standing, '^(%S+) (%S+) ()')
@@ -59,10 +59,10 @@ local function judge(key, evidence, rows, now)
       used_until, changed = used_until + rows / rate, true
     end
   end
-  if changed then
+  if changed and not trial then
     redis.call('HSET', key .. ':standing', model, string.format('%.6f %.6f %s', flagged_at, used_until, past))
   end
-  return flagged and 1 or 0, refusal, tokens, tonumber(rate)
+  return flagged and 1 or 0, refusal, tokens, rate
 end
 
 -- Keep each new record that fits. Its score is the bytes used so far, so the scores returned, one per shelf,

@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
+from gmlaas_server.admission import Threads
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.defenses.storage import open_defense
 from gmlaas_server.evidence import Evidence, Ledger
 from gmlaas_server.predictor import Predictor
+from gmlaas_shared.backbones.projection import lay_out_for_serving
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.merging import merge
@@ -34,6 +35,8 @@ class HostedModel:
         self, folder: Path, device: torch.device, defenses: Mapping[str, Mapping[str, Any]], name: str = ""
     ) -> None:
         victim = Predictor(load_model(folder).to(device), stored_dataset(folder).to(device))
+        if victim.network.shares_batches:
+            lay_out_for_serving(victim.network)
         self.spec, self.feature_range = victim.network.spec, victim.data.feature_range
         self.hosted_nodes = 0 if self.spec.task == "graph" else len(victim.data.x)
         self.defenses = {name: open_defense(folder, name, given, victim) for name, given in defenses.items()}
@@ -51,45 +54,58 @@ class HostedModel:
         self.ledger = Ledger(name, next(iter(watches.values()), None), shelves)
         # Starting to score costs as much as ten small queries.
         self._scorings = Coalescer(self._run_scorings, patience=8)
-        self._thread = ThreadPoolExecutor(1)
-        self._batches = Coalescer(self._run_batches)
+        self._built_in = self._predictor.network.shares_batches
+        self._threads = Threads(2 if self._built_in else 1)  # an owner's code need not be thread-safe
+        self._plain = not others
+        self._batches, self._ahead = Coalescer(self._run_batches), Coalescer(self._run_apart)
 
     def open(self, secret: bytes) -> None:
         self.secret = secret
         self._predictor.open(secret)
 
-    async def evidence(self, query: Query, *, alone: bool) -> Evidence:
+    def is_quick(self, query: Query) -> bool:
+        """Whether to work on it in the loop. What an imported model costs is unknown, ids apart."""
+        return _size(query) <= BATCH_SIZE and (self._built_in or query.nodes is not None)
+
+    async def evidence(self, query: Query, key_id: str, *, alone: bool) -> Evidence:
         if (watcher := self._watcher) is None:
             return Evidence()
-        if alone or _size(query) > BATCH_SIZE:
-            return await self.compute(query, lambda: watcher.evidence([query], self.secret)[0])
+        if alone or not self.is_quick(query):
+            return await self._compute(query, key_id, lambda: watcher.evidence([query], self.secret)[0])
         return await self._scorings.submit(query)
 
     async def records(self, query: Query, key_id: str) -> Records:
-        context = Context(0, self.secret, key_id)
-        return await self.compute(
-            query, lambda: {name: self.defenses[name].records(query, context) for name in self.ledger.shelves}
+        context, shelves = Context(0, self.secret, key_id), self.ledger.shelves
+        return await self._compute(
+            query, key_id, lambda: {name: self.defenses[name].records(query, context) for name in shelves}
         )
 
+    def start(self, query: Query) -> asyncio.Future[Floats] | None:
+        """Begin a small pass of the victim while its charge is on the way. Cancel it or give it to `logits`."""
+        if query.nodes is not None or not (self._plain and self.is_quick(query)):
+            return None
+        return self._ahead.submit(query)
+
     async def logits(
-        self, query: Query, context: Context, recalled: Records | None = None, *, alone: bool
+        self,
+        query: Query,
+        context: Context,
+        recalled: Records | None = None,
+        *,
+        alone: bool,
+        started: asyncio.Future[Floats] | None = None,
     ) -> Floats:
         """`alone` makes the result the same to the last bit every time; a shared pass may round otherwise."""
-        if query.nodes is None and not getattr(self._predictor.network, "shares_batches", True):
-            return await asyncio.get_running_loop().run_in_executor(
-                self._thread, lambda: self._filter(query, self._predictor.logits(query), context, recalled)
+        if started is None and (alone or query.nodes is not None or not self.is_quick(query)):
+            return await self._compute(
+                query,
+                context.key_id,
+                lambda: self._filter(query, self._predictor.logits(query), context, recalled),
             )
-        if alone or query.x is None or _size(query) > BATCH_SIZE:
-            return await self.compute(
-                query, lambda: self._filter(query, self._predictor.logits(query), context, recalled)
-            )
-        return self._filter(query, await self._batches.submit(query), context, recalled)
+        return self._filter(query, await (started or self._batches.submit(query)), context, recalled)
 
-    async def compute(self, query: Query, work: Callable[[], Result]) -> Result:
-        """Do work that grows with the query: at once if that is small, else in the model's thread."""
-        if _size(query) <= BATCH_SIZE:
-            return work()
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+    async def _compute(self, query: Query, key_id: str, work: Callable[[], Result]) -> Result:
+        return work() if self.is_quick(query) else await self._threads.run(key_id, work)
 
     def _filter(self, query: Query, logits: Floats, context: Context, recalled: Records | None) -> Floats:
         for name, defense in self._filters:
@@ -102,18 +118,23 @@ class HostedModel:
         groups = _groups(queries, SCORING_SIZE)
         return [each for group in groups for each in self._watcher.evidence(group, self.secret)]
 
+    async def _run_apart(self, queries: list[Query]) -> list[Floats]:
+        return [self._predictor.logits(query) for query in queries]
+
     async def _run_batches(self, queries: list[Query]) -> list[Floats]:
-        results = []
-        for group in _groups(queries, BATCH_SIZE):
-            logits, start = self._predictor.logits(merge(group)), 0
-            for query in group:
-                results.append(logits[start : (start := start + query.rows)])
-        return results
+        results = {}
+        for hosted in (True, False):
+            for group in _groups([query for query in queries if (query.x is None) == hosted], BATCH_SIZE):
+                logits, start = self._predictor.logits(merge(group)), 0
+                for query in group:
+                    results[id(query)] = logits[start : (start := start + query.rows)]
+        return [results[id(query)].copy() for query in queries]  # filters change them in place
 
 
 def _size(query: Query) -> int:
     """Work, in nodes. An edge or a pair moves one hidden vector, a small part of a node's projection."""
-    return (0 if query.x is None else len(query.x)) + (len(query.edges[0]) + query.rows) // 16
+    edges = 0 if query.edge_index is None else query.edge_index.shape[1]
+    return (0 if query.x is None else len(query.x)) + (edges + query.rows) // 16
 
 
 def _groups(queries: list[Query], limit: int) -> Iterator[list[Query]]:
@@ -125,4 +146,5 @@ def _groups(queries: list[Query], limit: int) -> Iterator[list[Query]]:
             group, total = [], 0
         group.append(query)
         total += size
-    yield group
+    if group:
+        yield group

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 import socket
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from uvicorn.supervisors import Multiprocess
 
 from gmlaas_server import keyfiles
 from gmlaas_server.app import create_app
+from gmlaas_server.connection import Connection
 from gmlaas_server.defending import defend
 from gmlaas_server.defenses.storage import is_missing
 from gmlaas_server.routes.openapi import example_queries
@@ -26,6 +28,8 @@ from gmlaas_server.settings import Settings, load_settings
 from gmlaas_server.training import train
 from gmlaas_shared.errors import GmlaasError
 
+# The loop gives up the GIL dozens of times in a request, and each time a busy thread keeps it this long.
+SWITCH_SECONDS = 0.0005
 UVICORN: dict[str, Any] = {
     "log_level": "warning",
     "access_log": False,
@@ -80,11 +84,17 @@ def _listen(host: str, port: int) -> socket.socket:
 def _load(settings: Settings) -> Service:
     torch.set_num_threads(settings.threads)
     threadpool_limits(settings.threads, "blas")  # numpy's, which defenses use
+    sys.setswitchinterval(SWITCH_SECONDS)
     return Service(settings)
 
 
+def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
+    connection: Any = partial(Connection, receive_seconds=settings.receive_seconds)
+    return uvicorn.Config(app, http=connection, **UVICORN, **options)
+
+
 def _serve_here(service: Service, admin_key: str, listener: socket.socket) -> None:
-    config = uvicorn.Config(create_app(service, admin_key), **UVICORN)
+    config = _config(create_app(service, admin_key), service.settings)
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(_announce(service, listener))
         runner.run(uvicorn.Server(config).serve([listener]))
@@ -92,7 +102,7 @@ def _serve_here(service: Service, admin_key: str, listener: socket.socket) -> No
 
 def _serve_in_workers(settings: Settings, admin_key: str, listener: socket.socket) -> None:
     factory = partial(_worker_app, settings, admin_key)
-    config = uvicorn.Config(factory, factory=True, workers=settings.workers, **UVICORN)
+    config = _config(factory, settings, factory=True, workers=settings.workers)
     with tempfile.TemporaryDirectory(prefix="gmlaas-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         Multiprocess(config, sockets=[listener]).run()

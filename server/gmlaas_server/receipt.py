@@ -1,7 +1,7 @@
 """The metering script's reply, and what it means for the client."""
 
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from gmlaas_shared import errors
 
@@ -9,21 +9,28 @@ OFF = -1  # a budget, rate or burst that is not limited
 BAD_KEY = "the API key is unknown or revoked"
 
 
-@dataclass(frozen=True, slots=True)
-class Receipt:
+class Receipt(NamedTuple):
     verdict: str
+    rate: float = OFF
     start: int = 0  # the key's count before this request was first charged
     queries: int = 0
     budget: int = OFF
     tokens: int = 0
-    rate: float = OFF
     burst: int = OFF
     flagged: int = 0  # as the key stood when this request was first charged; never shown to the client
     marks: str = ""  # how far each defense's records reached then
 
+    @classmethod
+    def of(cls, verdict: str, rate: str, *others: Any) -> "Receipt":
+        return cls(verdict, float(rate), *others)  # Redis would round a number
+
     @property
     def remaining(self) -> int:
         return max(0, self.budget - self.queries)
+
+    def covers(self, rows: int) -> bool:
+        """Whether it leaves the key enough for so many more queries."""
+        return (self.rate == OFF or rows <= self.tokens) and (self.budget == OFF or rows <= self.remaining)
 
     def headers(self) -> dict[str, str]:
         """The IETF RateLimit fields, counted in queries."""

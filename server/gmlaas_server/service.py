@@ -1,4 +1,4 @@
-"""The one path of a request, free of HTTP: authenticate, validate, admit, charge, predict, cut."""
+"""The one path of a request, free of HTTP: authenticate, admit, validate, charge, predict, cut."""
 
 import hmac
 import math
@@ -7,21 +7,25 @@ import re
 import time
 from pathlib import Path
 
+from blake3 import blake3
 from scipy.special import softmax
 
+from gmlaas_server.admission import LARGE_BYTES, Place, Room, Threads
 from gmlaas_server.defenses import Context
 from gmlaas_server.devices import pick_device
 from gmlaas_server.evidence import Ledger
 from gmlaas_server.inference import HostedModel, Records
+from gmlaas_server.meter import Charge, retry_mark
 from gmlaas_server.receipt import BAD_KEY, Receipt
 from gmlaas_server.settings import Settings
 from gmlaas_server.store import ID_LENGTH, Store, account_of
 from gmlaas_shared import errors
 from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.query import Answer, Query, check
+from gmlaas_shared.query import Answer, Floats, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.
 TRUST_SECONDS = 1.0
+MAX_REMEMBERED = 4096  # keys
 
 
 class Service:
@@ -53,7 +57,11 @@ class Service:
             for name, model in self._models.items()
         }
         self._trusted_until: dict[str, float] = {}
+        self._paid: dict[str, Receipt] = {}  # each key's latest, until its next request
+        self._requests = Room(settings.max_queue, "requests")
+        self._space = Room(settings.max_queue_bytes, "bytes")
         self._in_flight = 0
+        self.threads = Threads()
 
     async def open(self) -> None:
         stored, chosen = await self.store.open(), self.settings.secret
@@ -66,8 +74,11 @@ class Service:
         account = account_of(key)
         if self._trusted_until.get(account, 0) < time.monotonic():
             await self.usage(key)
-            self._trusted_until[account] = time.monotonic() + TRUST_SECONDS
+            self._trust(account)
         return account
+
+    def admit(self, account: str) -> Place:
+        return Place(account, self._requests, self._space)
 
     async def usage(self, key: str) -> Usage:
         usage = await self.store.usage(account_of(key))
@@ -89,26 +100,20 @@ class Service:
     async def predict(
         self, account: str, card: Card, query: Query, idempotency_key: str | None = None
     ) -> tuple[Answer, Receipt]:
-        check(query, card)
         model = self._models[card.name]
-        for defense in model.defenses.values():
-            defense.check(query)
-        if self._in_flight >= self.settings.max_queue:
-            raise errors.Unavailable("the server is overloaded", retry_after=1)
+
+        def vet() -> str:
+            check(query, card)
+            for defense in model.defenses.values():
+                defense.check(query)
+            if idempotency_key is None:
+                return ""
+            return retry_mark(idempotency_key, query.digest(lambda: blake3(card.name.encode())))
+
+        retry = vet() if query.nbytes <= LARGE_BYTES else await self.threads.run(account, vet)
         self._in_flight += 1
         try:
-            retriable = idempotency_key is not None
-            digest = f"{card.name}:{query.digest()}" if retriable else ""
-            ledger, key_id = model.ledger, account[:ID_LENGTH]
-            items, outliers = await model.evidence(query, alone=retriable)
-            shelving = ledger.shelving(await model.records(query, key_id)) if ledger.shelves else b""
-            receipt = await self.store.charge(
-                account, query.rows, idempotency_key, digest, ledger.header + items, shelving
-            )
-            receipt.raise_if_refused(query.rows)
-            context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
-            recalled = await self._recall(ledger, key_id, receipt.marks) if receipt.marks else None
-            logits = await model.logits(query, context, recalled, alone=retriable)
+            logits, receipt = await self._logits(model, query, Charge(account, query.rows, retry))
         finally:
             self._in_flight -= 1
         if card.output != "probs":
@@ -117,6 +122,42 @@ class Service:
         for defense in model.defenses.values():
             probs = defense.publish(probs)
         return Answer(probs.argmax(1), probs), receipt
+
+    async def _logits(self, model: HostedModel, query: Query, charge: Charge) -> tuple[Floats, Receipt]:
+        ledger, key_id, outliers, started = model.ledger, charge.account[:ID_LENGTH], None, None
+        paid, alone = self._paid.pop(charge.account, None), bool(charge.retry)
+        if ledger.watch or ledger.shelves:
+            if not model.is_quick(query):  # no long work for a key that will be refused anyway
+                await self._charge(charge._replace(evidence=ledger.header, trial=True))
+            items, outliers = await model.evidence(query, key_id, alone=alone or self._in_flight == 1)
+            shelving = ledger.shelving(await model.records(query, key_id)) if ledger.shelves else b""
+            charge = charge._replace(evidence=ledger.header + items, shelving=shelving)
+        # An idle server works while Redis does. Each paid request allows this once, so refusals cannot use it.
+        if self._in_flight == 1 and paid and paid.covers(charge.rows):
+            started = model.start(query)
+        try:
+            receipt = await self._charge(charge)
+        except BaseException:
+            if started:
+                started.cancel()
+            raise
+        self._trust(charge.account)
+        self._paid[charge.account] = receipt
+        context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
+        recalled = await self._recall(ledger, key_id, receipt.marks) if receipt.marks else None
+        alone = alone or self._in_flight == 1
+        return await model.logits(query, context, recalled, alone=alone, started=started), receipt
+
+    async def _charge(self, charge: Charge) -> Receipt:
+        receipt = await self.store.charge(charge)
+        receipt.raise_if_refused(charge.rows)
+        return receipt
+
+    def _trust(self, account: str) -> None:
+        if len(self._trusted_until) >= MAX_REMEMBERED:
+            self._trusted_until.clear()
+            self._paid.clear()
+        self._trusted_until[account] = time.monotonic() + TRUST_SECONDS
 
     async def _recall(self, ledger: Ledger, key_id: str, marks: str) -> Records:
         return {

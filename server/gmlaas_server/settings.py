@@ -77,7 +77,10 @@ class Settings(BaseSettings):
     max_body_bytes: Size = 64 * 2**20
     max_nodes: Size = 20_000
     max_edges: Size = 1_000_000
-    max_queue: Size = 1024
+    max_queue: int = Field(default=1024, ge=2)  # one key gets half
+    max_queue_bytes: Size = 256 * 2**20
+    max_receipts: Size = 10_000
+    receive_seconds: float = Field(default=60, gt=0, le=86400)
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, **others: Any) -> Any:  # type: ignore[override]
@@ -95,6 +98,8 @@ class Settings(BaseSettings):
             and "flip" not in self.defense
         ):
             raise ValueError("flip_prob needs flip_after")
+        if self.max_queue_bytes < 2 * self.max_body_bytes:
+            raise ValueError("max_queue_bytes must be at least twice max_body_bytes, as one key gets half")
         if idle := self.defenses.keys() - {*self.defense, *self.active_defenses()}:
             raise ValueError(f"{min(idle)} is not on, but has settings: add it to `defense`")
         return self

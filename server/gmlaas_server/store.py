@@ -8,17 +8,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from importlib.resources import files
-from itertools import chain
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from gmlaas_server.coalesce import Coalescer
-from gmlaas_server.evidence import CONSTANTS, Ledger
+from gmlaas_server.evidence import Ledger
+from gmlaas_server.meter import Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
 from gmlaas_server.settings import Rate, Settings, parse_rate
 from gmlaas_shared.card import Usage
@@ -27,10 +26,6 @@ from gmlaas_shared.suspicion import Suspicion
 
 FORMAT = 1
 KEY_PREFIX = "gml_"
-RECEIPT_SECONDS = 24 * 3600
-SCRIPT = CONSTANTS + "".join(
-    files(__package__).joinpath(name).read_text() for name in ("evidence.lua", "meter.lua")
-)
 ID_LENGTH = 12
 
 
@@ -49,27 +44,35 @@ class Store:
         self._redis: Any = _connect(settings.redis.get_secret_value() if settings.redis else None)
         budget = OFF if settings.budget is None else settings.budget
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
-        self._script = self._redis.register_script(SCRIPT)
-        self._charges = Coalescer(self._run_charges)
+        self._meter = Meter(self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts)
+        self._secret = secrets.token_hex(32)
 
     async def open(self) -> bytes:
         """Check the stored format, and return the secret that all replicas share."""
         try:
-            await self._redis.hsetnx("gmlaas:meta", "format", FORMAT)
-            await self._redis.hsetnx("gmlaas:meta", "secret", secrets.token_hex(32))
+            await self._write_meta()
             meta = await self._redis.hgetall("gmlaas:meta")
         except (RedisError, OSError) as error:
             raise GmlaasError(f"cannot use Redis: {error}") from None
         if int(meta["format"]) > FORMAT:
             raise GmlaasError(f"Redis holds state in format {meta['format']}, which needs a newer gmlaas")
-        return str(meta["secret"]).encode()
+        self._secret = meta["secret"]
+        return self._secret.encode()
 
     async def close(self) -> None:
+        await self._meter.close()
         await self._redis.aclose()
 
     async def ping(self) -> None:
+        """A write, as PING also succeeds on a Redis that is full or read-only."""
         with _reachable():
-            await self._redis.ping()
+            await self._write_meta()
+
+    async def swap_terms(self, terms: str) -> str | None:
+        """Note what this server enforces, and return what the last one to start did."""
+        with _reachable():
+            before: str | None = await self._redis.set("gmlaas:terms", terms, get=True)
+        return before
 
     async def add(
         self, key: str, name: str, budget: int | Literal["off"] | None = None, rate: str | None = None
@@ -82,6 +85,7 @@ class Store:
         if rate is not None:
             fields |= _rate_fields(parse_rate(rate))
         with _reachable():
+            await self._write_meta()
             pipe = self._redis.pipeline().hset(f"gmlaas:key:{account}", mapping=fields)
             await pipe.hset("gmlaas:keys", account[:ID_LENGTH], account).execute()
         return self._usage(account, fields)
@@ -137,31 +141,16 @@ class Store:
             shelf = f"gmlaas:key:{await self._account(key_id)}:records:{model}:{defense}"
             return list(map(base64.b64decode, await self._redis.zrangebyscore(shelf, 0, mark)))
 
-    async def charge(
-        self,
-        account: str,
-        rows: int,
-        idempotency_key: str | None,
-        digest: str,
-        evidence: bytes = b"",
-        shelving: bytes = b"",
-    ) -> Receipt:
-        keys = [f"gmlaas:key:{account}"]
-        if idempotency_key is not None:
-            keys.append(f"gmlaas:receipt:{account_of(account + idempotency_key)}")
-        digest = "" if idempotency_key is None else digest
-        reply = await self._charges.submit((keys, (rows, digest, evidence, shelving)))
-        if len(reply) > 1:
-            reply[5] = float(reply[5])
-        return Receipt(*reply)
+    async def charge(self, charge: Charge) -> Receipt:
+        try:
+            return await self._meter.charge(charge)
+        except (RedisError, OSError) as error:
+            raise _unavailable(error) from error
 
-    async def _run_charges(self, charges: list[tuple[list[str], tuple[Any, ...]]]) -> list[Any]:
-        """Concurrent charges share one call. redis-py loads the script again if Redis has forgotten it."""
-        keys, arguments = map(chain.from_iterable, zip(*charges, strict=True))
-        with _reachable():
-            return list(
-                await self._script(list(keys), [*self._defaults.values(), RECEIPT_SECONDS, *arguments])
-            )
+    async def _write_meta(self) -> None:
+        """Changes nothing, unless Redis is new or has come back empty."""
+        await self._redis.hsetnx("gmlaas:meta", "format", FORMAT)
+        await self._redis.hsetnx("gmlaas:meta", "secret", self._secret)
 
     async def _update(self, key_id: str, changes: dict[str, int]) -> Usage:
         with _reachable():
@@ -192,6 +181,8 @@ def _connect(url: str | None) -> Redis:
 
         return FakeAsyncRedis(server=FakeServer(), decode_responses=True, max_connections=2**31)
     try:
+        if "@" in url and "@" not in urlsplit(url).netloc:
+            raise ValueError  # part of the password would be taken for the host, and shown in errors
         # No retries: a script whose reply was lost would be charged twice.
         pool = BlockingConnectionPool.from_url(
             url,
@@ -200,8 +191,11 @@ def _connect(url: str | None) -> Redis:
             socket_connect_timeout=2,
             decode_responses=True,
         )
-    except ValueError as error:
-        raise GmlaasError(f"bad --redis URL: {error}") from None
+    except ValueError:  # its message may quote the password
+        raise GmlaasError(
+            "bad --redis URL: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], rediss:// or unix://, "
+            "with the password percent-encoded"
+        ) from None
     return Redis.from_pool(pool)
 
 
@@ -210,8 +204,13 @@ def _reachable() -> Iterator[None]:
     try:
         yield
     except (RedisError, OSError) as error:
-        _log_once(str(error), minute=int(time.monotonic() // 60))  # clients are not told where Redis is
-        raise Unavailable("the metering store is unavailable", retry_after=1) from error
+        raise _unavailable(error) from error
+
+
+def _unavailable(error: Exception) -> Unavailable:
+    """The cause goes to the log alone: clients are not told where Redis is."""
+    _log_once(str(error) or "it did not answer in time", minute=int(time.monotonic() // 60))
+    return Unavailable("the metering store is unavailable", retry_after=1)
 
 
 @lru_cache(maxsize=16)

@@ -1,7 +1,6 @@
 """Tensors on the wire: plain JSON lists, and the Open Inference Protocol with binary tensors."""
 
 import math
-from array import array
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import orjson
 from numpy.typing import NDArray
 
 from gmlaas_shared.errors import Invalid
+from gmlaas_shared.jsontext import Body, parse_object, to_array
 
 Tensor = NDArray[Any]
 
@@ -23,38 +23,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
 DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 
-def parse_object(body: bytes) -> dict[str, Any]:
-    try:
-        document = orjson.loads(body)
-    except orjson.JSONDecodeError as error:
-        near = error.doc[error.pos : error.pos + 16]
-        where = f"near {near!r}" if near else "is it truncated?"
-        raise Invalid(f"the body is not valid JSON: {error.msg} at character {error.pos} ({where})") from None
-    if not isinstance(document, dict):
-        raise Invalid("the body must be a JSON object")
-    return document
-
-
 def from_lists(name: str, data: object, datatype: str) -> Tensor:
-    """A list of numbers, or a list of equally long lists, as an array."""
-    if not isinstance(data, list):
-        raise Invalid(f"{name} must be a list")
-    nested = bool(data) and isinstance(data[0], list)
-    whole = DTYPES[datatype].kind == "i"
-    # Unlike numpy, `array` refuses strings, nulls and fractional ids instead of converting them.
-    flat = array(DTYPES[datatype].char)
-    for index, row in enumerate(data if nested else [data]):
-        if nested and not (isinstance(row, list) and len(row) == len(data[0])):
-            raise Invalid(f"{name} is ragged: row {index} is not a list of {len(data[0])} values like row 0")
-        try:
-            if whole and bool in map(type, row):
-                raise TypeError
-            flat.fromlist(row)
-        except (TypeError, OverflowError):
-            kind = f"{datatype} integers" if whole else "numbers"
-            raise Invalid(f"{name} must hold only {kind}" + f" (see row {index})" * nested) from None
-    values = np.frombuffer(flat, DTYPES[datatype])
-    return values.reshape(len(data), len(data[0])) if nested else values
+    return to_array(name, data, DTYPES[datatype])
 
 
 def encode(
@@ -80,10 +50,10 @@ def encode(
     }
 
 
-def decode(body: bytes, header_length: str | None, section: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def decode(body: Body, header_length: str | None, section: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The JSON part of a message, and the tensors that its `section` lists."""
     offset = len(body) if header_length is None else _json_length(header_length, len(body))
-    document = parse_object(body[:offset])
+    document = parse_object(body if offset == len(body) else body[:offset])
     entries = document.get(section)
     if not isinstance(entries, list):
         raise Invalid(f"the body must have a list of {section}")

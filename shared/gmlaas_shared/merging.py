@@ -11,6 +11,8 @@ def merge(queries: Sequence[Query]) -> Query:
     """The disjoint union, with rows in order. No built-in backbone lets one component affect another."""
     if len(queries) == 1:
         return queries[0]
+    if queries[0].x is None:  # then all are pairs on the hosted graph
+        return Query(pairs=np.concatenate([query.arrays()["pairs"] for query in queries], 1, dtype=np.int64))
     xs, edges, pairs, batch = [], [], [], []
     nodes = graphs = 0
     for query in queries:

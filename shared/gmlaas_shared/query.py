@@ -1,7 +1,9 @@
 """The one query type of node, link and graph tasks, its answer, and the rules a query must meet."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +40,10 @@ class Query:
         return np.empty((2, 0), np.int64) if self.edge_index is None else self.edge_index
 
     @property
+    def nbytes(self) -> int:
+        return sum([array.nbytes for array in self.arrays().values()])
+
+    @property
     def rows(self) -> int:
         """Rows of the answer, which is what the query costs."""
         if self.pairs is not None:
@@ -47,13 +53,13 @@ class Query:
         items = self.nodes if self.x is None else self.x
         return 0 if items is None else len(items)
 
-    def digest(self) -> str:
-        digest = hashlib.sha256()
+    def digest(self, new_hash: Callable[[], Any] = hashlib.sha256) -> str:
+        digest = new_hash()
         for name, array in self.arrays().items():
             if array.size:
                 digest.update(f"{name}{array.shape}".encode())
-                digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()
+                digest.update(np.ascontiguousarray(array).data.cast("B"))
+        return str(digest.hexdigest())
 
 
 @dataclass(frozen=True, slots=True)

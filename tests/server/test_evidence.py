@@ -181,11 +181,3 @@ async def test_replicas_share_evidence_and_models_do_not(connect, redis_url, vic
     await asyncio.gather(first.ask(ODD[:3]), second.ask(ODD[3:6]))
     assert await first.ask([0]) == await second.ask([0]) == 9
     assert await first.ask([0], model="other") == 1
-
-
-async def test_a_receipt_from_before_evidence_was_kept_still_opens(connect, redis_url):
-    client, direct = await connect(redis_url), redis.from_url(redis_url)
-    await client.ask([0], "old")
-    (name,) = direct.keys("gmlaas:receipt:*")
-    direct.set(name, b" ".join(direct.get(name).split()[:2]))
-    assert await client.ask([0], "old") == 0 and (await client.service.usage(client.key)).queries == 1

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import redis
 
+from gmlaas_server.meter import Charge
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.store import Store, account_of, new_key
@@ -107,32 +108,23 @@ async def test_revocation_is_immediate(open_service):
 
 
 @pytest.mark.anyio
-async def test_a_full_queue_refuses_before_charging(open_service):
-    service, key, ask = await open_service(max_queue=3)
-    await ask([0])
-    outcomes = await asyncio.gather(*(ask([0]) for _ in range(10)), return_exceptions=True)
-    refused = sum(isinstance(outcome, errors.Unavailable) for outcome in outcomes)
-    assert refused > 0 and (await service.usage(key)).queries == 11 - refused
-
-
-@pytest.mark.anyio
 async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url, caplog):
     store, key, direct = Store(exact_settings(redis=redis_url)), new_key(), redis.from_url(redis_url)
     await store.open()
     await store.add(key, "test")
     for expected in (3, 6):
         direct.script_flush()
-        assert (await store.charge(account_of(key), 3, f"retry {expected}", "digest")).queries == expected
+        assert (await store.charge(Charge(account_of(key), 3, f"{expected} digest"))).queries == expected
     direct.config_set("rdbcompression", "no")
     assert not any(key.encode() in name + direct.dump(name) for name in direct.scan_iter())
-    assert all(direct.ttl(name) > 0 for name in direct.keys("gmlaas:receipt:*"))
+    assert direct.ttl(f"gmlaas:key:{account_of(key)}:receipts") > 0
 
     direct.hset("gmlaas:meta", "format", 2)
     with pytest.raises(errors.GmlaasError, match="newer gmlaas"):
         await store.open()
     direct.shutdown(nosave=True)
     with pytest.raises(errors.Unavailable):
-        await store.charge(account_of(key), 1, None, "")
+        await store.charge(Charge(account_of(key), 1))
     assert "Redis failed" in caplog.text
 
 

@@ -16,8 +16,8 @@ from gmlaas_server.service import Service
 from gmlaas_server.settings import Count, RateText
 from gmlaas_server.store import Store, new_key
 from gmlaas_shared.card import Usage
-from gmlaas_shared.codec import parse_object
 from gmlaas_shared.errors import Invalid, Unauthorized, Unavailable, one_line
+from gmlaas_shared.jsontext import parse_object
 from gmlaas_shared.keyreport import KeyReport
 
 MAX_BODY_BYTES = 4096

@@ -3,57 +3,58 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import orjson
 from fastapi import Request, Response
-from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope
 
 from gmlaas_server import metrics
+from gmlaas_server.admission import LARGE_BYTES, Place
 from gmlaas_server.service import Service
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid, Refusal, TooLarge, Unauthorized, problem
+from gmlaas_shared.jsontext import Body
 from gmlaas_shared.query import Answer, Query
 
-Encoder = Callable[[Answer], tuple[bytes, dict[str, str]]]
-Decoder = Callable[[Request, bytes, Card], tuple[Query, Encoder]]
+Headers = Mapping[bytes, bytes]  # as ASGI gives them, which is quicker than Starlette's
+Reply = tuple[bytes, dict[str, str]]  # body and headers
+Encoder = Callable[[Answer], Reply]
+Decoder = Callable[[Headers, Body, Card], tuple[Query, Encoder]]
 
 
 def bearer(request: Request) -> str:
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not key.strip():
-        raise Unauthorized("a key is required: send it as `Authorization: Bearer KEY`")
-    return key.strip()
+    return _bearer(dict(request.headers.raw))
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise Invalid("compressed bodies (Content-Encoding) are not accepted")
-    chunks, size = [], 0
-    if int(request.headers.get("content-length", 0)) <= limit:
-        try:
-            async for chunk in request.stream():
-                if (size := size + len(chunk)) > limit:
-                    break
-                chunks.append(chunk)
-            else:
-                return b"".join(chunks)
-        except ClientDisconnect:
-            raise Invalid("the body is truncated") from None
-    raise TooLarge(f"the body is larger than the limit of {limit} bytes")
+async def read_body(request: Request, limit: int) -> Body:
+    return await _read(dict(request.headers.raw), request.receive, limit)
 
 
-async def predict(service: Service, request: Request, name: str, decode: Decoder) -> Response:
-    began = time.perf_counter()
-    account = await service.authenticate(bearer(request))
+async def predict(service: Service, scope: Scope, receive: Receive, name: str, decode: Decoder) -> Reply:
+    began, headers = time.perf_counter(), dict(scope["headers"])
+    account = await service.authenticate(_bearer(headers))
     card = service.card(name)
-    query, encode = decode(request, await read_body(request, card.limits.max_body_bytes), card)
-    answer, receipt = await service.predict(
-        account, card, query, request.headers.get("idempotency-key") or None
-    )
-    body, headers = encode(answer)
+    with service.admit(account) as place:
+        body = await _read(headers, receive, card.limits.max_body_bytes, place)
+        if len(body) <= LARGE_BYTES:
+            query, encode = decode(headers, body, card)
+        else:
+            query, encode = await service.threads.run(account, partial(decode, headers, body, card))
+        del body
+        idempotency_key = headers.get(b"idempotency-key", b"").decode("latin-1") or None
+        answer, receipt = await service.predict(account, card, query, idempotency_key)
+    content, about = encode(answer)
     metrics.record(card.name, len(answer.labels), time.perf_counter() - began)
-    return Response(body, headers=headers | receipt.headers())
+    return content, about | receipt.headers()
+
+
+async def respond(service: Service, request: Request, decode: Decoder) -> Response:
+    """`predict`, for a route."""
+    name = request.path_params["name"]
+    content, headers = await predict(service, request.scope, request.receive, name, decode)
+    return Response(content, headers=headers)
 
 
 def refusal_response(refusal: Refusal) -> Response:
@@ -68,3 +69,28 @@ def refusal_response(refusal: Refusal) -> Response:
 
 def problem_response(document: dict[str, Any], headers: Mapping[str, str] | None = None) -> Response:
     return Response(orjson.dumps(document), document["status"], headers, "application/problem+json")
+
+
+def _bearer(headers: Headers) -> str:
+    scheme, _, key = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise Unauthorized("a key is required: send it as `Authorization: Bearer KEY`")
+    return key.strip()
+
+
+async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> Body:
+    """A declared length is judged before any of the body is read, and a chunked body as it grows."""
+    if headers.get(b"content-encoding", b"identity") != b"identity":
+        raise Invalid("compressed bodies (Content-Encoding) are not accepted")
+    body, declared, more = bytearray(), int(headers.get(b"content-length", 0)), True
+    while (size := max(declared, len(body))) <= limit:
+        if place:
+            place.grow(size)
+        if not more:
+            return body
+        message = await receive()
+        if message["type"] != "http.request":
+            raise Invalid("the body is truncated")
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
+    raise TooLarge(f"the body is larger than the limit of {limit} bytes")

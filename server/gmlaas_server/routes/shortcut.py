@@ -1,6 +1,5 @@
-"""Predictions skip FastAPI's routing and dependency solving, which would be a third of their time."""
+"""Predictions skip FastAPI's routing, dependencies and request objects, which would be much of their time."""
 
-from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gmlaas_server.routes import v1, v2
@@ -24,12 +23,14 @@ class Shortcut:
         if route is None:
             return await self._app(scope, receive, send)
         try:
-            response = await predict(self._service, Request(scope, receive), *route)
+            body, headers = await predict(self._service, scope, receive, *route)
         except Refusal as refusal:
-            response = refusal_response(refusal)
+            return await refusal_response(refusal)(scope, receive, send)
         except Exception:
-            await problem_response(problem(500, "the server failed; its log has the cause"))(
-                scope, receive, send
-            )
+            failure = problem_response(problem(500, "the server failed; its log has the cause"))
+            await failure(scope, receive, send)
             raise
-        await response(scope, receive, send)
+        fields = [(name.encode(), value.encode()) for name, value in headers.items()]
+        fields.append((b"content-length", b"%d" % len(body)))
+        await send({"type": "http.response.start", "status": 200, "headers": fields})
+        await send({"type": "http.response.body", "body": body})

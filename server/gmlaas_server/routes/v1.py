@@ -4,11 +4,12 @@ import orjson
 from fastapi import APIRouter, Request, Response
 
 from gmlaas_server.routes import openapi
-from gmlaas_server.routes.exchange import Encoder, bearer, predict
+from gmlaas_server.routes.exchange import Encoder, Headers, Reply, bearer, respond
 from gmlaas_server.service import Service
 from gmlaas_shared import codec
 from gmlaas_shared.card import Card, Usage
 from gmlaas_shared.errors import Invalid
+from gmlaas_shared.jsontext import Body, parse_object
 from gmlaas_shared.query import INPUTS, Answer, Query
 
 
@@ -18,7 +19,7 @@ def router(service: Service) -> APIRouter:
     @routes.post("/models/{name}/predict", name="predict", openapi_extra=openapi.predict(service.cards))
     async def predict_json(request: Request) -> Response:
         """Classify node ids, or a graph that you send. Each row of the answer costs one query."""
-        return await predict(service, request, request.path_params["name"], decode)
+        return await respond(service, request, decode)
 
     @routes.get("/models", openapi_extra=openapi.CLIENT)
     async def models(request: Request) -> dict[str, list[Card]]:
@@ -36,8 +37,8 @@ def router(service: Service) -> APIRouter:
     return routes
 
 
-def decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
-    document = codec.parse_object(body)
+def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
+    document = parse_object(body)
     if unknown := document.keys() - INPUTS.keys():
         raise Invalid(f"unknown field {min(unknown)!r:.80}; the fields are {', '.join(INPUTS)}")
     if document.get("edge_index") == []:
@@ -48,7 +49,7 @@ def decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
     ), _encode
 
 
-def _encode(answer: Answer) -> tuple[bytes, dict[str, str]]:
+def _encode(answer: Answer) -> Reply:
     return orjson.dumps(answer.arrays(), option=orjson.OPT_SERIALIZE_NUMPY), {
         "content-type": "application/json"
     }

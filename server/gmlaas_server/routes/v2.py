@@ -6,11 +6,12 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from gmlaas_server.routes import openapi
-from gmlaas_server.routes.exchange import Encoder, bearer, predict
+from gmlaas_server.routes.exchange import Encoder, Headers, Reply, bearer, respond
 from gmlaas_server.service import Service
 from gmlaas_shared import codec
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid
+from gmlaas_shared.jsontext import Body
 from gmlaas_shared.query import INPUTS, Answer, Query, inputs_taken
 
 
@@ -20,7 +21,7 @@ def router(service: Service) -> APIRouter:
     @routes.post("/models/{name}/infer", openapi_extra=openapi.infer(service.cards))
     async def infer(request: Request) -> Response:
         """The same queries as `/v1`. With `Inference-Header-Content-Length`, tensors follow the JSON raw."""
-        return await predict(service, request, request.path_params["name"], decode)
+        return await respond(service, request, decode)
 
     @routes.get("")
     async def server_metadata() -> dict[str, Any]:
@@ -68,8 +69,9 @@ def _outputs(card: Card) -> dict[str, str]:
     return {"labels": "INT64", "probs": "FP32"} if card.output == "probs" else {"labels": "INT64"}
 
 
-def decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
-    document, tensors = codec.decode(body, request.headers.get(codec.HEADER_LENGTH), "inputs")
+def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
+    length = headers.get(codec.HEADER_LENGTH.encode())
+    document, tensors = codec.decode(body, None if length is None else length.decode("latin-1"), "inputs")
     for name, tensor in tensors.items():
         if name not in INPUTS:
             raise Invalid(f"unknown input {name!r}; the inputs are {', '.join(INPUTS)}")
@@ -82,7 +84,7 @@ def decode(request: Request, body: bytes, card: Card) -> tuple[Query, Encoder]:
         head["id"] = document["id"]
     wanted = _wanted(document, card)
 
-    def encode(answer: Answer) -> tuple[bytes, dict[str, str]]:
+    def encode(answer: Answer) -> Reply:
         arrays = answer.arrays()
         binary = [name for name in wanted if wanted[name]]
         return codec.encode(head, "outputs", {name: arrays[name] for name in wanted}, binary)

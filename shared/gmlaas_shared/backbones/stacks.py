@@ -10,6 +10,7 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 from torch_geometric.utils import degree
 
 from gmlaas_shared.backbones.base import Encoder, Tap, untapped
+from gmlaas_shared.backbones.projection import project
 from gmlaas_shared.errors import GmlaasError
 
 GAT_HEADS = 8
@@ -35,7 +36,7 @@ class Stack(Encoder):
         for depth, conv in enumerate(self.convs):
             x = self.isolated(conv, x) if graph is None else self.connected(conv, x, graph)
             if self.rectify_last or depth < len(self.convs) - 1:
-                x = F.dropout(x.relu(), self.dropout, self.training)
+                x = F.dropout(x.relu(), self.dropout) if self.training else x.relu()
             x = tap(depth, x)
         return x
 
@@ -46,7 +47,7 @@ class Stack(Encoder):
         return edge_index
 
     def isolated(self, conv: Any, x: Tensor) -> Any:
-        return F.linear(x, conv.lin.weight, conv.bias)
+        return project(x, conv.lin.weight, conv.bias)
 
     def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
         return conv(x, graph)
@@ -67,7 +68,7 @@ class GCN(Stack):
         return _adjacency(source, target, weights, nodes, check=False), loops[:, None]
 
     def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
-        (adjacency, loops), h = graph, F.linear(x, conv.lin.weight)
+        (adjacency, loops), h = graph, project(x, conv.lin.weight)
         return torch.sparse.addmm(conv.bias.addcmul(loops, h), adjacency, h)
 
 
@@ -94,10 +95,10 @@ class SAGE(Stack):
         return _adjacency(source, target, 1 / degree(target, nodes)[target], nodes, check=True)
 
     def isolated(self, conv: Any, x: Tensor) -> Any:
-        return F.linear(x, conv.lin_r.weight, conv.lin_l.bias)
+        return project(x, conv.lin_r.weight, conv.lin_l.bias)
 
     def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
-        return torch.sparse.addmm(self.isolated(conv, x), graph, F.linear(x, conv.lin_l.weight))
+        return torch.sparse.addmm(self.isolated(conv, x), graph, project(x, conv.lin_l.weight))
 
 
 def _adjacency(source: Tensor, target: Tensor, weights: Tensor, nodes: int, *, check: bool) -> Tensor:

@@ -1,0 +1,67 @@
+"""What keeps one client from crowding out the others: a bounded queue, and turns in the threads."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from gmlaas_shared.errors import Unavailable
+
+Result = TypeVar("Result")
+
+LARGE_BYTES = 2 * 2**20  # decoding or checking more than this would hold up the loop
+
+
+class Room:
+    """A fixed amount, of which no key may hold more than it leaves free. So one key gets half at most."""
+
+    def __init__(self, size: int, unit: str) -> None:
+        self._free, self._unit = size, unit
+        self._held: dict[str, int] = {}
+
+    def take(self, account: str, amount: int) -> None:
+        held = self._held.get(account, 0) + amount
+        if held > self._free - amount:
+            cause = f"the server is overloaded: its queue has no room for more {self._unit} of this key"
+            raise Unavailable(cause, retry_after=1)
+        self._held[account] = held
+        self._free -= amount
+
+    def release(self, account: str, amount: int) -> None:
+        self._free += amount
+        if held := self._held.pop(account, 0) - amount:
+            self._held[account] = held
+
+
+class Place:
+    """One request's part of the queue, from before its body is read until its answer is ready."""
+
+    def __init__(self, account: str, requests: Room, space: Room) -> None:
+        self._account, self._requests, self._space, self._bytes = account, requests, space, 0
+
+    def __enter__(self) -> "Place":
+        self._requests.take(self._account, 1)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._requests.release(self._account, 1)
+        self._space.release(self._account, self._bytes)
+
+    def grow(self, size: int) -> None:
+        """Make room for a body of `size` bytes."""
+        if size > self._bytes:
+            self._space.take(self._account, size - self._bytes)
+            self._bytes = size
+
+
+class Threads:
+    """For work that would stall the loop. A key has one job here at a time, so it cannot take every thread."""
+
+    def __init__(self, count: int = 2) -> None:
+        self._pool = ThreadPoolExecutor(count)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def run(self, key: str, work: Callable[[], Result]) -> Result:
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work)
