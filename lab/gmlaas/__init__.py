@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gmlaas.attacking import attack
+    from gmlaas.auditing.run import audit
     from gmlaas.demonstration import demo
     from gmlaas.evaluation import evaluate
     from gmlaas.experiments import experiment
@@ -24,6 +25,7 @@ __all__ = [
     "GmlaasError",
     "Keys",
     "attack",
+    "audit",
     "defend",
     "demo",
     "evaluate",
@@ -39,6 +41,7 @@ _MODULES = {
     "GmlaasError": "gmlaas_shared.errors",
     "Keys": "gmlaas.keys",
     "attack": "gmlaas.attacking",
+    "audit": "gmlaas.auditing.run",
     "defend": "gmlaas_server.defending",
     "demo": "gmlaas.demonstration",
     "evaluate": "gmlaas.evaluation",

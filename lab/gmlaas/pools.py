@@ -7,6 +7,7 @@ from pathlib import Path
 import orjson
 import torch
 from torch import Tensor
+from torch_geometric.utils import subgraph
 
 from gmlaas_attacker.attacks import Attack, Pool
 from gmlaas_shared.card import Card, Task
@@ -72,11 +73,18 @@ def pool_against(
     return _foreign_graphs(data, torch.arange(len(data.y)), card.features)
 
 
+def in_pieces(own: Pool) -> Pool:
+    """The hosted graph without its test nodes, for an attack that sends pieces of it and asks for no id."""
+    nodes = own.rows if own.rows.dim() == 1 else torch.arange(len(own.x))
+    edges, _ = subgraph(nodes, own.edge_index, relabel_nodes=True, num_nodes=len(own.x))
+    return Pool(own.name, own.x[nodes], edges, torch.arange(len(nodes)), foreign=True)
+
+
 def _cut(own: Dataset, name: str | Path | None, real: float, spare_val: bool) -> Pool:
     if real and own.task != "graph":
         raise GmlaasError(f"a share of real data is for graph models, not {own.task} models")
     data = own if name is None else load_dataset(name, own.task)
-    if data.name == own.name:  # the victim's copy has the victim's fold
+    if data.x.equal(own.x) and data.y.shape == own.y.shape:  # the victim's copy has the victim's fold
         return _own(own, spare_val, real or 1.0)
     if own.task != "graph":
         return _foreign_graph(data, own.x.shape[1])

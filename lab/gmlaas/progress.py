@@ -1,4 +1,4 @@
-"""An attack's progress on stderr: a live bar in a terminal, a line now and then in a log."""
+"""Progress on stderr: a live bar in a terminal, a line now and then in a log."""
 
 import time
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ LOG_SECONDS = 10
 
 
 class Display:
-    def __init__(self, title: str, quiet: bool) -> None:
+    def __init__(self, title: str, quiet: bool, unit: str = "queries") -> None:
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
         name, note = (
             TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}")
@@ -19,12 +19,21 @@ class Display:
         self._live = self._console.is_terminal and not quiet
         self._bar = Progress(*columns, console=self._console, refresh_per_second=4)
         self._task = self._bar.add_task(title, note="")
-        self._count, self._logged = f"{title}:", -float("inf")
+        self._count, self._unit, self._logged = f"{title}:", unit, -float("inf")
 
     def update(self, spent: int, allowed: int, notes: Mapping[str, float]) -> None:
+        notes_text = ", ".join(f"{name.replace('_', ' ')} {value:.3g}" for name, value in notes.items())
+        self.advance(spent, allowed, notes_text)
+
+    def advance(self, spent: int, allowed: int, note: str) -> None:
         self._bar.update(self._task, completed=spent, total=allowed)
-        self._count = f"{self._bar.tasks[0].description}: {spent}/{allowed} queries"
-        self.note(", ".join(f"{name.replace('_', ' ')} {value:.3g}" for name, value in notes.items()))
+        self._count = f"{self._bar.tasks[0].description}: {spent}/{allowed} {self._unit}"
+        self.note(note)
+
+    def say(self, line: str) -> None:
+        """A line that stays."""
+        self._logged = time.monotonic()
+        self._console.print(line)
 
     def note(self, text: str) -> None:
         if self._live:

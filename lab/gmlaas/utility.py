@@ -26,19 +26,28 @@ class Utility(BaseModel, frozen=True):
     undefended_id_accuracy: float | None
 
 
+class BenignClient:
+    """Up to `requests` held-out items in a fixed random order, and the undefended model to compare with."""
+
+    def __init__(self, victim: Path, split: Split, requests: int) -> None:
+        self.data = stored_dataset(victim)
+        self.plain = Predictor(load_model(victim), self.data)
+        self.traffic = RealTraffic(self.data, self.plain.network.spec.layers)
+        self.rows = np.random.default_rng(0).permutation(getattr(self.data, split).numpy())[:requests]
+        self.truth = self.data.y.numpy()[self.rows]
+
+
 def measure_utility(
     victim: Path, policy: Mapping[str, Any], split: Split = "test", requests: int = 1000
 ) -> Utility:
     """One key sends up to `requests` items, one per request: a graph, or a node's or pair's neighbourhood."""
-    plain = Predictor(load_model(victim), data := stored_dataset(victim))
-    traffic = RealTraffic(data, plain.network.spec.layers)
-    rows = np.random.default_rng(0).permutation(getattr(data, split).numpy())[:requests]
-    truth, served, wanted = data.y.numpy()[rows], [], []
+    client, served, wanted = BenignClient(victim, split, requests), [], []
+    plain, traffic, rows, truth = client.plain, client.traffic, client.rows, client.truth
     by_id: list[float | None] = [None, None]
     with local_transport(
         victim, **{**policy, "output": "probs", "rate": "off", "budget": "off"}
     ) as transport:
-        if data.task != "graph":
+        if transport.card.hosted_nodes:
             query = traffic.by_id(rows)
             labels = transport.send(query, "ids")[0].labels, plain.logits(query).argmax(1)
             by_id = [(each == truth).mean() for each in labels]

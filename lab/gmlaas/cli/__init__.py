@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gmlaas.cli import attacker, importing, keys, provider, studies, watermark
+from gmlaas.cli import attacker, audit, importing, keys, provider, studies, watermark
 from gmlaas_shared.errors import GmlaasError
 
 app = typer.Typer(
@@ -17,7 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    studies.demo,
+    audit.demo,
+    audit.audit,
     provider.train,
     provider.defend,
     provider.serve,

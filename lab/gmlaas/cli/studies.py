@@ -3,39 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
 from typer import Argument, Option
 
 import gmlaas
 from gmlaas_shared.errors import GmlaasError
-
-
-def demo(
-    dataset: str = "digits",
-    out: Annotated[Path | None, Option(help="[a new folder under out/]")] = None,
-    budget: Annotated[int, Option(min=100, help="Queries for each attack.")] = 10_000,
-) -> None:
-    """Train a victim, serve it, and copy it over HTTP under label flipping and reprogramming."""
-    result = gmlaas.demo(dataset, out=out, budget=budget)
-    table = Table("attack", "defense", box=box.SIMPLE_HEAD)
-    for heading in ("fidelity", "best", "accuracy", "benign"):
-        table.add_column(heading, justify="right")
-    for (method, defense), run in result.runs.items():
-        shares = (
-            f"{share:.1%}"
-            for share in (run.fidelity, run.best_fidelity, run.accuracy, result.benign[defense].accuracy)
-        )
-        table.add_row(method, defense, *shares)
-    table.add_section()
-    table.add_row("victim", "", "", "", f"{run.victim_accuracy:.1%}")
-    table.add_row("majority class", "", f"{run.majority_fidelity:.1%}", "", f"{run.majority_rate:.1%}")
-    Console().print(table)
-    print("Fidelity is agreement with the undefended victim on its test set; best is over all checkpoints.")
-    print("Benign is the accuracy of an honest client.")
-    print(f"Each attack had {budget:,} queries, and flipping starts after a tenth of them.")
-    print(f"Plot: {result.plot}")
 
 
 def experiment(

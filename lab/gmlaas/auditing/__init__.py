@@ -1,0 +1,1 @@
+"""`gmlaas audit`. `run` measures; `page` renders a stored report, and needs no torch."""

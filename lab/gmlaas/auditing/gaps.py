@@ -1,0 +1,45 @@
+"""What an audit leaves out, whatever it finds."""
+
+from collections.abc import Iterator
+
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.report import CANDIDATES, Gap, Options, Subject
+
+
+def standing_gaps(subject: Subject, given: Policy, options: Options) -> Iterator[Gap]:
+    if not options.pool:
+        yield Gap(what="An attacker with foreign data", why="No other dataset was named with --pool.")
+    if subject.task == "link":
+        yield Gap(
+            what="An attacker with the data's statistics",
+            why="mimic and near-copies do not apply to link models. On node models they get through "
+            "defenses that stop data-free attacks.",
+        )
+    elif subject.task == "graph":
+        yield Gap(what="near-copies", why="It applies to node models only.")
+    if skipped := [name for name in CANDIDATES if name not in options.candidates]:
+        yield Gap(what=f"The candidates {', '.join(skipped)}", why="They were not asked for.")
+    if given.defenses.get("decoy", {}).get("action") == "throttle":
+        yield Gap(
+            what="The delay that decoy puts on flagged keys",
+            why="It was lifted with the rate limit, so the true waits are longer than those shown.",
+        )
+    yield Gap(
+        what="A larger attacker",
+        why=f"Nothing is known past {options.budget:,} queries and {options.keys:,} keys. Budgets, rates and "
+        "decoy all count per key, so they are only as good as your control of who gets one.",
+    )
+    yield Gap(
+        what="Other seeds",
+        why=f"Each attack ran once, and was scored on {subject.test_items:,} test items. Against decoy, luck "
+        "can move the result by tens of points.",
+    )
+    yield Gap(
+        what="Your real clients",
+        why="Honest traffic was the model's own test data, from one key at a time. Data that drifts from it "
+        "can set off decoy and reprogram. Latency under load was not measured.",
+    )
+    yield Gap(
+        what="Other threats",
+        why="Stolen keys or weights, leaks of training data, adversarial inputs, and your own deployment.",
+    )

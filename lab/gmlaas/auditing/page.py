@@ -1,0 +1,49 @@
+"""A report as files. Nothing is measured here, so a stored report renders again in a moment."""
+
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gmlaas.auditing import wording
+from gmlaas.auditing.charts import Axes
+from gmlaas.auditing.conclusions import TIE
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.report import Report
+from gmlaas_shared.folders import read_manifest, write_json
+
+REPORT = "report.json"
+TEMPLATES = Environment(
+    loader=PackageLoader("gmlaas.auditing"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters["commas"] = "{:,}".format
+for function in (wording.percent, wording.target, wording.dollars, wording.duration):
+    TEMPLATES.filters[function.__name__] = function
+
+
+def read_report(folder: Path | str) -> Report:
+    return read_manifest(Path(folder, REPORT), Report, "audit")
+
+
+def write_report(report: Report, out: Path) -> None:
+    document = {"format": report.format, "verdict": wording.verdict(report), **report.model_dump(mode="json")}
+    write_json(out / REPORT, document)
+    render(out)
+
+
+def render(folder: Path | str) -> None:
+    """Write report.html and fidelity.svg from the report.json in `folder`."""
+    for name, text in rendered(read_report(folder)).items():
+        Path(folder, name).write_text(text, "utf-8")
+
+
+def rendered(report: Report) -> dict[str, str]:
+    names = {"report": report, "say": wording, "axes": Axes.of(report), "tie": TIE}
+    names["toml"] = Policy(report.chosen.settings).toml()
+    return {
+        name: TEMPLATES.get_template(f"{name}.j2").render(names) + "\n"
+        for name in ("report.html", "fidelity.svg")
+    }

@@ -1,0 +1,103 @@
+"""The given policy, the candidates derived from it, and each as a TOML file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from gmlaas.auditing.report import Options
+from gmlaas_server.settings import Rate, Settings, exact_settings
+from gmlaas_shared.card import Task
+
+GIVEN = "given policy"
+# Only these and the defenses are taken from the owner's settings. The rest name a deployment's own
+# addresses, files and secrets, which an audit must neither touch nor repeat.
+ALWAYS = ("output", "node_ids", "rate", "budget")
+IF_SET = ("burst", "max_body_bytes", "max_nodes", "max_edges")
+FLIP_SHARE = 0.1  # of the queries that each of the attacker's keys sends
+HEADER = """\
+# From `gmlaas audit`. Serve it with `gmlaas serve --config policy.toml`.
+# It holds the policy alone. Add your own host, port, redis, key files and secret.
+"""
+
+
+@dataclass(frozen=True)
+class Policy:
+    settings: dict[str, Any]  # as in the TOML file
+    changes: tuple[str, ...] = ()  # from the given policy
+
+    @classmethod
+    def given(cls, settings: Settings) -> "Policy":
+        names = [*ALWAYS, *(name for name in IF_SET if name in settings.model_fields_set)]
+        values = {name: getattr(settings, name) for name in names}
+        values["budget"] = "off" if settings.budget is None else settings.budget
+        values = {name: value for name, value in values.items() if value is not None}
+        return cls(values | _defended(settings.active_defenses()))
+
+    @property
+    def name(self) -> str:
+        return " + ".join(self.changes) or GIVEN
+
+    @property
+    def defenses(self) -> dict[str, dict[str, Any]]:
+        return exact_settings(**self.settings).active_defenses()
+
+    @property
+    def limit(self) -> Rate | None:
+        return exact_settings(**self.settings).limit
+
+    @property
+    def budget(self) -> int | None:
+        return exact_settings(**self.settings).budget
+
+    @property
+    def shown(self) -> dict[str, Any]:
+        """For the report, which gets forwarded. The settings of the owner's own defense may be secret."""
+        return self.settings | _defended({n: {} if ":" in n else s for n, s in self.defenses.items()})
+
+    def changed(self, change: str, **settings: Any) -> "Policy":
+        return Policy(self.settings | settings, (*self.changes, change))
+
+    def defended(self, change: str, name: str, **settings: Any) -> "Policy":
+        return self.changed(change, **_defended(self.defenses | {name: settings}))
+
+    def toml(self) -> str:
+        return tomlkit.dumps({name: value for name, value in self.settings.items() if value != {}})
+
+    def write(self, folder: Path, model: Path) -> Path:
+        file = folder / "policy.toml"
+        file.write_text(HEADER + tomlkit.dumps({"model": [str(model)]}) + self.toml(), "utf-8")
+        return file
+
+
+def base_of(given: Policy, options: Options) -> Policy:
+    """What the other candidates build on: labels, since no defense is stronger with probabilities."""
+    if given.settings["output"] == "probs" and "labels" in options.candidates:
+        return given.changed("labels only", output="labels")
+    return given
+
+
+def candidates_of(given: Policy, task: Task, options: Options) -> Iterator[Policy]:
+    """All but those with a budget, which comes from their measured curves."""
+    wanted, base = options.candidates, base_of(given, options)
+    if base is not given:
+        yield base
+    if given.defenses and wanted:
+        yield given.changed("no defenses", **_defended({}))
+    ids_can_go = "node-ids" in wanted and task != "graph" and given.settings["node_ids"]
+    if ids_can_go:
+        yield base.changed("node ids off", node_ids=False)
+    if "flip" in wanted and "flip" not in given.defenses:
+        after = int(FLIP_SHARE * options.budget / options.keys)
+        yield base.defended(f"flip after {after:,}", "flip", after=after)
+    for name in ("reprogram", "decoy"):
+        if name in wanted and name not in given.defenses:
+            yield (defended := base.defended(name, name))
+            if ids_can_go:
+                yield defended.changed("node ids off", node_ids=False)
+
+
+def _defended(defenses: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {"defense": list(defenses), "defenses": {name: own for name, own in defenses.items() if own}}

@@ -1,0 +1,159 @@
+"""What an audit is asked, and what it found: the contents of `report.json`."""
+
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, Field, PositiveInt
+
+from gmlaas_shared.card import Task
+
+Knowledge = Literal["data-free", "statistics", "foreign data", "real data"]
+Candidate = Literal["labels", "node-ids", "flip", "reprogram", "decoy", "budget"]
+Clients = Literal["subgraphs", "ids"]
+Gate = Literal["held", "exceeded", "undecided"]
+Point = tuple[int, float]  # queries and fidelity
+
+LEVELS: tuple[Knowledge, ...] = get_args(Knowledge)
+CANDIDATES: tuple[Candidate, ...] = get_args(Candidate)
+MILESTONES = (0.8, 0.9, 0.95)
+
+
+class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    budget: int = Field(ge=100, le=10**8)
+    keys: int = Field(ge=1, le=1000)
+    price: float = Field(ge=0)  # dollars per 1,000 queries
+    max_fidelity: float | None = Field(gt=0, lt=1)
+    knowledge: Knowledge
+    candidates: tuple[Candidate, ...]
+    clients: Clients
+    requests: PositiveInt
+    max_loss: float = Field(ge=0, lt=1)
+    methods: tuple[str, ...]
+    pool: str | None
+    seed: int = Field(ge=0, lt=2**63)
+
+
+class Subject(BaseModel, frozen=True):
+    """The audited model."""
+
+    name: str
+    task: Task
+    arch: str
+    dataset: str
+    classes: int
+    nodes: int  # of the hosted graph; 0 for a graph model
+    test_items: int
+    accuracy: float
+    majority_fidelity: float  # of always giving the model's commonest answer
+    sha256: str  # of its weights
+
+
+class Trial(BaseModel, frozen=True):
+    """One attack under one policy."""
+
+    name: str
+    method: str
+    settings: dict[str, Any]
+    knowledge: Knowledge
+    curve: list[Point] = []  # every checkpoint
+    fidelity: float | None = None  # at the best of them
+    queries: int = 0
+    server_queries: int | None = None
+    seconds: float = 0  # measured, with the rate lifted
+    error: str | None = None
+
+
+class Benign(BaseModel, frozen=True):
+    """One honest key's requests, each about one test item."""
+
+    requests: int
+    queries: int  # that all of them would cost
+    served: int
+    # Over the requests that were served:
+    accuracy: float | None = None
+    loss: float | None = None  # against the undefended model on the same requests
+    median_ms: float | None = None
+    p95_ms: float | None = None
+
+
+class Price(BaseModel, frozen=True):
+    """What some queries cost an attacker. The waits are worked out from the rate limit, not measured."""
+
+    queries: int
+    dollars: float
+    wait_seconds: float | None  # over the horizon's keys; None if their budgets are too small
+    one_key_wait_seconds: float | None
+
+
+class Milestone(BaseModel, frozen=True):
+    fidelity: float
+    attack: str | None  # the first to get there
+    price: Price | None  # None if none did
+
+
+class Level(BaseModel, frozen=True):
+    """The best that any attack did with this knowledge or less."""
+
+    fidelity: float | None
+    attack: str | None
+    complete: bool  # whether every one of them ran to its end
+    curve: list[Point]  # the best so far
+    milestones: list[Milestone]
+
+    def holds(self, goal: float) -> bool:
+        return self.complete and self.fidelity is not None and self.fidelity < goal
+
+    def breaks(self, goal: float) -> bool:
+        return self.fidelity is not None and self.fidelity >= goal
+
+    def at(self, fidelity: float) -> Milestone:
+        return next(milestone for milestone in self.milestones if milestone.fidelity == fidelity)
+
+
+class Listing(BaseModel, frozen=True):
+    """Asking for every label by id. For a link model that is every pair, which is only worked out."""
+
+    price: Price
+    answered: int | None = None
+    correct: int | None = None  # the undefended model's label
+    seconds: float | None = None  # measured, with the rate lifted
+
+
+class Outcome(BaseModel, frozen=True):
+    name: str
+    settings: dict[str, Any]
+    changes: list[str]  # from the given policy
+    levels: dict[Knowledge, Level]
+    benign: dict[Clients, Benign]
+    listing: Listing | None  # None where no ids are answered
+    trials: list[Trial]
+    objection: str | None = None  # why it cannot be recommended
+
+
+class Gap(BaseModel, frozen=True):
+    what: str
+    why: str
+
+
+class Report(BaseModel, frozen=True):
+    format: int = 1
+    created: str
+    versions: dict[str, str]
+    seconds: float
+    jobs: int
+    options: Options
+    model: Subject
+    goal: float  # the fidelity from which a copy counts as one
+    gate: Gate | None
+    recommended: str
+    model_copied: bool  # whether policy.toml serves a copy of the model, with newly fitted defenses
+    policies: list[Outcome]  # the given one first
+    warnings: list[str]
+    not_tested: list[Gap]
+
+    @property
+    def given(self) -> Outcome:
+        return self.policies[0]
+
+    @property
+    def chosen(self) -> Outcome:
+        return next(policy for policy in self.policies if policy.name == self.recommended)

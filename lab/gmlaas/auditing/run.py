@@ -1,0 +1,182 @@
+"""`gmlaas audit`: check the options, measure the given policy and its candidates, and write the report."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from gmlaas.auditing.conclusions import budget_for, gate_of, goal_of, objection_to, recommend
+from gmlaas.auditing.gaps import standing_gaps
+from gmlaas.auditing.measures import describe
+from gmlaas.auditing.page import write_report
+from gmlaas.auditing.policies import Policy, base_of, candidates_of
+from gmlaas.auditing.report import CANDIDATES, Gap, Options, Outcome, Report, Subject
+from gmlaas.auditing.suite import plans_against
+from gmlaas.auditing.workshop import Workshop
+from gmlaas.pools import pool_for
+from gmlaas.progress import Display
+from gmlaas_attacker.attacks import build_attack
+from gmlaas_attacker.runfolder import versions
+from gmlaas_server.defenses import build_defense
+from gmlaas_server.defenses.storage import MANIFEST, DefenseInfo, defense_path
+from gmlaas_server.settings import load_settings
+from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas_shared.folders import read_manifest, require_free
+
+GUESSABLE = 2**32  # seeds below this
+
+
+def audit(
+    model: Path | str,
+    *,
+    out: Path | str,
+    config: Path | str | None = None,
+    budget: int = 20_000,
+    keys: int = 20,
+    price: float = 1.0,
+    max_fidelity: float | None = None,
+    knowledge: str = "data-free",
+    candidates: Sequence[str] = CANDIDATES,
+    clients: str = "subgraphs",
+    requests: int = 300,
+    max_loss: float = 0.02,
+    methods: Sequence[str] = (),
+    pool: Path | str | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    quiet: bool = False,
+) -> Report:
+    """Attack the model in this folder under the policy in `config` and under candidates. See docs/audit.md.
+
+    The attacker has `budget` queries over `keys` keys, at `price` dollars per 1,000. `out` gets report.html,
+    report.json, fidelity.svg and policy.toml. With `max_fidelity`, the report's `gate` says whether it held.
+    """
+    knowledge, pool = knowledge.replace("-data", " data"), pool and str(pool)
+    arguments = locals()
+    try:
+        options = Options.model_validate({name: arguments[name] for name in Options.model_fields})
+    except ValidationError as error:
+        raise GmlaasError(f"bad audit option: {one_line(error)}") from None
+    model, out = Path(os.path.abspath(model)), Path(out)  # noqa: PTH100 (a link keeps its own name)
+    if [*map(Path.resolve, out.glob("*"))] != [
+        model.resolve()
+    ]:  # the report may join the model, as in the demo
+        require_free(out)
+    began, given, subject = time.monotonic(), Policy.given(load_settings(config)), describe(model)
+    _check(model, subject, given, options, jobs)
+    jobs, goal = jobs or _cores(), goal_of(options, subject.majority_fidelity)
+    with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder:
+        copy = shutil.copytree(model, Path(folder, "models", model.name))
+        out.mkdir(parents=True, exist_ok=True)
+        warnings = list(_check_seed(copy, given))
+        with (
+            closing(Display("audit", quiet, "steps")) as display,
+            closing(Workshop(copy, subject, options, jobs, display)) as workshop,
+        ):
+            policies, outcomes = _study(workshop, given, subject, options, goal)
+        chosen = policies[recommend(outcomes, options, goal).name]
+        if copied := bool(workshop.fitted & chosen.defenses.keys()):
+            (out / "models").mkdir(mode=0o700)  # it holds the weights, and decoy's seed
+            model = shutil.copytree(copy, out.resolve() / "models" / model.name)
+    for name in workshop.fitted & given.defenses.keys():
+        warnings.append(
+            f"The model's folder has no fit of {name} for the given policy, so the audit made one."
+        )
+    chosen.write(out, model)
+    report = Report(
+        created=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        versions=versions(),
+        seconds=time.monotonic() - began,
+        jobs=jobs,
+        options=options.model_copy(update={"pool": pool and Path(pool).name}),
+        model=subject,
+        goal=goal,
+        gate=gate_of(outcomes[0], options),
+        recommended=chosen.name,
+        model_copied=copied,
+        policies=outcomes,
+        warnings=warnings,
+        not_tested=[*workshop.gaps, *standing_gaps(subject, given, options)],
+    )
+    write_report(report, out)
+    return report
+
+
+def _study(
+    workshop: Workshop, given: Policy, subject: Subject, options: Options, goal: float
+) -> tuple[dict[str, Policy], list[Outcome]]:
+    policies: dict[str, Policy] = {}
+    outcomes: dict[str, Outcome] = {}
+
+    def measure(batch: list[Policy]) -> None:
+        policies.update((policy.name, policy) for policy in batch)
+        for outcome in workshop.measure(batch):
+            objection = objection_to(outcome, outcomes.get(given.name, outcome), options)
+            outcomes[outcome.name] = outcome.model_copy(update={"objection": objection})
+
+    measure([given, *candidates_of(given, subject.task, options)])
+    if "budget" in options.candidates:
+        leader, capped = recommend([*outcomes.values()], options, goal), []
+        for name in (n for n in dict.fromkeys([base_of(given, options).name, leader.name]) if n in outcomes):
+            if each := budget_for(outcomes[name], options, goal):
+                capped.append(policies[name].changed(f"budget {each:,}", budget=each))
+            else:
+                why = (
+                    "No attack reached the goal." if each is None else "One query a key is already too many."
+                )
+                workshop.gaps.append(Gap(what=f"A budget on top of “{name}”", why=why))
+        measure(capped)
+    return policies, [*outcomes.values()]
+
+
+def _check(model: Path, subject: Subject, given: Policy, options: Options, jobs: int | None) -> None:
+    """Refuse now what would otherwise fail after minutes."""
+    if jobs is not None and jobs < 1:
+        raise GmlaasError("bad audit option: jobs: it must be at least 1")
+    for name, settings in given.defenses.items():
+        build_defense(name, settings)
+    if given.budget == 0:
+        raise GmlaasError("the given policy has a budget of 0, so it answers nobody")
+    if options.clients == "ids" and not (subject.nodes and given.settings["node_ids"]):
+        raise GmlaasError(f"--clients ids: {subject.name} answers no ids under the given policy")
+    if options.max_fidelity and options.max_fidelity <= subject.majority_fidelity:
+        raise GmlaasError(
+            f"--max-fidelity {options.max_fidelity} cannot hold: with no query at all, always giving "
+            f"the commonest answer has a fidelity of {subject.majority_fidelity:.3f}"
+        )
+    plans = plans_against(given, subject.task, options)
+    if options.pool:
+        pool = pool_for(model, build_attack("knockoff", {}), options.pool)
+        if pool is None or not (pool.foreign or (pool.batch is not None and not pool.real)):
+            raise GmlaasError(f"--pool {options.pool} is the model's own data; name another dataset")
+    elif "foreign data" in [options.knowledge, *(plan.knowledge for plan in plans)]:
+        raise GmlaasError("an attacker with foreign data needs a dataset: name it with --pool")
+    for method in options.methods:
+        if subject.task not in build_attack(method, {}).tasks:
+            raise GmlaasError(f"{method} does not attack {subject.task} models")
+    if all(plan.knowledge != options.knowledge for plan in plans):
+        raise GmlaasError(f"no attack on {subject.task} models has the knowledge {options.knowledge!r}")
+
+
+def _check_seed(copy: Path, given: Policy) -> Iterator[str]:
+    """A fit of decoy with a guessable seed is pointed out if it is in use, and else made anew."""
+    if (fit := defense_path(copy, "decoy")).exists():
+        if read_manifest(fit / MANIFEST, DefenseInfo, "defense").seed >= GUESSABLE:
+            return
+        if "decoy" in given.defenses:
+            yield (
+                "decoy was fitted with a guessable seed, so an attacker could tell its answers from true "
+                "ones. No attack here does. Fit it again with a large random --seed."
+            )
+        else:
+            shutil.rmtree(fit)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

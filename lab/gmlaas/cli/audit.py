@@ -1,0 +1,103 @@
+"""The commands that end in a report."""
+
+import signal
+import time
+from pathlib import Path
+from typing import Annotated, Literal
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from typer import Exit, Option
+
+import gmlaas
+from gmlaas.auditing.report import CANDIDATES, Clients, Report
+
+EXIT_CODES = {None: 0, "held": 0, "exceeded": 3, "undecided": 4}
+
+
+def audit(
+    model: Annotated[Path, Option(help="The model's folder, which is only read.")],
+    out: Annotated[Path, Option(help="The folder to create, for the report and policy.toml.")],
+    config: Annotated[
+        Path | None, Option(help="The policy to audit, as for `gmlaas serve`.", envvar="GMLAAS_CONFIG")
+    ] = None,
+    budget: Annotated[int, Option(help="The attacker's queries, over all its keys.")] = 20_000,
+    keys: Annotated[int, Option(help="The attacker's keys.")] = 20,
+    price: Annotated[float, Option(help="Dollars per 1,000 queries.")] = 1.0,
+    max_fidelity: Annotated[
+        float | None,
+        Option(
+            help="Such as 0.8. Exit with 3 if a copy reaches it, or 4 if a failed attack leaves that open."
+        ),
+    ] = None,
+    knowledge: Annotated[
+        Literal["data-free", "statistics", "foreign-data", "real-data"],
+        Option(help="What the attacker holds, for --max-fidelity and the recommendation."),
+    ] = "data-free",
+    candidates: Annotated[str, Option(help="Changes to try, or none.")] = ",".join(CANDIDATES),
+    clients: Annotated[Clients, Option(help="How honest clients ask.")] = "subgraphs",
+    requests: Annotated[int, Option(help="That an honest key must get answered.")] = 300,
+    max_loss: Annotated[float, Option(help="The accuracy that honest clients may lose.")] = 0.02,
+    method: Annotated[list[str] | None, Option(help="Run this attack too. Repeatable.")] = None,
+    pool: Annotated[
+        str | None, Option(metavar="NAME|PATH", help="Another dataset, for the attacker.")
+    ] = None,
+    seed: int = 0,
+    jobs: Annotated[int | None, Option(help="Attacks to run at once. [the cores]")] = None,
+) -> None:
+    """Find how cheaply your model is copied under your policy, and which policy to ship."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the copy of the model is removed
+    report = gmlaas.audit(
+        model,
+        out=out,
+        config=config,
+        budget=budget,
+        keys=keys,
+        price=price,
+        max_fidelity=max_fidelity,
+        knowledge=knowledge,
+        candidates=[] if candidates == "none" else [name.strip() for name in candidates.split(",")],
+        clients=clients,
+        requests=requests,
+        max_loss=max_loss,
+        methods=method or [],
+        pool=pool,
+        seed=seed,
+        jobs=jobs,
+    )
+    _show(report, out)
+    raise Exit(EXIT_CODES[report.gate])
+
+
+def demo(
+    dataset: str = "digits",
+    out: Annotated[Path | None, Option(help="[a new folder under out/]")] = None,
+    budget: Annotated[int, Option(min=100, help="Queries for each attack.")] = 5000,
+) -> None:
+    """Train a victim, and audit it: serve it, copy it over HTTP, and try defenses."""
+    out = out or Path(time.strftime("out/demo-%Y%m%d-%H%M%S"))
+    _show(gmlaas.demo(dataset, out=out, budget=budget), out)
+
+
+def _show(report: Report, out: Path) -> None:
+    from gmlaas.auditing.wording import percent, verdict
+
+    console, methods = Console(markup=False, highlight=False), report.options.methods
+    table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in (*methods, *report.given.levels, "benign"):
+        table.add_column(heading, justify="right")
+    for policy in report.policies:
+        trials, benign = {t.name: t for t in policy.trials}, policy.benign[report.options.clients]
+        table.add_row(
+            policy.name,
+            *(percent(trials[method].fidelity) for method in methods),
+            *(">" * (not level.complete) + percent(level.fidelity) for level in policy.levels.values()),
+            percent(benign.accuracy) if benign.served == benign.requests else "cut off",
+        )
+    table.add_section()
+    table.add_row("majority class", percent(report.model.majority_fidelity))
+    console.print(table)
+    console.print("The best fidelity that each kind of attacker reached, and an honest client's accuracy.\n")
+    console.print(*verdict(report), *report.warnings, sep="\n")
+    print(f"\nReport: {out / 'report.html'}\nPolicy: {out / 'policy.toml'}")
