@@ -1,6 +1,7 @@
 """Scoring a run's checkpoints against the undefended victim. Attacks never see these scores."""
 
 import logging
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,7 @@ from gmlaas_attacker.journal import Traffic
 from gmlaas_attacker.runfolder import checkpoints, read_run
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
-from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.datasets import Batch, stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.modelfile import load_model, load_untrusted, read_info
 
@@ -53,16 +54,20 @@ class Referee:
     def __init__(self, victim: Path, split: Split = "test") -> None:
         self.data, model = stored_dataset(victim), load_model(victim)
         self.spec = model.spec
-        self.scored = self.data.select(self.data.test if split == "test" else self.data.val)
-        self.truth = self.scored.labels
-        training = self.data.select(self.data.train)
+        self._rows, train = self.data.test if split == "test" else self.data.val, self.data.train
+        self.truth = self.data.y[self._rows]
         with torch.no_grad():
-            self.answers = self.scored.logits(model).argmax(1)
-            self.victim_risk = float(F.cross_entropy(training.logits(model), training.labels))
+            logits = self.data.select(torch.cat([self._rows, train])).logits(model)
+        self.answers = logits[: len(self._rows)].argmax(1)
+        self.victim_risk = float(F.cross_entropy(logits[len(self._rows) :], self.data.y[train]))
+
+    @cached_property
+    def _scored(self) -> Batch:
+        return self.data.sparse().select(self._rows)
 
     @torch.no_grad()
     def score(self, queries: int, surrogate: Network, notes: dict[str, float]) -> Score:
-        logits = self.scored.logits(surrogate)
+        logits = self._scored.logits(surrogate)
         return Score(
             queries=queries,
             fidelity=_share(logits.argmax(1) == self.answers),

@@ -71,7 +71,7 @@ def train(
     )
     torch.manual_seed(seed)
     model = Network(spec, dropout=0.5).to(target)
-    best_epoch = fit(model, data, epochs)
+    best_epoch = fit(model, data.sparse(), epochs)
     notes = {
         "dataset": data.name,
         **({} if fold is None else {"fold": fold}),

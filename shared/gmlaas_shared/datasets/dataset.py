@@ -1,5 +1,6 @@
 """One shape for the data of node, link and graph tasks."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from gmlaas_shared.graphs import Graphs
 # Splits never follow the training seed: a pool cut by dataset name must miss every victim's test set.
 SPLIT_SEED = 0
 UNLABELLED = -1
+SPARSE = 0.03  # the share of non-zero features up to which skipping the zeros pays
 
 
 class Batch(NamedTuple):
@@ -93,6 +95,13 @@ class Dataset:
 
     def rows_except(self, spared: Tensor) -> Tensor:
         return torch.ones_like(self.y, dtype=torch.bool).index_fill(0, spared, False).nonzero().flatten()
+
+    def sparse(self) -> "Dataset":
+        """For a built-in network's many passes over one graph: six times as fast on bags of words."""
+        if self.batch is not None or not self.x.is_cpu or self.x.count_nonzero() > SPARSE * self.x.numel():
+            return self
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls CSR a beta
+            return replace(self, x=self.x.to_sparse_csr())
 
     def graphs(self, rows: Tensor) -> Graphs:
         return self._graphs.take(rows)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from gmlaas_shared.datasets.files.options import Context
@@ -44,7 +44,7 @@ SUSPECT = {
 }
 
 
-@cache
+@lru_cache(2**16)
 def plain(header: str) -> str:
     """A header without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", header.casefold())
@@ -52,7 +52,7 @@ def plain(header: str) -> str:
 
 def is_key(header: str, options: Context) -> bool:
     """Whether a column of this name may hold ids, labels or a split."""
-    given = (getattr(options, role, None) for role in HEADERS)
+    given = (options.id, options.label, options.split, options.graph, options.source, options.target)
     named = any(plain(header) == plain(name) for name in given if name)
     return named or plain(header) in KEYS or _words(header)[-1:] == ["id"]
 

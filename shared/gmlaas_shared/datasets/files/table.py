@@ -104,7 +104,7 @@ def _read_csv(path: Path, options: Context) -> Table:
     if not filled:
         raise GmlaasError(f"{path} is empty")
     # Titles and comments may come first. They have fewer cells than the header, or none of its names.
-    keyed = (line for line in filled if any(is_key(cell, options) for cell in line[2]))
+    keyed = (line for line in filled if any(is_key(cell, options) for cell in set(line[2])))
     row, separator, headers = max(keyed, key=lambda line: min(len(line[2]), 2), default=filled[0])
     # Text takes four times the memory of numbers, so what can only be a feature is parsed at once.
     texts = [at < 2 or separator != "," or is_key(name, options) for at, name in enumerate(headers)]
