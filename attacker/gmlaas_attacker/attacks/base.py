@@ -38,7 +38,8 @@ class Pool:
         """Whether all of it is the victim's own data."""
         if card.task == "graph":
             return self.real == len(self.rows) and self.x.shape[1] == card.features
-        return not self.foreign and self.x.shape == (card.hosted_nodes, card.features)
+        # A server that takes no ids hosts 0 nodes.
+        return not self.foreign and self.x.shape[1] == card.features and card.hosted_nodes in (0, len(self.x))
 
 
 @dataclass(frozen=True)
