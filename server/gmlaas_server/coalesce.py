@@ -15,29 +15,31 @@ class Coalescer(Generic[Item, Result]):
         """A first batch gathers until `patience` turns of the loop, microseconds each, bring no more."""
         self._run, self._patience = run, patience
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
-        self._busy = False
-        self._task: asyncio.Task[None] | None = None  # the loop's own reference is weak
+        self._leading = False
+        self._task: asyncio.Task[None] | None = None
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
         future = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
-        if not self._busy:
-            self._go_on()
+        self._go_on()
         return future
 
     async def lead(self, item: Item) -> Result:
         """As `submit`, but with no batch running it starts at once, which saves two turns of the loop."""
-        if self._busy:
+        if self._busy():
             return await self.submit(item)
-        self._busy = True
+        self._leading = True
         try:
             return (await self._run([item]))[0]
         finally:
+            self._leading = False
             self._go_on()
 
+    def _busy(self) -> bool:
+        return self._leading or not (self._task is None or self._task.done())
+
     def _go_on(self) -> None:
-        self._busy = bool(self._waiting)
-        if self._busy:
+        if self._waiting and not self._busy():
             self._task = asyncio.create_task(self._drain())
 
     async def _drain(self) -> None:
@@ -57,4 +59,3 @@ class Coalescer(Generic[Item, Result]):
                 for (_, future), result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
-        self._busy = False

@@ -1,7 +1,7 @@
-"""uvicorn's HTTP connection, with the limits that it lacks: on a request's headers and its time to arrive."""
+"""uvicorn's HTTP connection, with limits on a request's headers and its time to arrive."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
@@ -9,6 +9,33 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from gmlaas_shared.errors import problem
 
 MAX_HEADER_BYTES = 64 * 2**10
+
+
+class _Writer:
+    """A transport that sends an answer's head with its body, which saves a packet and a client's waking."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(STATUS_LINE[200]):
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
+
+    def flush(self) -> None:
+        """For an answer without a body."""
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
 
 
 class Connection(HttpToolsProtocol):
@@ -21,6 +48,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._writer = _Writer(transport)
+        self.transport = cast(asyncio.Transport, self._writer)
         self._start_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -44,6 +73,10 @@ class Connection(HttpToolsProtocol):
         self._arriving, self._header_bytes = False, 0
         self._stop_timer()
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._writer.flush()
+        super().on_response_complete()
 
     def _start_timer(self) -> None:
         cause = f"the request did not arrive within {self._seconds:g} seconds"

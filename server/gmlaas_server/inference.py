@@ -14,7 +14,7 @@ from gmlaas_server.defenses import Context
 from gmlaas_server.defenses.storage import open_defense
 from gmlaas_server.evidence import Evidence, Ledger
 from gmlaas_server.predictor import Predictor
-from gmlaas_shared.backbones.projection import lay_out_for_serving
+from gmlaas_shared.backbones.serving import lay_out_for_serving
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.merging import merge
@@ -35,8 +35,6 @@ class HostedModel:
         self, folder: Path, device: torch.device, defenses: Mapping[str, Mapping[str, Any]], name: str = ""
     ) -> None:
         victim = Predictor(load_model(folder).to(device), stored_dataset(folder).to(device))
-        if victim.network.shares_batches:
-            lay_out_for_serving(victim.network)
         self.spec, self.feature_range = victim.network.spec, victim.data.feature_range
         self.hosted_nodes = 0 if self.spec.task == "graph" else len(victim.data.x)
         self.defenses = {name: open_defense(folder, name, given, victim) for name, given in defenses.items()}
@@ -57,6 +55,8 @@ class HostedModel:
         self._built_in = self._predictor.network.shares_batches
         self._threads = Threads(2 if self._built_in else 1)  # an owner's code need not be thread-safe
         self._plain = not others
+        if self._built_in:
+            lay_out_for_serving(self._predictor.network)
         self._batches, self._ahead = Coalescer(self._run_batches), Coalescer(self._run_apart)
 
     def open(self, secret: bytes) -> None:
@@ -81,7 +81,7 @@ class HostedModel:
         )
 
     def start(self, query: Query) -> asyncio.Future[Floats] | None:
-        """Begin a small pass of the victim while its charge is on the way. Cancel it or give it to `logits`."""
+        """Begin a small pass of the victim before its charge is back. Cancel it, or give it to `logits`."""
         if query.nodes is not None or not (self._plain and self.is_quick(query)):
             return None
         return self._ahead.submit(query)

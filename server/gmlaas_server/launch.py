@@ -22,11 +22,14 @@ from gmlaas_server.app import create_app
 from gmlaas_server.connection import Connection
 from gmlaas_server.defending import defend
 from gmlaas_server.defenses.storage import is_missing
+from gmlaas_server.replicas import warn_of_differences
 from gmlaas_server.routes.openapi import example_queries
 from gmlaas_server.service import Service
 from gmlaas_server.settings import Settings, load_settings
 from gmlaas_server.training import train
+from gmlaas_shared.datasets import revision
 from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.modelfile import read_info
 
 # The loop gives up the GIL dozens of times in a request, and each time a busy thread keeps it this long.
 SWITCH_SECONDS = 0.0005
@@ -35,10 +38,18 @@ UVICORN: dict[str, Any] = {
     "access_log": False,
     "proxy_headers": False,
     "server_header": False,
+    "ws": "none",
     "timeout_keep_alive": 75,
     "timeout_graceful_shutdown": 20,
     "timeout_worker_healthcheck": 60,  # a worker is slow to answer while it imports torch
 }
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        for listener in self.sockets:  # else new connections would wait, unanswered, while the workers drain
+            listener.close()
+        super().terminate_all()
 
 
 def serve(config: Path | str | None = None, **flags: Any) -> None:
@@ -56,16 +67,22 @@ def serve(config: Path | str | None = None, **flags: Any) -> None:
         if settings.workers == 1:
             _serve_here(service, admin_key, listener)
         else:
-            asyncio.run(_announce(service, listener))
+            asyncio.run(_announce(service, admin_key, listener))
             del service
             _serve_in_workers(settings, admin_key, listener)
 
 
 def _default_model(settings: Settings) -> Path:
-    folder = settings.state_dir / "models" / Path(settings.dataset).name.lower()
+    stem = Path(settings.dataset).resolve().name.removesuffix(".npz")
+    folder = settings.state_dir / "models" / stem.lower()
     if not folder.exists():
         print(f"Training a victim on {settings.dataset} into {folder}", flush=True)
         train(settings.dataset, out=folder, device=settings.device)
+    elif read_info(folder).notes.get("revision", "") != revision(settings.dataset):
+        raise GmlaasError(
+            f"{folder} was trained on other files than {settings.dataset} now holds: "
+            "delete it to train again, or serve it with --model"
+        )
     for name, given in settings.active_defenses().items():
         if is_missing(folder, name, given):
             print(f"Fitting {name} into {folder}", flush=True)
@@ -96,7 +113,7 @@ def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
 def _serve_here(service: Service, admin_key: str, listener: socket.socket) -> None:
     config = _config(create_app(service, admin_key), service.settings)
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_announce(service, listener))
+        runner.run(_announce(service, admin_key, listener))
         runner.run(uvicorn.Server(config).serve([listener]))
 
 
@@ -105,18 +122,19 @@ def _serve_in_workers(settings: Settings, admin_key: str, listener: socket.socke
     config = _config(factory, settings, factory=True, workers=settings.workers)
     with tempfile.TemporaryDirectory(prefix="gmlaas-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        Multiprocess(config, sockets=[listener]).run()
+        _Supervisor(config, sockets=[listener]).run()
 
 
 def _worker_app(settings: Settings, admin_key: str) -> ASGIApp:
     return create_app(_load(settings), admin_key)
 
 
-async def _announce(service: Service, listener: socket.socket) -> None:
+async def _announce(service: Service, admin_key: str, listener: socket.socket) -> None:
     """Provide the first key, and print where the server is and how to try it."""
     settings, (host, port) = service.settings, listener.getsockname()[:2]
     key_file = settings.key_file or settings.state_dir / f"client-{port}.key"
     await service.open()
+    await warn_of_differences(service, admin_key)
     works = await keyfiles.provide_first_key(key_file, service.store)
     await service.store.close()
 

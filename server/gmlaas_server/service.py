@@ -5,12 +5,13 @@ import math
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from blake3 import blake3
 from scipy.special import softmax
 
-from gmlaas_server.admission import LARGE_BYTES, Place, Room, Threads
+from gmlaas_server.admission import LARGE_BYTES, Place, Result, Room, Threads
 from gmlaas_server.defenses import Context
 from gmlaas_server.devices import pick_device
 from gmlaas_server.evidence import Ledger
@@ -61,7 +62,7 @@ class Service:
         self._requests = Room(settings.max_queue, "requests")
         self._space = Room(settings.max_queue_bytes, "bytes")
         self._in_flight = 0
-        self.threads = Threads()
+        self._threads = Threads()
 
     async def open(self) -> None:
         stored, chosen = await self.store.open(), self.settings.secret
@@ -79,6 +80,10 @@ class Service:
 
     def admit(self, account: str) -> Place:
         return Place(account, self._requests, self._space)
+
+    async def run(self, account: str, size: int, work: Callable[[], Result]) -> Result:
+        """Do work on so many bytes: at once if they are few, else in a thread."""
+        return work() if size <= LARGE_BYTES else await self._threads.run(account, work)
 
     async def usage(self, key: str) -> Usage:
         usage = await self.store.usage(account_of(key))
@@ -110,7 +115,7 @@ class Service:
                 return ""
             return retry_mark(idempotency_key, query.digest(lambda: blake3(card.name.encode())))
 
-        retry = vet() if query.nbytes <= LARGE_BYTES else await self.threads.run(account, vet)
+        retry = await self.run(account, query.nbytes, vet)
         self._in_flight += 1
         try:
             logits, receipt = await self._logits(model, query, Charge(account, query.rows, retry))
@@ -132,7 +137,7 @@ class Service:
             items, outliers = await model.evidence(query, key_id, alone=alone or self._in_flight == 1)
             shelving = ledger.shelving(await model.records(query, key_id)) if ledger.shelves else b""
             charge = charge._replace(evidence=ledger.header + items, shelving=shelving)
-        # An idle server works while Redis does. Each paid request allows this once, so refusals cannot use it.
+        # An idle server works while Redis does. A paid request allows this once, so refusals burn no CPU.
         if self._in_flight == 1 and paid and paid.covers(charge.rows):
             started = model.start(query)
         try:

@@ -44,6 +44,7 @@ def encode(
     head = orjson.dumps({**document, section: entries}, option=orjson.OPT_SERIALIZE_NUMPY)
     if not blobs:
         return head, {"content-type": "application/json"}
+    head += b" " * (-len(head) % 8)  # so that the receiver finds the first tensor aligned
     return b"".join([head, *blobs]), {
         "content-type": "application/octet-stream",
         HEADER_LENGTH: str(len(head)),
@@ -73,7 +74,9 @@ def decode(body: Body, header_length: str | None, section: str) -> tuple[dict[st
                 raise Invalid(f"{name} of shape {shape} takes {needed} bytes, not {size!r:.20}")
             if offset + needed > len(body):
                 raise Invalid(f"the body is truncated: {name} lacks {offset + needed - len(body)} bytes")
-            values = np.frombuffer(body, DTYPES[datatype], count, offset).copy()  # aligned and writable
+            values = np.frombuffer(body, DTYPES[datatype], count, offset)
+            if not values.flags.behaved:  # aligned and writable
+                values = values.copy()
             offset += needed
         tensors[name] = values.reshape(shape)
     if offset != len(body):

@@ -43,6 +43,18 @@ def test_sharing_a_pass_changes_no_answer(tmp_path, task, arch, device):
         np.testing.assert_allclose(logits, model.eval()(**inputs_of(query)).detach(), atol=1e-4, rtol=1e-4)
 
 
+def test_hosted_pairs_share_a_pass_beside_subgraphs(link_victim):
+    hosted, random = HostedModel(link_victim, torch.device("cpu"), {}), np.random.default_rng(0)
+    queries = [Query(pairs=random.integers(1000, size=(2, count))) for count in (1, 7, 3)]
+    queries.insert(1, random_query("link", 9, random))
+
+    async def answers(alone):
+        return await asyncio.gather(*(hosted.logits(each, Context(0, b""), alone=alone) for each in queries))
+
+    for shared, own in zip(asyncio.run(answers(False)), asyncio.run(answers(True)), strict=True):
+        np.testing.assert_allclose(shared, own, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("arch", ["gat", "sage"])
 def test_other_backbones_train(tmp_path, arch, device):

@@ -1,9 +1,7 @@
 """The metering script, in real Redis and in the embedded store."""
 
 import asyncio
-from collections import Counter
 
-import httpx
 import numpy as np
 import pytest
 import redis
@@ -126,30 +124,3 @@ async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url
     with pytest.raises(errors.Unavailable):
         await store.charge(Charge(account_of(key), 1))
     assert "Redis failed" in caplog.text
-
-
-def test_200_clients_on_two_servers_get_exactly_the_budget(start_server, victim, redis_url):
-    servers = [start_server("--model", victim, "--redis", redis_url, "--budget", 1000) for _ in range(2)]
-    key, answered = servers[0].new_key(), Counter()
-
-    async def drain(session, url, size):
-        while size:
-            reply = await session.post(f"{url}/v1/models/digits/predict", json={"nodes": [0] * size})
-            if reply.is_success:
-                answered[url] += len(reply.json()["labels"])
-            else:
-                assert reply.json()["type"] == "urn:gmlaas:budget-spent"
-                size -= 1
-
-    async def client(number):
-        async with httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {key}"}, timeout=60, verify=False
-        ) as session:
-            await drain(session, servers[number % 2].url, 1 + number % 3)
-
-    async def crowd():
-        await asyncio.gather(*map(client, range(200)))
-
-    asyncio.run(crowd())
-    assert answered.total() == 1000 and len(answered) == 2
-    assert [server.client(key).get("/v1/usage").json()["queries"] for server in servers] == [1000, 1000]

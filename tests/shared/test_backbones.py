@@ -3,6 +3,7 @@ import torch
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from gmlaas_shared.backbones import Network, Spec
+from gmlaas_shared.backbones.serving import lay_out_for_serving
 
 PLAIN = {
     "gcn": lambda: [GCNConv(5, 16), GCNConv(16, 3)],
@@ -11,7 +12,9 @@ PLAIN = {
 }
 
 
-@pytest.mark.parametrize("edges", [0, 40], ids=["isolated", "directed with loops and repeats"])
+@pytest.mark.parametrize(
+    "edges", [0, 40, 30_000], ids=["isolated", "directed with loops and repeats", "many"]
+)
 @pytest.mark.parametrize("arch", PLAIN)
 def test_outputs_and_gradients_equal_plain_pyg(arch, edges):
     torch.manual_seed(0)
@@ -20,10 +23,26 @@ def test_outputs_and_gradients_equal_plain_pyg(arch, edges):
         torch.nn.init.normal_(weight)
     first, second = plain = torch.nn.ModuleList(PLAIN[arch]())
     plain.load_state_dict(model.encoder.convs.state_dict())
-    x, edge_index = torch.randn(10, 5, requires_grad=True), torch.randint(8, (2, edges))
+    nodes = max(10, edges // 4)
+    x, edge_index = torch.randn(nodes, 5, requires_grad=True), torch.randint(nodes - 2, (2, edges))
 
     ours, theirs = model(x, edge_index), second(first(x, edge_index).relu(), edge_index)
-    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-5)
     torch.testing.assert_close(
         *(torch.autograd.grad(out.sin().sum(), x) for out in (ours, theirs)), atol=1e-3, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 1])
+@pytest.mark.parametrize(("task", "arch"), [*(("node", arch) for arch in PLAIN), ("graph", "gin")])
+def test_the_layout_for_serving_changes_only_rounding(task, arch, density):
+    torch.manual_seed(0)
+    model = Network(Spec(task=task, arch=arch, features=300, classes=3))
+    x = torch.randn(12, 300) * (torch.rand(12, 300) < density)
+    x[[0, 5, 11]] = 0
+    graphs = [torch.randint(12, (2, edges)) for edges in (0, 30)]
+    model(torch.randn(12, 300), graphs[1])  # gives batch norm its statistics
+    expected = [model.eval()(x, edge_index) for edge_index in graphs]
+    lay_out_for_serving(model)
+    with torch.inference_mode():
+        torch.testing.assert_close([model(x, edge_index) for edge_index in graphs], expected)

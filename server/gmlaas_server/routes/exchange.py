@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import orjson
@@ -11,7 +10,7 @@ from fastapi import Request, Response
 from starlette.types import Receive, Scope
 
 from gmlaas_server import metrics
-from gmlaas_server.admission import LARGE_BYTES, Place
+from gmlaas_server.admission import Place
 from gmlaas_server.service import Service
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid, Refusal, TooLarge, Unauthorized, problem
@@ -29,7 +28,7 @@ def bearer(request: Request) -> str:
 
 
 async def read_body(request: Request, limit: int) -> Body:
-    return await _read(dict(request.headers.raw), request.receive, limit)
+    return _join(await _read(dict(request.headers.raw), request.receive, limit))
 
 
 async def predict(service: Service, scope: Scope, receive: Receive, name: str, decode: Decoder) -> Reply:
@@ -37,12 +36,8 @@ async def predict(service: Service, scope: Scope, receive: Receive, name: str, d
     account = await service.authenticate(_bearer(headers))
     card = service.card(name)
     with service.admit(account) as place:
-        body = await _read(headers, receive, card.limits.max_body_bytes, place)
-        if len(body) <= LARGE_BYTES:
-            query, encode = decode(headers, body, card)
-        else:
-            query, encode = await service.threads.run(account, partial(decode, headers, body, card))
-        del body
+        chunks = await _read(headers, receive, card.limits.max_body_bytes, place)
+        query, encode = await service.run(account, place.bytes, lambda: decode(headers, _join(chunks), card))
         idempotency_key = headers.get(b"idempotency-key", b"").decode("latin-1") or None
         answer, receipt = await service.predict(account, card, query, idempotency_key)
     content, about = encode(answer)
@@ -78,19 +73,27 @@ def _bearer(headers: Headers) -> str:
     return key.strip()
 
 
-async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> Body:
+async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> list[bytes]:
     """A declared length is judged before any of the body is read, and a chunked body as it grows."""
     if headers.get(b"content-encoding", b"identity") != b"identity":
         raise Invalid("compressed bodies (Content-Encoding) are not accepted")
-    body, declared, more = bytearray(), int(headers.get(b"content-length", 0)), True
-    while (size := max(declared, len(body))) <= limit:
+    chunks: list[bytes] = []
+    declared, arrived, more = int(headers.get(b"content-length", 0)), 0, True
+    while (size := max(declared, arrived)) <= limit:
         if place:
             place.grow(size)
         if not more:
-            return body
+            return chunks
         message = await receive()
         if message["type"] != "http.request":
             raise Invalid("the body is truncated")
-        body += message.get("body", b"")
-        more = message.get("more_body", False)
+        chunks.append(message.get("body", b""))
+        arrived, more = arrived + len(chunks[-1]), message.get("more_body", False)
     raise TooLarge(f"the body is larger than the limit of {limit} bytes")
+
+
+def _join(chunks: list[bytes]) -> Body:
+    """Writable, so that tensors need no further copy. The chunks are let go."""
+    body = bytearray().join(chunks)
+    chunks.clear()
+    return body

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -52,15 +51,18 @@ class Adjacency:
         """The product, outside autograd. On a CPU, `embedding_bag` is 3 times as fast as a CSR tensor."""
         columns, starts, weights = self._rows
         weights = None if weights is None else weights.to(h.dtype)
-        return F.embedding_bag(
-            columns, h.detach().contiguous(), starts, mode="sum", per_sample_weights=weights
-        )
+        return weighted_sums(h.detach().contiguous(), columns, starts, weights)
 
     @cached_property
     def _rows(self) -> tuple[Tensor, Tensor, Tensor | None]:
         order = self.target.int().argsort(stable=True)
         weights = None if self.weights is None else self.weights.index_select(0, order)
         return self.source.index_select(0, order), self.degrees.cumsum(0) - self.degrees, weights
+
+
+def weighted_sums(h: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+    """A sum of the listed rows of `h` from each start. This is `F.embedding_bag`, less its slow checks."""
+    return torch.embedding_bag(h, rows, starts, False, 0, False, weights)[0]
 
 
 class _Product(torch.autograd.Function):

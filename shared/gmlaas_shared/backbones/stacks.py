@@ -6,20 +6,21 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.nn import GATConv, GCNConv, SAGEConv
-from torch_geometric.utils import degree
 
+from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.backbones.base import Encoder, Tap, untapped
-from gmlaas_shared.backbones.projection import project
+from gmlaas_shared.backbones.serving import project
 from gmlaas_shared.errors import GmlaasError
 
 GAT_HEADS = 8
+MANY_EDGES = 20_000  # from here, sorting them pays on a CPU
 
 
 class Stack(Encoder):
     """PyG convolutions with ReLU and dropout between them, giving PyG's results from the same weights.
 
     The graph is prepared once for all layers, and message passing is skipped when there are no edges.
+    GCN and SAGE hold their weights as PyG names and draws them, but spare the 1.4 s of importing it.
     """
 
     def __init__(self, widths: list[int], dropout: float, *, rectify_last: bool = False) -> None:
@@ -32,10 +33,11 @@ class Stack(Encoder):
     def forward(
         self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, tap: Tap = untapped
     ) -> Tensor:
-        graph = self.prepare(edge_index, len(x)) if edge_index.numel() else None
+        graph = self.prepare(edge_index, x.shape[0]) if edge_index.numel() else None
+        last = len(self.widths) - 1
         for depth, conv in enumerate(self.convs):
             x = self.isolated(conv, x) if graph is None else self.connected(conv, x, graph)
-            if self.rectify_last or depth < len(self.convs) - 1:
+            if self.rectify_last or depth < last:
                 x = F.dropout(x.relu(), self.dropout) if self.training else x.relu()
             x = tap(depth, x)
         return x
@@ -57,25 +59,30 @@ class GCN(Stack):
     """Kipf and Welling 2017: `D^-1/2 (A + I) D^-1/2 X W + b`."""
 
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
-        return GCNConv(inputs, outputs)
+        conv = nn.Module()
+        conv.lin, conv.bias = nn.Linear(inputs, outputs, bias=False), nn.Parameter(torch.zeros(outputs))
+        nn.init.xavier_uniform_(conv.lin.weight)
+        return conv
 
     def prepare(self, edge_index: Tensor, nodes: int) -> Any:
-        source, target = edge_index
+        source, target = edge_index.unbind()
         weights = (source != target).float()  # every node has one self-loop, however many are listed
         loops = weights.new_ones(nodes).index_add_(0, target, weights).reciprocal_()
         weights *= (loops.index_select(0, source) * loops.index_select(0, target)).sqrt_()
         # The lookups above have checked every id.
-        return _adjacency(source, target, weights, nodes, check=False), loops[:, None]
+        return _adjacency(source, target, weights, nodes, check=False), loops.unsqueeze(1)
 
     def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
         (adjacency, loops), h = graph, project(x, conv.lin.weight)
-        return torch.sparse.addmm(conv.bias.addcmul(loops, h), adjacency, h)
+        return _add_product(conv.bias.addcmul(loops, h), adjacency, h)
 
 
 class GAT(Stack):
     """Velickovic et al. 2018: eight concatenated attention heads, and one in the last layer."""
 
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
+        from torch_geometric.nn import GATConv
+
         heads = 1 if last else GAT_HEADS
         if outputs % heads:
             raise GmlaasError(
@@ -88,21 +95,32 @@ class SAGE(Stack):
     """GraphSAGE (Hamilton et al. 2017) with the mean aggregator: `X W_r + D^-1 A X W_l + b`."""
 
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
-        return SAGEConv(inputs, outputs)
+        layers = {"lin_l": nn.Linear(inputs, outputs), "lin_r": nn.Linear(inputs, outputs, bias=False)}
+        for layer in layers.values():
+            layer.reset_parameters()  # a second draw, so that a seed gives PyG's weights
+        return nn.ModuleDict(layers)
 
-    def prepare(self, edge_index: Tensor, nodes: int) -> Tensor:
+    def prepare(self, edge_index: Tensor, nodes: int) -> Any:
         source, target = edge_index
-        return _adjacency(source, target, 1 / degree(target, nodes)[target], nodes, check=True)
+        return _adjacency(source, target, 1 / target.bincount()[target], nodes, check=True)
 
     def isolated(self, conv: Any, x: Tensor) -> Any:
         return project(x, conv.lin_r.weight, conv.lin_l.bias)
 
     def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
-        return torch.sparse.addmm(self.isolated(conv, x), graph, project(x, conv.lin_l.weight))
+        return _add_product(self.isolated(conv, x), graph, project(x, conv.lin_l.weight))
 
 
-def _adjacency(source: Tensor, target: Tensor, weights: Tensor, nodes: int, *, check: bool) -> Tensor:
+def _adjacency(source: Tensor, target: Tensor, weights: Tensor, nodes: int, *, check: bool) -> Any:
     """A sparse product needs no copy of the features per edge, which is most of PyG's time and memory."""
+    if len(source) >= MANY_EDGES and source.is_cpu:
+        return Adjacency(source, target, nodes, weights)
     return torch.sparse_coo_tensor(
         torch.stack([target, source]), weights, (nodes, nodes), check_invariants=check
+    )
+
+
+def _add_product(base: Tensor, adjacency: Tensor | Adjacency, h: Tensor) -> Any:
+    return (
+        base + adjacency @ h if isinstance(adjacency, Adjacency) else torch.sparse.addmm(base, adjacency, h)
     )
