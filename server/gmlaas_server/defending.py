@@ -11,7 +11,7 @@ from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.storage import DefenseInfo, defense_path, write_defense
 from gmlaas_server.devices import pick_device
 from gmlaas_server.predictor import Predictor
-from gmlaas_shared.datasets import Dataset, load_dataset, stored_dataset
+from gmlaas_shared.datasets import Dataset, load_dataset, revision, stored_dataset
 from gmlaas_shared.datasets.foreign import fit_features, overlap, shapes
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.folders import new_folder, require_free
@@ -68,6 +68,7 @@ def _outliers(pool: str | Path, data: Dataset) -> Graphs:
     own = shapes(Graphs(data.x, data.edge_index, data.batch))[torch.cat([data.train, data.val])]
     foreign = torch.isin(found := shapes(graphs), own, invert=True)
     # Such a pool would teach the defense to spoil real queries.
-    if overlap(other.name, data.name) or torch.isin(own, found).float().mean() > 0.9 or not foreign.any():
+    named = not revision(pool) and overlap(other.name, data.name)  # two users' folders may share a name
+    if named or torch.isin(own, found).float().mean() > 0.9 or not foreign.any():
         raise GmlaasError(f"the pool {pool} holds the victim's own graphs; name another distribution")
     return graphs.take(foreign.nonzero().flatten())

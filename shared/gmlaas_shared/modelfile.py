@@ -16,7 +16,7 @@ from torch import Tensor
 
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.folders import new_folder, read_manifest, write_json
+from gmlaas_shared.folders import corrupt, new_folder, read_manifest, write_json
 from gmlaas_shared.imported.code import Code
 from gmlaas_shared.imported.network import ImportedNetwork
 from gmlaas_shared.imported.recipe import Recipe, build
@@ -130,7 +130,7 @@ def _with_weights(model: Network, path: Path) -> Network:
     try:
         model.load_state_dict(read_tensors(path, "weights"))
     except RuntimeError:
-        raise GmlaasError(f"{path} is a corrupt model folder: the weights do not fit {MANIFEST}") from None
+        raise corrupt(path, "model", f"the weights do not fit {MANIFEST}") from None
     return model.eval()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, model_validator
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.folders import corrupt
 
 
 class Sealed(BaseModel, frozen=True):
@@ -35,7 +35,7 @@ def sha256(blob: bytes) -> str:
 
 def read_checked(folder: Path, name: str, expected: str | None, kind: str) -> bytes:
     if not (file := folder / name).is_file() or sha256(blob := file.read_bytes()) != expected:
-        raise GmlaasError(f"{folder} is a corrupt {kind} folder: {name} is missing or fails its checksum")
+        raise corrupt(folder, kind, f"{name} is missing or fails its checksum")
     return blob
 
 

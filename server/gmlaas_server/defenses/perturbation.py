@@ -75,8 +75,8 @@ class PredictionPoisoning(Perturbation, frozen=True):
     For a proxy that says `p`, an answer `y` gives that layer the gradient `(p - y)` times the layer's input.
     The input cancels from the angle, so one forward pass does the work of the paper's Jacobian.
 
-    Differences: the proxy has the victim's architecture. `keep_label` shortens the move, where the paper's
-    MAD-argmax searches the corners of the region that keeps the label.
+    Differences: the proxy has a built-in victim's architecture. `keep_label` shortens the move, where the
+    paper's MAD-argmax searches the corners of the region that keeps the label.
     """
 
     _proxy: Predictor
@@ -99,8 +99,8 @@ class GradientRedirection(Perturbation, frozen=True):
     scored by the sum of its log-probability's gradient over all parameters, and half of the budget moves
     from the lowest-scored classes to the highest.
 
-    Differences: the proxy has the victim's architecture, and is distilled briefly on the defender's outliers,
-    not on the attacker's queries. The scores are a central difference, not a double backward pass.
+    Differences: the proxy has a built-in victim's architecture, and is distilled briefly on the defender's
+    outliers, not on the attacker's queries. The scores are a central difference, not a double backward pass.
     """
 
     steps: PositiveInt = 60

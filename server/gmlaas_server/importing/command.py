@@ -57,7 +57,9 @@ def import_model(
     factory, folder = locate_factory(factory)
     saved, data = read_saved(Path(weights)), _data(dataset, task, classes, split)
     floor = float(data.x.min()) if normalize_features else None
-    recipe = Recipe(factory=factory, arguments=_as_stored(arguments or {}), floor=floor)
+    recipe = Recipe(
+        factory=factory, arguments=_as_stored(arguments or {}), returns=returns or "logits", floor=floor
+    )
     spec = Spec(task=data.task, arch=factory, features=data.x.shape[1], classes=data.classes, layers=layers)
 
     def fresh(code: Code) -> ImportedNetwork:
@@ -69,7 +71,10 @@ def import_model(
     try:
         scores = network.scores(**data.select(torch.cat([data.val, data.test])).inputs, tap=None)
     except ModelFailure as failure:
-        raise GmlaasError(f"the model fails on {data.name} ({data.summary()}): {failure}") from failure
+        extra = {"node": "", "link": ", pairs=pairs", "graph": ", batch=batch"}[data.task]
+        hint = f". It is called as model(x, edge_index{extra}); a subclass can adapt another forward"
+        cause = f"{failure}{hint * isinstance(failure.__cause__, TypeError)}"
+        raise GmlaasError(f"the model fails on {data.name} ({data.summary()}): {cause}") from failure
     if data.task == "link" and probes.decodes_alike(network, data):  # then ids need no pass over the graph
         recipe = network.recipe = recipe.model_copy(update={"pairs": "decode"})
     probes.require_stateless(lambda: fresh(Code(folder, sources.files)), data)

@@ -84,7 +84,9 @@ def disagreement(logits: Tensor, saved: Predictions, data: Dataset) -> str | Non
     if wrong.any():
         row = int(wrong.nonzero()[0])
         theirs, ours = (_class_name(data, int(label)) for label in (labels[row], logits[row].argmax()))
-        return f"{_count(wrong)}: its {_ordinal(row)} has class {theirs}, but the model gives {ours}"
+        return (
+            f"{_count(wrong)}: {_item(row, saved.batch, data)} has class {theirs}, but the model gives {ours}"
+        )
     if saved.scores is None or (kind := kind_of(saved.scores)) is None:
         return None
     expected = as_logits(saved.scores, kind).softmax(1)
@@ -92,8 +94,8 @@ def disagreement(logits: Tensor, saved: Predictions, data: Dataset) -> str | Non
         row = int(wrong.nonzero()[0])
         column = int((probs - expected)[row].abs().argmax())
         return (
-            f"{_count(wrong)}: its {_ordinal(row)} has probability {expected[row, column]:.3f} for class "
-            f"{_class_name(data, column)}, but the model gives {probs[row, column]:.3f}"
+            f"{_count(wrong)}: {_item(row, saved.batch, data)} has probability {expected[row, column]:.3f} "
+            f"for class {_class_name(data, column)}, but the model gives {probs[row, column]:.3f}"
         )
     return None
 
@@ -116,5 +118,9 @@ def _count(wrong: Tensor) -> str:
     return f"{int(wrong.sum()):,} of {len(wrong):,} rows"
 
 
-def _ordinal(row: int) -> str:
-    return f"prediction number {row + 1}"
+def _item(row: int, batch: Batch, data: Dataset) -> str:
+    if data.task == "graph":
+        return f"its prediction number {row + 1}"
+    nodes = batch.inputs["pairs"][:, row] if data.task == "link" else batch.rows[[row]]
+    names = ", ".join(data.ids[node] if data.ids else str(node) for node in nodes.tolist())
+    return f"its {'pair' if data.task == 'link' else 'node'} {names}"

@@ -36,22 +36,21 @@ def sample(data: Dataset, sizes: Sequence[int] = SIZES, *, degree: int = 2, seed
 
 def require_stateless(fresh: Callable[[], ImportedNetwork], data: Dataset) -> None:
     """Two new copies get the same requests in opposite orders, and must give the same answers."""
-    # The first two have equal shapes, for a cache that is keyed by those.
-    requests = [sample(data), sample(data, seed=1), sample(data, (13, 9), seed=2)]
+    # The first two have equal shapes, for a cache that is keyed by those. Made-up ones may saturate.
+    requests = [sample(data), sample(data, seed=1), sample(data, (13, 9), seed=2), _real(data)]
     first, second = fresh(), fresh()
     name, before, generator = first.recipe.factory, _state(first), torch.get_rng_state()
     answers = [_outcome(first, request) for request in requests]
-    drew = not torch.equal(generator, torch.get_rng_state())
+    if not torch.equal(generator, torch.get_rng_state()):
+        raise GmlaasError(
+            f"{name} draws random numbers in eval mode, so a retry would get another answer; "
+            "does F.dropout lack training=self.training?"
+        )
     others = [_outcome(second, request) for request in reversed(requests)][::-1]
     after = _state(first)
     changed = [key for key, value in after.items() if not _equal(before.get(key), value)]
     learning = any(isinstance(after[key], Tensor) for key in changed)
     if learning or not all(map(_alike, answers, others)):
-        if drew and not changed:
-            raise GmlaasError(
-                f"{name} draws random numbers in eval mode, so a retry would get another answer; "
-                "does F.dropout lack training=self.training?"
-            )
         cause = f"a call changes {changed[0]}" if changed else "does it use a global, or random numbers?"
         raise GmlaasError(f"{name} lets one request affect the answer to the next: {cause}")
     for answer in answers:
@@ -82,7 +81,6 @@ def measure_layers(network: ImportedNetwork, data: Dataset) -> tuple[list[int], 
 
 def weaknesses(network: ImportedNetwork, data: Dataset) -> Iterator[str]:
     """What is odd about the model, but no reason to refuse it."""
-    usual = sample(data)
     for what, inputs in {
         "a single node": sample(data, [1], degree=0),
         "a graph without edges": sample(data, degree=0),
@@ -91,13 +89,15 @@ def weaknesses(network: ImportedNetwork, data: Dataset) -> Iterator[str]:
             network(**inputs)
         except ModelFailure as failure:
             yield f"{what} will get a 422, which stops most attacks: {failure}"
-    logits, x = network(**usual), sample(data, seed=1)["x"]
-    if not torch.equal(x, usual["x"]) and torch.equal(logits, network(**usual | {"x": x})):
+    scores, x = network.scores(**(real := _real(data)), tap=None), real["x"].roll(1, 0)
+    if not torch.equal(x, real["x"]) and torch.equal(scores, network.scores(**real | {"x": x}, tap=None)):
         yield "the model's answers do not depend on x"
-    if data.task == "graph":
-        x[: SIZES[0]] = usual["x"][: SIZES[0]]
-        if not _alike(logits[0], network(**usual | {"x": x})[0]):
-            yield "a graph's answer depends on the other graphs in its request; does a layer lack batch=?"
+    if data.task == "graph" and not _alike(scores[:1], _outcome(network, _real(data, 1))):
+        yield "a graph's answer depends on the other graphs in its request; does a layer lack batch=?"
+
+
+def _real(data: Dataset, graphs: int = 32) -> Inputs:
+    return data.select(data.test[:graphs]).inputs
 
 
 def _outcome(network: ImportedNetwork, inputs: Inputs) -> Tensor | ModelFailure:
@@ -123,7 +123,7 @@ def _state(network: ImportedNetwork) -> dict[str, Tensor | int]:
 def _equal(a: Tensor | int | None, b: Tensor | int) -> bool:
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return torch.equal(a.nan_to_num(), b.nan_to_num())
-    return type(a) is type(b) and a == b
+    return type(a) is type(b) and bool(a == b)
 
 
 def _alike(a: Tensor | ModelFailure, b: Tensor | ModelFailure) -> bool:

@@ -47,9 +47,7 @@ class Sources(Code):
 
     def require_complete(self) -> None:
         for name in sys.modules.keys() - self._before:
-            spec = getattr(sys.modules[name], "__spec__", None)
-            is_local = spec and spec.origin and Path(spec.origin).parent == self.folder
-            if is_local and not isinstance(sys.modules[name].__loader__, Code) and _own_root(name, spec):
+            if _own_root(name, getattr(sys.modules[name], "__spec__", None)) == self.folder:
                 raise GmlaasError(f"{name} is loaded by name, so it cannot be copied: use `import {name}`")
 
     def _find(self, top: str) -> ModuleSpec | None:
@@ -82,5 +80,7 @@ def _own_root(top: str, spec: ModuleSpec | None) -> Path | None:
         return None
     places: Iterable[str] = spec.submodule_search_locations or [spec.origin or ""]
     place = Path(next(iter(places))).absolute()
+    if place.name not in (top, f"{top}.py"):  # compiled, or not a top-level module
+        return None
     installed = any(place.resolve().is_relative_to(Path(library).resolve()) for library in LIBRARIES)
-    return place.parent if place.name in (top, f"{top}.py") and not installed else None
+    return None if installed else place.parent

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
-from torch_geometric.nn import MessagePassing
 
 from gmlaas_shared.backbones.base import Tap, untapped
 from gmlaas_shared.backbones.network import Network, Spec, or_one_graph, required
@@ -166,6 +165,8 @@ def require_layers(network: Network) -> None:
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    from torch_geometric.nn import MessagePassing  # slow to import, and built-in models do without
+
     for child in module.children():
         yield from [child] if isinstance(child, MessagePassing) else _layers(child)
 
