@@ -1,7 +1,7 @@
 """Tensors on the wire: plain JSON lists, and the Open Inference Protocol with binary tensors."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
 DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 
-def from_lists(name: str, data: object, datatype: str) -> Tensor:
-    return to_array(name, data, DTYPES[datatype])
+def from_lists(name: str, data: object, datatype: str, most: int | None = None) -> Tensor:
+    return to_array(name, data, DTYPES[datatype], most)
 
 
 def encode(
@@ -51,8 +51,13 @@ def encode(
     }
 
 
-def decode(body: Body, header_length: str | None, section: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The JSON part of a message, and the tensors that its `section` lists."""
+def decode(
+    body: Body, header_length: str | None, section: str, most: Callable[[str], int] | None = None
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The JSON part of a message, and the tensors that its `section` lists.
+
+    `most` gives, by a tensor's name, the number of values at which to stop parsing it.
+    """
     offset = len(body) if header_length is None else _json_length(header_length, len(body))
     document = parse_object(body if offset == len(body) else body[:offset])
     entries = document.get(section)
@@ -65,7 +70,7 @@ def decode(body: Body, header_length: str | None, section: str) -> tuple[dict[st
             raise Invalid(f"{name} is given twice")
         count, size = math.prod(shape), parameters(entry).get("binary_data_size")
         if size is None:
-            values = from_lists(f"the data of {name}", entry.get("data"), datatype)
+            values = from_lists(f"the data of {name}", entry.get("data"), datatype, most and most(name))
             if values.size != count or (values.ndim > 1 and list(values.shape) != shape):
                 raise Invalid(f"{name} has shape {shape}, but its data has shape {list(values.shape)}")
         else:

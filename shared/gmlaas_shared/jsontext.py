@@ -45,15 +45,16 @@ def parse_object(body: Body) -> dict[str, Any]:
         raise Invalid("the body is nested too deeply") from None
 
 
-def to_array(name: str, data: object, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A list of numbers, or a list of equally long lists. Nothing is coerced: no string, null or boolean."""
+def to_array(name: str, data: object, dtype: np.dtype[Any], most: int | None = None) -> NDArray[Any]:
+    """A list of numbers, or of equally long lists, with `most` in all. No string or boolean is coerced."""
     whole = dtype.kind == "i"
     only_numbers = f"{name} must hold only " + (f"INT{8 * dtype.itemsize} integers" if whole else "numbers")
     if not isinstance(data, list | memoryview):
         raise Invalid(f"{name} must be a list")
     try:
         text = orjson.dumps(data) if isinstance(data, list) else data
-        values, marks = _numbers(text, dtype)
+        values = np.empty(min(len(text) // 2, most or len(text)), dtype)  # untouched pages cost nothing
+        values, marks = _numbers(name, text, values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise Invalid(only_numbers + (f", not {error}" if isinstance(error, _Stray) else "")) from None
     shape = _shape(name, marks, only_numbers)
@@ -90,10 +91,9 @@ def _cut_out_arrays(body: Body) -> tuple[list[Body], list[memoryview]]:
     return [*rest, body[kept_from:]], arrays
 
 
-def _numbers(text: bytes | memoryview, dtype: np.dtype[Any]) -> tuple[NDArray[Any], bytearray]:
-    """An array's numbers in order, and its marks: the brackets and commas."""
-    values, count = np.empty(len(text) // 2, dtype), 0  # pages that stay untouched cost nothing
-    parser, marks, depth = simdjson.Parser(), bytearray(), 0
+def _numbers(name: str, text: bytes | memoryview, values: NDArray[Any]) -> tuple[NDArray[Any], bytearray]:
+    """An array's numbers, written into `values`, and its marks: the brackets and commas."""
+    parser, marks, depth, count, dtype = simdjson.Parser(), bytearray(), 0, 0, values.dtype
     for piece in _pieces(text):
         own = piece.translate(None, _NUMBER)
         if stray := own.translate(None, b"[],"):
@@ -106,6 +106,8 @@ def _numbers(text: bytes | memoryview, dtype: np.dtype[Any]) -> tuple[NDArray[An
             wide = np.frombuffer(array.as_buffer(of_type="d"), np.float64)
         del array  # the parser serves one document at a time
         narrow = values[count : (count := count + len(wide))]
+        if count > len(values):
+            raise TooLarge(f"{name} has too many values; the limit is {len(values)} per request")
         with np.errstate(over="ignore"):  # a float that is too large becomes infinite, and is refused later
             narrow[:] = wide
         if dtype == np.int32 and (narrow != wide).any():

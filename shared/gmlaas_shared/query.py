@@ -94,6 +94,14 @@ def check(query: Query, card: Card) -> None:
     _check_size("queries", query.rows, card.limits.max_rows)
 
 
+def most_values(card: Card, name: str) -> int:
+    """How many numbers this input can hold within the card's limits."""
+    limits = card.limits
+    if name == "edge_index":
+        return 2 * limits.max_edges
+    return limits.max_nodes * {"x": card.features, "pairs": 2}.get(name, 1)
+
+
 def inputs_taken(card: Card) -> list[str]:
     return [name for name in TASK_INPUTS[card.task] if name != "nodes" or card.hosted_nodes]
 

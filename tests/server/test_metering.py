@@ -7,6 +7,7 @@ import pytest
 import redis
 
 from gmlaas_server.meter import Charge
+from gmlaas_server.predictor import Predictor
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.store import Store, account_of, new_key
@@ -57,6 +58,42 @@ async def test_node_ids_can_be_turned_off(open_service):
     with pytest.raises(errors.Invalid, match="does not answer node ids"):
         await ask([0])
     assert (service.card("digits").hosted_nodes, (await service.usage(key)).queries) == (0, 0)
+
+
+@pytest.mark.anyio
+async def test_only_a_key_that_can_pay_has_a_pass_begun_before_its_charge(open_service, monkeypatch):
+    service, key, _ = await open_service(budget=5)
+    passes, logits = [], Predictor.logits
+    monkeypatch.setattr(Predictor, "logits", lambda self, query: passes.append(1) or logits(self, query))
+
+    async def ask(rows, retry=None):
+        query = Query(np.full((rows, 64), 0.5, "f4"))
+        return (await service.predict(account_of(key), service.card("digits"), query, retry))[0]
+
+    assert (await ask(2, "a")).labels.tolist() == (await ask(2)).labels.tolist() and len(passes) == 2
+    for _ in range(3):
+        with pytest.raises(errors.BudgetSpent):
+            await ask(2)
+    assert len(passes) == 2
+    await ask(2, "a")
+    for _ in range(3):  # only Redis can know of this refusal, so the first has its pass
+        with pytest.raises(errors.Invalid):
+            await ask(1, "a")
+    await asyncio.sleep(0)
+    assert len(passes) == 4
+
+
+@pytest.mark.anyio
+async def test_few_keys_are_remembered(open_service, monkeypatch):
+    monkeypatch.setattr("gmlaas_server.service.MAX_REMEMBERED", 4)
+    service, _, ask = await open_service()
+    for _ in range(10):
+        await service.store.add(key := new_key(), "one of many")
+        await ask([0], key=key)
+        with service.admit(account_of(key)) as place:
+            place.grow(100)
+    assert 0 < len(service._trusted_until) <= 4 and 0 < len(service._paid) <= 4
+    assert service._requests._held == service._space._held == {}
 
 
 @pytest.mark.anyio

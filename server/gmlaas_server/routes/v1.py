@@ -10,7 +10,7 @@ from gmlaas_shared import codec
 from gmlaas_shared.card import Card, Usage
 from gmlaas_shared.errors import Invalid
 from gmlaas_shared.jsontext import Body, parse_object
-from gmlaas_shared.query import INPUTS, Answer, Query
+from gmlaas_shared.query import INPUTS, Answer, Query, most_values
 
 
 def router(service: Service) -> APIRouter:
@@ -43,10 +43,12 @@ def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
         raise Invalid(f"unknown field {min(unknown)!r:.80}; the fields are {', '.join(INPUTS)}")
     if document.get("edge_index") == []:
         del document["edge_index"]
-    given = {name: data for name, data in document.items() if data is not None}
-    return Query(
-        **{name: codec.from_lists(name, data, INPUTS[name]) for name, data in given.items()}
-    ), _encode
+    tensors = {
+        name: codec.from_lists(name, data, INPUTS[name], most_values(card, name))
+        for name, data in document.items()
+        if data is not None
+    }
+    return Query(**tensors), _encode
 
 
 def _encode(answer: Answer) -> Reply:

@@ -1,5 +1,6 @@
 """`/v2`: the Open Inference Protocol with its binary tensor extension."""
 
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -12,7 +13,7 @@ from gmlaas_shared import codec
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid
 from gmlaas_shared.jsontext import Body
-from gmlaas_shared.query import INPUTS, Answer, Query, inputs_taken
+from gmlaas_shared.query import INPUTS, Answer, Query, inputs_taken, most_values
 
 
 def router(service: Service) -> APIRouter:
@@ -71,7 +72,8 @@ def _outputs(card: Card) -> dict[str, str]:
 
 def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
     length = headers.get(codec.HEADER_LENGTH.encode())
-    document, tensors = codec.decode(body, None if length is None else length.decode("latin-1"), "inputs")
+    declared = None if length is None else length.decode("latin-1")
+    document, tensors = codec.decode(body, declared, "inputs", partial(most_values, card))
     for name, tensor in tensors.items():
         if name not in INPUTS:
             raise Invalid(f"unknown input {name!r}; the inputs are {', '.join(INPUTS)}")
