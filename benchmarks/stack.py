@@ -65,7 +65,9 @@ def nginx(folder: Path, replicas: Sequence[str]) -> Iterator[str]:
         lambda found: "".join(f"server {url.removeprefix('http://')}{found[2]}" for url in replicas),
         site,
     )
-    spools = "".join(f"{kind}_temp_path spool;" for kind in "client_body proxy fastcgi uwsgi scgi".split())
+    spools = "".join(
+        f"{kind}_temp_path spool;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    )
     folder.mkdir()
     # One process, because a root's workers would run as a user who cannot enter the folder.
     main = "daemon off; master_process off; pid pid; error_log error.log; events {}"

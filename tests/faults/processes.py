@@ -25,7 +25,8 @@ def _run(folder, log, arguments, variables, prepare):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     if prepare:
         prepare()
-    sys.argv = ["gmlaas", *arguments]
+    # uvicorn's workers could not open the stand-in that multiprocessing gives as standard input.
+    sys.argv, sys.stdin = ["gmlaas", *arguments], None
     main()
 
 

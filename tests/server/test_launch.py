@@ -46,21 +46,6 @@ def test_the_first_key_lives_as_long_as_its_counts(tmp_path):
     asyncio.run(story())
 
 
-def test_two_workers_share_counts_and_metrics_and_stop_on_sigterm(start_server, victim, redis_url):
-    server = start_server("--model", victim, "--redis", redis_url, "--workers", 2, "--output", "probs")
-    headers = {"Authorization": f"Bearer {server.key_file.read_text().strip()}"}
-    for _ in range(10):  # a connection each, so that either worker may take it
-        reply = httpx.post(
-            f"{server.url}/v1/models/digits/predict", json={"nodes": [0]}, headers=headers, timeout=90
-        )
-        assert sum(reply.json()["probs"][0]) == pytest.approx(1)
-    assert httpx.get(f"{server.url}/v1/usage", headers=headers).json()["queries"] == 10
-    with server.client(server.admin_key_file.read_text().strip()) as admin:
-        assert 'gmlaas_queries_total{model="digits"} 10.0' in admin.get("/metrics").text
-    server.process.terminate()
-    assert server.process.wait(60) == 0
-
-
 def test_a_taken_port_leaves_the_running_servers_key_alone(cli, server, victim):
     key = server.key_file.read_text()
     result = cli(

@@ -1,0 +1,128 @@
+"""A running server whose Redis dies, freezes, forgets or fills up."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+from benchmarks.stack import RedisServer, free_port
+
+CROWD = 8
+
+
+def is_ready(client):
+    return client.get("/v2/health/ready").is_success
+
+
+def assert_closed(client, store, retry=None):
+    """Alive, not ready, and answering nothing."""
+    with ThreadPoolExecutor() as pool:  # together, since each waits for a frozen Redis
+        ready, reply = pool.submit(is_ready, client), client.ask([0], retry)
+        assert client.get("/v2/health/live").is_success and not ready.result()
+    assert (reply.status_code, reply.json()["type"]) == (503, "urn:gmlaas:unavailable")
+    assert "retry-after" in reply.headers and str(store.port) not in reply.text
+
+
+def test_killed_under_load_it_loses_no_acknowledged_charge(launch, victim, store, direct, wait_for):
+    # A kill cannot show this: without it, a charge still outlives the process, but not a power cut.
+    assert direct.config_get("appendfsync") == {"appendfsync": "always"}
+    server = launch("--model", victim, "--redis", store.url, "--rate", "off")
+    client, answered = server.client(), []
+
+    def until_refused(name):
+        with server.client(client.key) as own:
+            for number in range(20_000):
+                if not (reply := own.ask([0, 1, 2], retry := f"{name}-{number}")).is_success:
+                    assert reply.status_code == 503
+                    return retry
+                answered.append(retry)
+        raise AssertionError("it went on answering without Redis")
+
+    for turn in range(3):
+        enough = len(answered) + 100
+        with ThreadPoolExecutor(CROWD) as pool:
+            refused = pool.map(until_refused, [f"{turn}.{each}" for each in range(CROWD)])
+            wait_for(lambda: len(answered) >= enough)  # noqa: B023
+            store.kill()
+        assert_closed(client, store)
+
+        store.start()
+        wait_for(lambda: is_ready(client))
+        assert 3 * len(answered) <= client.spent() <= 3 * (len(answered) + CROWD)
+        answered += refused
+        assert all(client.ask([0, 1, 2], retry).is_success for retry in answered[-3 * CROWD :])
+        assert client.spent() == 3 * len(answered)
+    assert "Redis failed" in server.log and "Traceback" not in server.log
+
+
+def test_frozen_it_times_out_and_a_late_charge_is_paid_once(launch, victim, store, wait_for):
+    server = launch("--model", victim, "--redis", f"{store.url}?socket_timeout=2")
+    client, other = server.client(), server.client(budget=50)
+    client.ask([0]).raise_for_status()
+    store.process.send_signal(signal.SIGSTOP)
+    assert_closed(client, store, retry="late")
+
+    store.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: is_ready(client))
+    # The late reply must not be taken for this one's.
+    assert '"budget";r=45' in other.ask(range(5)).headers["ratelimit"]
+    assert client.ask([0], "late").is_success and client.spent() == 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"), [("maxmemory", 1), ("min-replicas-to-write", 1)], ids=["full", "read-only"]
+)
+def test_refusing_writes_it_gives_nothing_away(launch, victim, store, direct, setting, value):
+    client = launch("--model", victim, "--redis", store.url).client()
+    client.ask([0]).raise_for_status()
+    direct.config_set(setting, value)
+    assert_closed(client, store)
+    direct.config_set(setting, 0)
+    assert is_ready(client) and client.ask([0]).is_success and client.spent() == 2
+
+
+def test_a_forgotten_script_or_a_dropped_connection_goes_unnoticed(launch, victim, store, direct):
+    client = launch("--model", victim, "--redis", store.url).client()
+    for upset in (direct.ping, direct.script_flush, lambda: direct.client_kill_filter(_type="normal")):
+        upset()
+        client.get("/v2/health/live")  # by now the server has seen the connection close
+        assert client.ask([0, 1]).is_success
+    assert client.spent() == 6
+
+
+@pytest.mark.redis
+def test_with_snapshots_alone_it_waits_for_the_load_and_loses_later_charges(
+    launch, victim, tmp_path, wait_for
+):
+    with RedisServer(tmp_path / "redis", "--rdbcompression", "no") as store:
+        client, direct = launch("--model", victim, "--redis", store.url).client(), redis.from_url(store.url)
+        client.ask([0]).raise_for_status()
+        direct.mset({f"filler {number}": bytes(1024) for number in range(3000)})
+        direct.save()
+        client.ask([0]).raise_for_status()
+        store.kill()
+
+        store.start("--key-load-delay", "30000", "--loading-process-events-interval-bytes", "1024")
+        assert_closed(client, store)
+        assert direct.info("persistence")["loading"]
+        direct.config_set("key-load-delay", 0)
+        wait_for(lambda: is_ready(client))
+        assert client.spent() == 1
+
+
+@pytest.mark.redis
+def test_back_empty_it_knows_no_key_and_regains_the_secret(launch, victim, tmp_path):
+    with RedisServer(tmp_path / "redis", "--save", "") as store:
+        flags = "--model", victim, "--redis", store.url, "--flip-after", 0
+        client = (server := launch(*flags)).client()
+        flipped = client.ask(range(200)).json()["labels"]
+        store.kill()
+        store.start()
+        assert is_ready(client) and client.ask([0]).status_code == 401
+        for each in (server, launch(*flags)):
+            assert each.client().ask(range(200)).json()["labels"] == flipped
+
+
+def test_a_server_does_not_start_without_its_redis(launch, victim):
+    with pytest.raises(AssertionError, match="did not start: error: cannot use Redis"):
+        launch("--model", victim, "--redis", f"redis://127.0.0.1:{free_port()}")
