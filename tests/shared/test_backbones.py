@@ -46,3 +46,16 @@ def test_the_layout_for_serving_changes_only_rounding(task, arch, density):
     lay_out_for_serving(model)
     with torch.inference_mode():
         torch.testing.assert_close([model(x, edge_index) for edge_index in graphs], expected)
+
+
+@pytest.mark.parametrize("arch", PLAIN)
+def test_a_seed_draws_and_redraws_the_weights_of_plain_pyg(arch):
+    weights = []
+    for build in (
+        lambda: Network(Spec(task="node", arch=arch, features=5, classes=3, hidden=16)).encoder.convs,
+        lambda: torch.nn.ModuleList(PLAIN[arch]()),
+    ):
+        torch.manual_seed(0)
+        (convs := build())[-1].reset_parameters()
+        weights.append(convs.state_dict())
+    torch.testing.assert_close(*weights)

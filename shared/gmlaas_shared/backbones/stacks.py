@@ -59,10 +59,7 @@ class GCN(Stack):
     """Kipf and Welling 2017: `D^-1/2 (A + I) D^-1/2 X W + b`."""
 
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
-        conv = nn.Module()
-        conv.lin, conv.bias = nn.Linear(inputs, outputs, bias=False), nn.Parameter(torch.zeros(outputs))
-        nn.init.xavier_uniform_(conv.lin.weight)
-        return conv
+        return _GCNWeights(inputs, outputs)
 
     def prepare(self, edge_index: Tensor, nodes: int) -> Any:
         source, target = edge_index.unbind()
@@ -95,10 +92,7 @@ class SAGE(Stack):
     """GraphSAGE (Hamilton et al. 2017) with the mean aggregator: `X W_r + D^-1 A X W_l + b`."""
 
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
-        layers = {"lin_l": nn.Linear(inputs, outputs), "lin_r": nn.Linear(inputs, outputs, bias=False)}
-        for layer in layers.values():
-            layer.reset_parameters()  # a second draw, so that a seed gives PyG's weights
-        return nn.ModuleDict(layers)
+        return _SAGEWeights(inputs, outputs)
 
     def prepare(self, edge_index: Tensor, nodes: int) -> Any:
         source, target = edge_index
@@ -109,6 +103,28 @@ class SAGE(Stack):
 
     def connected(self, conv: Any, x: Tensor, graph: Any) -> Any:
         return _add_product(self.isolated(conv, x), graph, project(x, conv.lin_l.weight))
+
+
+class _GCNWeights(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.lin, self.bias = nn.Linear(inputs, outputs, bias=False), nn.Parameter(torch.empty(outputs))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.lin.weight)
+        nn.init.zeros_(self.bias)
+
+
+class _SAGEWeights(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.lin_l, self.lin_r = nn.Linear(inputs, outputs), nn.Linear(inputs, outputs, bias=False)
+        self.reset_parameters()  # a second draw, so that a seed gives PyG's weights
+
+    def reset_parameters(self) -> None:
+        self.lin_l.reset_parameters()
+        self.lin_r.reset_parameters()
 
 
 def _adjacency(source: Tensor, target: Tensor, weights: Tensor, nodes: int, *, check: bool) -> Any:
