@@ -165,7 +165,7 @@ def test_edited_data_is_not_answered_from_the_cache(tmp_path):
         write(tmp_path / "shop", "source,target\n0,2\n", "edges.csv")
         study = f'[[grid]]\ndataset = "{tmp_path}/shop"\nattack = {{ method = "random-graph" }}\n'
         study = write(tmp_path, study + 'seed = 0\nbudget = 120\ntransport = "local"\n')
-        (record,) = gmlaas.experiment(study, out=tmp_path / out, cache=tmp_path / "cache", jobs=1).records
+        (record,) = gmlaas.experiment(study, out=tmp_path / out, cache=tmp_path / "cache", jobs=1)
         return record.result.victim_accuracy
 
     assert victim_accuracy("learnable", lambda i: i % 2) == 1
