@@ -5,7 +5,7 @@ TALLY := .venv/tally/bin/tally
 .PHONY: demo test lint lint-containers benchmark paper reprogramming matrix install
 
 demo: install
-	$(BIN)/gmlaas demo
+	$(BIN)/gmlaas demo $(DEMO_ARGS)
 
 # A file's tests stay in one process, so that its servers and environments are built once.
 test: install
