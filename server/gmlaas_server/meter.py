@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+import hiredis
 from redis.asyncio import ConnectionPool
 from redis.exceptions import NoScriptError
 
@@ -64,5 +65,5 @@ class Meter:
 
     async def _call(self, *command: Any) -> Any:
         """A call that is cut short drops the connection, so its reply cannot be taken for the next one's."""
-        await self._connection.send_packed_command(self._connection.pack_command(*command))
+        await self._connection.send_packed_command(hiredis.pack_command(command))
         return await self._connection.read_response()
