@@ -13,6 +13,7 @@ from gmlaas_server.defenses.outliers import draw_outliers
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.datasets import Batch
 from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.imported.network import ImportedNetwork
 from gmlaas_shared.query import Floats, Query
 
 
@@ -39,7 +40,8 @@ class Misinformation(Defense, frozen=True):
 
     def fit(self, victim: Predictor, pool: Graphs | None) -> State:
         data, exposed, liar = victim.data, copy_of(victim), proxy_of(victim)
-        val, held_out = data.select(data.val), draw_outliers(data, pool)
+        real = data if isinstance(exposed, ImportedNetwork) else data.sparse()
+        val, held_out = real.select(data.val), draw_outliers(data, pool)
 
         def exposure_loss(batch: Batch, outliers: dict[str, Tensor]) -> Tensor:
             from_uniform: Tensor = -exposed(**outliers).log_softmax(1).mean()
@@ -52,13 +54,13 @@ class Misinformation(Defense, frozen=True):
 
         finetune(
             exposed,
-            data,
+            real,
             self.steps,
             self.lr,
             loss=lambda batch: exposure_loss(batch, draw_outliers(data, pool)),
             score=lambda: -float(exposure_loss(val, held_out)),
         )
-        finetune(liar, data, -(-self.steps // 2), self.lr, lying_loss, lambda: -float(lying_loss(val)))
+        finetune(liar, real, -(-self.steps // 2), self.lr, lying_loss, lambda: -float(lying_loss(val)))
         with torch.no_grad():
             confidences = val.logits(exposed).softmax(1).amax(1)
         networks = prefixed("exposed", exposed.state_dict()) | prefixed("liar", liar.state_dict())
