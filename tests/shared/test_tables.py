@@ -146,6 +146,7 @@ def test_masks_and_lists_as_dgl_writes_them(load):
         ("age,", "class,", "both 'label' and 'class' could be the label"),
         ("age,", "label_code,", "column 'label_code': this looks like an id, a label or a split"),
         ("age,", "authorID,", "column 'authorID': this looks like an id"),
+        ("age,", "index,", "column 'index': this looks like an id"),
         ("age,", "is_train,", "column 'is_train': this looks like an id"),
         ("label,split,age", "y,split,x", "column 'y': beside x, this may be a coordinate or the label"),
         ("id,", "name,", "nodes.csv has no column 'id'"),
@@ -160,6 +161,15 @@ def test_a_fault_is_named_with_its_place(load, old, new, cause):
 def test_accents_match_however_they_are_encoded_and_look_alike_classes_are_pointed_out(load, caplog):
     data = load(NODES.replace("b,dog", "e\u0301,Dog"), EDGES.replace("NA,b", "NA,é"))
     assert data.edge_index.tolist() == EDGE_INDEX and "different classes: 'Dog', 'dog'" in caplog.text
+
+
+def test_a_row_of_data_is_never_taken_for_the_header(load):
+    nodes = ",f\nnode1,1\nnode2,2\nid_3,3\n"
+    assert load(nodes, "source,target\nnode1,node2\n").ids == ("node1", "node2", "id_3")
+    with pytest.raises(GmlaasError, match="starts with two nodes"):
+        load(nodes, "node1,node2\nnode2,id_3\n")
+    with pytest.raises(GmlaasError, match="has no column 'id'"):
+        load("id_1,1\nid_2,2\nid_3,3\n", "source,target\nid_2,id_3\n")
 
 
 def test_rows_are_numbered_from_the_top_of_the_file(load):

@@ -21,9 +21,8 @@ def load_dataset(source: str | Path, task: Task | None = None, fold: int | None 
     `NAME:0,1,2` keeps only the graphs of those classes.
     """
     name, colon, listed = str(source).rpartition(":")
-    name, classes = (name, listed) if colon and not Path(source).exists() else (str(source), None)
-    if classes is not None and Path(classes).name != classes:  # the colon is part of a path
-        name, classes = str(source), None
+    is_subset = colon and "/" not in listed and not Path(source).exists()
+    name, classes = (name, listed) if is_subset else (str(source), None)
     data = _open(name, task)
     if (data.task, task) == ("node", "link"):
         data = link_dataset(data)

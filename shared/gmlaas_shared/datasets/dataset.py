@@ -53,7 +53,7 @@ class Dataset:
     def task(self) -> Task:
         return "link" if self.pairs is not None else "graph" if self.batch is not None else "node"
 
-    @property
+    @cached_property
     def feature_range(self) -> tuple[float, float]:
         return float(self.x.min()), float(self.x.max())
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from gmlaas_shared.datasets.files.options import Context
@@ -23,25 +24,11 @@ HEADERS = {
     "test_mask": ("testmask",),
 }
 KEYS = {header for headers in HEADERS.values() for header in headers}
-NEVER_FEATURES = {name for role in ("id", "label", "split", "graph", *MASKS) for name in HEADERS[role]} - {
-    "y"
-}
+ROLES = "id", "label", "split", "graph", *MASKS  # of a node table
+NEVER_FEATURES = {"index", *(name for role in ROLES for name in HEADERS[role])} - {"y"}
 INDEX = re.compile(r"unnamed\d+|index|level0|indexlevel0")  # as pandas and R write theirs
 # A feature whose header starts or ends with one of these is more likely to give the answer away.
-SUSPECT = {
-    "id",
-    "idx",
-    "label",
-    "labels",
-    "class",
-    "target",
-    "split",
-    "mask",
-    "fold",
-    "train",
-    "test",
-    "batch",
-}
+SUSPECT = re.compile(r"idx?|labels?|class|target|split|mask|fold|train|test|batch")
 
 
 @lru_cache(2**16)
@@ -54,7 +41,7 @@ def is_key(header: str, options: Context) -> bool:
     """Whether a column of this name may hold ids, labels or a split."""
     given = (options.id, options.label, options.split, options.graph, options.source, options.target)
     named = any(plain(header) == plain(name) for name in given if name)
-    return named or plain(header) in KEYS or _words(header)[-1:] == ["id"]
+    return named or plain(header) in KEYS or _ends_in_id(header)
 
 
 def is_index(header: str) -> bool:
@@ -71,7 +58,13 @@ class Columns:
 
     @property
     def rest(self) -> list[str]:
-        return [header for header in self._left if not is_index(header)]
+        """Without pandas' index. After other columns, one called `index` may be anything."""
+        leading = set(takewhile(is_index, self._headers))
+        return [
+            name
+            for name in self._left
+            if not is_index(name) or (plain(name) == "index" and name not in leading)
+        ]
 
     def take(self, role: str) -> str | None:
         given = getattr(self._options, role, None)
@@ -86,16 +79,11 @@ class Columns:
             raise GmlaasError(f"{self._path}: both {found[0]!r} and {found[1]!r} could be the {role}; {hint}")
         return self._use(found[0]) if found else None
 
-    def need(self, role: str) -> str:
-        if (header := self.take(role)) is None:
-            raise self.lacks(role)
-        return header
-
     def id(self) -> str:
         """Failing the usual names, a first column like `paper_id`, or the index that pandas wrote."""
         if (header := self.take("id")) is not None:
             return header
-        named = [header for header in self.rest[:1] if _words(header)[-1:] == ["id"]]
+        named = [header for header in self.rest[:1] if _ends_in_id(header)]
         if self._options.id or not (found := named or list(filter(is_index, self._left))):
             raise self.lacks("id")
         return self._use(found[0])
@@ -114,7 +102,7 @@ class Columns:
             return _matching([*self.rest, *(name for name in self._left if name in patterns)], patterns)
         for header in self.rest:
             words = _words(header)
-            if SUSPECT.intersection(words[:1] + words[-1:]) or plain(header) in NEVER_FEATURES:
+            if any(map(SUSPECT.fullmatch, words[:1] + words[-1:])) or plain(header) in NEVER_FEATURES:
                 hint = self._options.hint(f'ignore = ["{header}"]')
                 raise GmlaasError(
                     f"{self._path}, column {header!r}: this looks like an id, a label or a split, which must "
@@ -152,6 +140,10 @@ def _matching(headers: Sequence[str], patterns: Iterable[str]) -> list[str]:
         if header == pattern or fnmatchcase(header.casefold(), pattern.casefold())
     )
     return list(dict.fromkeys(found))
+
+
+def _ends_in_id(header: str) -> bool:
+    return plain(header).endswith("id") and _words(header)[-1] == "id"
 
 
 def _words(header: str) -> list[str]:

@@ -40,8 +40,8 @@ def _unpacked(table: Table, cells: pl.Series) -> pl.Series:
             plain(cells.name) in VECTORS and top.count(",") > (table.separator != ",")
         ):
             cells = cells.str.extract_all(r"[^\s,\[\]]+")
-    if not isinstance(cells.dtype, pl.List | pl.Array):
-        if cells.dtype.is_temporal() or cells.dtype.is_nested():
+    if not isinstance(cells.dtype, pl.List | pl.Array) or cells.dtype.inner.is_nested():
+        if cells.dtype.is_temporal() or cells.dtype.is_nested() or cells.dtype == pl.Binary:
             raise table.error(0, cells.name, f"a {cells.dtype} is not a number; {_leave_out(table, cells)}")
         return cells if cells.dtype.is_numeric() or cells.dtype == pl.Boolean else cells.cast(pl.String)
     sizes = cells.cast(pl.List(cells.dtype.inner)).list.len().fill_null(0)

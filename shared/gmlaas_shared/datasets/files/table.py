@@ -104,7 +104,7 @@ def _read_csv(path: Path, options: Context) -> Table:
     if not filled:
         raise GmlaasError(f"{path} is empty")
     # Titles and comments may come first. They have fewer cells than the header, or none of its names.
-    keyed = (line for line in filled if any(is_key(cell, options) for cell in set(line[2])))
+    keyed = (line for line in filled if _is_header(line[2], options))
     row, separator, headers = max(keyed, key=lambda line: min(len(line[2]), 2), default=filled[0])
     # Text takes four times the memory of numbers, so what can only be a feature is parsed at once.
     texts = [at < 2 or separator != "," or is_key(name, options) for at, name in enumerate(headers)]
@@ -112,9 +112,18 @@ def _read_csv(path: Path, options: Context) -> Table:
     return _table(path, frame, headers, row + 1, options, separator)
 
 
+def _is_header(cells: list[str], options: Context) -> bool:
+    over_an_index = not cells[0] and all(cells[1:])
+    return over_an_index or any(is_key(cell, options) for cell in set(cells))
+
+
 def _split(line: str) -> tuple[str, list[str]]:
     separator = max(SEPARATORS, key=re.sub('"[^"]*"', "", line).count)
-    return separator, next(csv.reader([line.removeprefix("# ")], delimiter=separator, skipinitialspace=True))
+    try:
+        cells = next(csv.reader([line.removeprefix("# ")], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # a cell too long for any header
+        cells = []
+    return separator, cells or ["..."]
 
 
 def _parse(

@@ -105,8 +105,11 @@ def _join(
     except GmlaasError as error:
         hint = f"; if ids start again in each graph, give {edges.path.name} a graph column too"
         raise GmlaasError(f"{error}{hint if graph and not scope else ''}") from None
+    headers = of_edges.ends()
+    if all(header in ids and (len(header) == 1 or header[-1].isdigit()) for header in headers):
+        raise GmlaasError(f"{edges.path} starts with two nodes, {headers}: its header must be source,target")
     prefix = edges.keys(scope) + "/" if scope else ""
-    ends = [edges.lookup(end, prefix + edges.keys(end), ids, "node") for end in of_edges.ends()]
+    ends = [edges.lookup(end, prefix + edges.keys(end), ids, "node") for end in headers]
     if ids[-1].lower() in TOTALS and not any((end == len(ids) - 1).any() for end in ends):
         raise nodes.error(
             len(ids) - 1, column, f"{ids[-1]!r} looks like a row of totals, not a node; remove it"
