@@ -1,104 +1,97 @@
-"""Start every peer, check its labels, then time them all in interleaved rounds."""
+"""Start every server, check its labels, then time them all in interleaved rounds."""
 
-import math
-import os
-import platform
-import shutil
 import sys
-import tempfile
-from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
-import httpx
-import torch
 import typer
 from typer import Option
 
 import gmlaas
-from benchmarks.peers import PEERS, Endpoint, redis_server
-from benchmarks.table import Cell, markdown
-from benchmarks.textbook import PlainGCN
-from benchmarks.timing import Timing, time_model, time_server
-from benchmarks.workloads import workloads
+from benchmarks import tables
+from benchmarks.apps.answering import Models
+from benchmarks.endpoints import Endpoint, Load
+from benchmarks.peers import peer_versions, start_peers
+from benchmarks.results import Results
+from benchmarks.servers import DURABLE, GMLAAS, IMPORTED, gmlaas_server, textbook_server
+from benchmarks.stack import RedisServer, compose_settings
+from benchmarks.timing import check_labels, record, require, time_model
+from benchmarks.victims import CACHE, import_plain, save_plain, victims
+from benchmarks.workloads import CROWD, LARGE, SMALL, WORKLOADS
+from gmlaas_server.predictor import Predictor
 from gmlaas_shared.backbones import inputs_of
-from gmlaas_shared.datasets import Dataset, stored_dataset
-from gmlaas_shared.query import Query
+from gmlaas_shared.card import Task
+from gmlaas_shared.datasets import stored_dataset
 
-CROWD = 32  # connections, beside a single one
-# wrk drops each connection's last request, so a slow server is timed until that loss is a tenth at most.
-ANSWERS_PER_CONNECTION = 10
+DATASETS: dict[Task, str] = {"node": "Cora", "link": "Cora", "graph": "MUTAG"}
 
 
 def main(
-    model: Annotated[Path | None, Option(help="A GCN victim's folder. Else one is trained on Cora.")] = None,
-    seconds: Annotated[int, Option(min=1, help="For each measurement, at least.")] = 5,
+    workload: Annotated[list[str] | None, Option(help="Part of a name, such as ids. Repeatable.")] = None,
+    seconds: Annotated[int, Option(min=1, help="For each measurement, at least.")] = 1,
     rounds: Annotated[int, Option(min=1)] = 3,
-    out: Path = Path("out/benchmark.md"),
+    every_setup: Annotated[bool, Option(help="Also the peers' set-ups that have always lost.")] = False,
+    out: Path = Path("out/servers.json"),
 ) -> None:
-    """Time `gmlaas serve` beside a textbook FastAPI server. Needs wrk and redis-server."""
-    if missing := [program for program in ("wrk", "redis-server") if not shutil.which(program)]:
-        raise SystemExit(f"the benchmark needs {' and '.join(missing)} on PATH")
-    torch.set_num_threads(1)
-    timings: dict[Cell, list[Timing]] = defaultdict(list)
+    """Time `gmlaas serve` beside MLServer and LitServe."""
+    require("redis-server", "wrk", "h2load", "nghttp")
+    names = [name for name in tables.TARGETS if not workload or any(part in name for part in workload)]
+    if not names:
+        raise SystemExit(f"no such workload; choose from: {', '.join(tables.TARGETS)}")
+    results, folders = Results(datasets=DATASETS, rounds=rounds, seconds=seconds), victims(DATASETS)
+    results.versions |= peer_versions()
+    own = {task: Predictor(gmlaas.load_model(path), stored_dataset(path)) for task, path in folders.items()}
+    asked = {name: WORKLOADS[name].queries(own[WORKLOADS[name].task].data) for name in names}
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        victim = model.resolve() if model else folder / "cora"
-        if not model:
-            gmlaas.train("Cora", out=victim, device="cpu")
-        data, plain = stored_dataset(victim), PlainGCN(victim)
-        models = {"PyG's forward pass alone": plain, "gmlaas's forward pass alone": gmlaas.load_model(victim)}
-        redis = stack.enter_context(redis_server(folder))
-        endpoints = [endpoint for peer in PEERS for endpoint in stack.enter_context(peer(victim, redis))]
-        # A new connection each time: uvicorn closes idle ones after about one measurement.
-        client = stack.enter_context(
-            httpx.Client(timeout=120, limits=httpx.Limits(max_keepalive_connections=0), trust_env=False)
-        )
-        asked = workloads(data)
-        for queries in asked.values():
-            _check_labels(client, endpoints, queries, plain, data)
-        for endpoint in endpoints:  # a warm-up, which fills each server's pool of Redis connections
-            time_server(client, endpoint, asked["12 node ids"], CROWD, 2)
+        folder = Path(stack.enter_context(TemporaryDirectory(dir=CACHE)))  # on a real disk, for Redis
+        plain = Models(file := save_plain(folders, folder / "plain.pt"))
+        imported = import_plain(plain.networks["node"], folders["node"], folder / "imported")
+        endpoints = _start_metered(stack, [*folders.values(), imported], file)
+        endpoints += start_peers(stack, file, every_setup=every_setup)
+        loads = [Load(name, connections) for name in names for connections in (1, CROWD)]
+        field = {load: [endpoint for endpoint in endpoints if endpoint.takes(load)] for load in loads}
+        for name, queries in asked.items():
+            expected = [plain.answer([query.arrays()])[0].tolist() for query in queries]
+            for endpoint in endpoints:
+                if endpoint in field[Load(name, 1)] + field[Load(name, CROWD)]:
+                    check_labels(endpoint, queries, expected)
 
         for turn in range(rounds):
-            for workload, queries in asked.items():
-                print(f"round {turn + 1} of {rounds}: {workload}", file=sys.stderr)
-                alone = [time_server(client, endpoint, queries, 1, seconds) for endpoint in endpoints]
-                for endpoint, timing in zip(endpoints, alone, strict=True):
-                    timings[Cell(workload, 1, endpoint.name)].append(timing)
-                for endpoint, timing in zip(endpoints, alone, strict=True):
-                    enough = max(seconds, math.ceil(ANSWERS_PER_CONNECTION * CROWD / timing.per_second))
-                    crowded = time_server(client, endpoint, queries, CROWD, enough)
-                    timings[Cell(workload, CROWD, endpoint.name)].append(crowded)
-                if queries[0].x is not None:
-                    for name, network in models.items():
-                        timings[Cell(workload, None, name)].append(time_model(network, queries, seconds))
-
-    report = (
-        f"{markdown(timings)}\n\n"
-        f"A GCN on {data.name}; medians of {rounds} interleaved rounds of at least {seconds} s. "
-        "Each server is one process with one torch thread, "
-        "and counts every query in a Redis that writes nothing to disk. "
-        f"wrk, Redis and the server share {os.cpu_count()} {platform.machine()} cores; "
-        f"Python {platform.python_version()}, torch {torch.__version__}. "
-        "Every server gave the labels of the plain PyG model, and no request failed.\n"
-    )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(report)
-    print(f"{report}\nSaved to {out}")
+            for load in loads:
+                print(f"round {turn + 1} of {rounds}: {load.workload}, {load.connections}", file=sys.stderr)
+                queries, task = asked[load.workload], WORKLOADS[load.workload].task
+                for endpoint in field[load]:
+                    record(results, endpoint, load, queries)
+                field[load] = [e for e in field[load] if results.in_the_running(*load, e.name, e.setup)]
+                if load.connections == 1 and queries[0].x is not None:
+                    network, inputs = plain.networks[task], [inputs_of(query) for query in queries]
+                    bare = time_model(lambda given: network(**given), inputs, seconds)  # noqa: B023
+                    results.cell(load.workload, 0, tables.PYG).rounds.append(bare)
+                    ours = time_model(own[task].logits, queries, seconds)
+                    results.cell(load.workload, 0, tables.OWN).rounds.append(ours)
+    results.save(out)
+    tables.show(results, tables.SERVERS)
+    print(f"Saved to {out}")
 
 
-@torch.inference_mode()
-def _check_labels(
-    client: httpx.Client, endpoints: list[Endpoint], queries: list[Query], plain: PlainGCN, data: Dataset
-) -> None:
-    hosted = plain(data.x, data.edge_index)
-    for query in queries:
-        logits = hosted[query.nodes] if query.x is None else plain(**inputs_of(query))
-        for endpoint in endpoints:
-            if endpoint.labels(client, query) != logits.argmax(1).tolist():
-                raise SystemExit(f"{endpoint.name} does not give the labels of the plain PyG model")
+def _start_metered(stack: ExitStack, models: list[Path], plain: Path) -> list[Endpoint]:
+    default = stack.enter_context(RedisServer(plain.with_name("default")))
+    durable = stack.enter_context(RedisServer(plain.with_name("durable"), *compose_settings()))
+    ours, _ = stack.enter_context(gmlaas_server(GMLAAS, models, default))
+    return [
+        ours,
+        stack.enter_context(gmlaas_server(DURABLE, models, durable))[0],
+        replace(
+            ours,
+            name=IMPORTED,
+            url=ours.url.format(task=models[-1].name),
+            takes=lambda load: load.workload in (SMALL, LARGE),
+        ),
+        stack.enter_context(textbook_server(plain, default)),
+    ]
 
 
 if __name__ == "__main__":

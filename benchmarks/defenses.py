@@ -1,75 +1,74 @@
-"""Served throughput with each defense on, beside the same server with none."""
+"""Served throughput, latency and memory with each defense on, beside the same server with none."""
 
-import os
-import platform
-import shutil
 import sys
-import tempfile
-from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
-import httpx
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import gmlaas
-from benchmarks.peers import gmlaas_server, redis_server
-from benchmarks.timing import time_server
-from benchmarks.workloads import workloads
-from gmlaas.experiments.tables import markdown
+from benchmarks import tables
+from benchmarks.endpoints import Load
+from benchmarks.results import Results
+from benchmarks.servers import gmlaas_server
+from benchmarks.stack import RedisServer
+from benchmarks.timing import record, require
+from benchmarks.victims import CACHE, victims
+from benchmarks.wires import JSON
+from benchmarks.workloads import CROWD, GRAPH, GRAPHS, HUGE, IDS, LARGE, MANY_GRAPHS, SMALL, WORKLOADS
+from gmlaas_server.defenses import DEFENSES
 from gmlaas_server.defenses.storage import is_missing
+from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
-from gmlaas_shared.folders import write_json
 
-DISTINCT = 256  # queries in each workload
+# With the number of different requests in each. At one connection, the figure is the time of one request.
+LOADS = {Load(name, CROWD): 256 for name in (SMALL, IDS, GRAPH, GRAPHS)}
+LOADS |= {Load(name, 1): 8 for name in (LARGE, HUGE, MANY_GRAPHS)}
 
 
 def main(
-    model: Annotated[Path, Argument(help="A victim's folder. Missing defenses are fitted into a copy.")],
-    defense: Annotated[list[str], Option(help="Repeatable.")],
-    connections: Annotated[int, Option(min=1)] = 32,
-    seconds: Annotated[int, Option(min=1, help="For each measurement.")] = 2,
-    rounds: Annotated[int, Option(min=1)] = 3,
+    defense: Annotated[list[str] | None, Option(help="Repeatable. By default, all.")] = None,
+    nodes: Annotated[str, Option(help="The node model's dataset.")] = "Photo",
+    graphs: Annotated[str, Option(help="The graph model's dataset.")] = "Mutagenicity",
+    seconds: Annotated[int, Option(min=1, help="For each measurement, at least.")] = 1,
+    rounds: Annotated[int, Option(min=1)] = 2,
     out: Path = Path("out/defenses.json"),
 ) -> None:
-    """Time real held-out queries in interleaved rounds. Needs wrk and redis-server."""
-    rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    """Time real queries in interleaved rounds. Models and defenses are fitted on first use."""
+    require("redis-server", "wrk")
+    datasets: dict[Task, str] = {"node": nodes, "graph": graphs}
+    results, folders = Results(datasets=datasets, rounds=rounds, seconds=seconds), victims(datasets)
+    policies = {tables.UNDEFENDED: [], **{name: [name] for name in defense or DEFENSES}}
+    for name in defense or DEFENSES:
+        for folder in folders.values():
+            if is_missing(folder, name, {}):
+                print(f"fitting {name} to {folder}", file=sys.stderr)
+                gmlaas.defend(folder, name, device="cpu")
+    data = {task: stored_dataset(folder) for task, folder in folders.items()}
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        victim = shutil.copytree(model, folder / "victim")
-        for name in defense:
-            if is_missing(victim, name, {}):
-                gmlaas.defend(victim, name, device="cpu")
-        redis = stack.enter_context(redis_server(folder))
-        policies = {"none": [], **{name: [name] for name in defense}}
-        binary = {
-            name: stack.enter_context(gmlaas_server(victim, redis, on))[0] for name, on in policies.items()
-        }
-        client = stack.enter_context(
-            httpx.Client(timeout=120, limits=httpx.Limits(max_keepalive_connections=0), trust_env=False)
-        )
-        asked = workloads(data := stored_dataset(victim), DISTINCT)
+        redis = stack.enter_context(RedisServer(Path(stack.enter_context(TemporaryDirectory(dir=CACHE)))))
+        # Some defenses act only on probabilities.
+        servers = [
+            stack.enter_context(gmlaas_server(name, [*folders.values()], redis, defense=on, output="probs"))
+            for name, on in {tables.AS_JSON: [], **policies}.items()
+        ]
+        as_json, *endpoints = (endpoint for endpoint, _ in servers)
+        url = as_json.url.replace("/v2/", "/v1/").replace("/infer", "/predict")
+        endpoints.append(replace(as_json, url=url, wire=JSON))
         for turn in range(rounds):
-            print(f"round {turn + 1} of {rounds}", file=sys.stderr)
-            for workload, queries in asked.items():
-                for name, endpoint in binary.items():
-                    timing = time_server(client, endpoint, queries, connections, seconds)
-                    rates[workload][name].append(timing.per_second)
-
-    medians = {load: {name: median(each) for name, each in by.items()} for load, by in rates.items()}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    method = {"connections": connections, "seconds": seconds, "rounds": rounds}
-    machine = f"{os.cpu_count()} {platform.machine()} cores"
-    write_json(out, {"dataset": data.name, **method, "machine": machine, "requests_per_second": medians})
-    rows = [
-        {"defense": name}
-        | {load: f"{by[name]:,.0f} ({by[name] / by['none']:.0%})" for load, by in medians.items()}
-        for name in policies
-    ]
-    print(f"{markdown(rows)}\nRequests a second, and as a share of undefended. Saved to {out}")
+            for load, count in LOADS.items():
+                print(f"round {turn + 1} of {rounds}: {load.workload}", file=sys.stderr)
+                queries = (workload := WORKLOADS[load.workload]).queries(data[workload.task], count)
+                for endpoint in endpoints:
+                    record(results, endpoint, load, queries, answers=3 if load.connections == 1 else 5)
+        results.peak_megabytes = {endpoint.name: round(own.peak_megabytes()) for endpoint, own in servers}
+    results.save(out)
+    tables.show(results, tables.DEFENSES)
+    print(f"Saved to {out}")
 
 
 if __name__ == "__main__":

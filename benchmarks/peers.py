@@ -1,100 +1,134 @@
-"""The servers that are timed. To add one, write a function that starts it and list that in `PEERS`."""
+"""MLServer and LitServe, each from PyPI in its own environment, in several set-ups. They count nothing."""
 
-import os
-import secrets
-import socket
 import subprocess
 import sys
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import venv
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import httpx
+import orjson
 
-from benchmarks.wires import BINARY, JSON, Wire
-from gmlaas.hosting import server_process
-from gmlaas_shared.query import Query
+from benchmarks import wires
+from benchmarks.apps.answering import VARIABLE
+from benchmarks.endpoints import Endpoint, Load
+from benchmarks.processes import Processes, serving
+from benchmarks.stack import HOST, ROOT, free_port
+from benchmarks.workloads import IDS, PAIRS
+from gmlaas_shared.folders import write_json
 
-BASELINE = "textbook FastAPI"
-# Checked and charged on every request, but too high to refuse one.
-LIMITS = {"rate": f"{10**9}/s", "budget": 10**13}
+REST, GRPC, CUSTOM, LITSERVE = "MLServer REST", "MLServer gRPC", "MLServer custom route", "LitServe"
+
+REQUIREMENTS = {
+    "mlserver": [
+        "mlserver==1.7.1",
+        # Left unpinned, these two resolve to releases that MLServer cannot use.
+        "opentelemetry-instrumentation-fastapi==0.50b0",
+        "opentelemetry-instrumentation-grpc==0.50b0",
+        "uvloop==0.21.0",  # on later ones, its parallel workers do not start
+        # These only make it faster.
+        "httptools==0.9.0",
+        "pybase64==1.6.0",
+    ],
+    "litserve": ["litserve==0.2.19"],
+}
+LITSERVE_SETUPS: list[dict[str, object]] = [
+    {},
+    {"max_batch_size": 16, "batch_timeout": 0.005},
+    {"max_batch_size": 32, "batch_timeout": 0},
+    {"max_batch_size": 32, "batch_timeout": 0.02},
+    {"max_batch_size": 32, "batch_timeout": 0.02, "api_servers": 2},
+    {"max_batch_size": 16, "batch_timeout": 0.02, "api_servers": 2, "workers": 2},
+    {"enable_async": True},
+]
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    name: str
-    url: str
-    usage_url: str
-    key: str
-    wire: Wire
+def environment(peer: str) -> Path:
+    """The folder of its programs. It is built on first use, with this environment's torch and PyG."""
+    folder = ROOT / ".venv/peers" / peer
+    same = [f"{name}=={version(name).split('+')[0]}" for name in ("torch", "torch-geometric", "numpy")]
+    wanted, stamp = [*REQUIREMENTS[peer], *same], folder / "installed"
+    if not stamp.exists() or stamp.read_text().split() != wanted:
+        print(f"installing {peer} in {folder}", file=sys.stderr)
+        venv.create(folder, symlinks=True)
+        pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python")]
+        subprocess.run([*pip, "install", "--quiet", "--no-compile", *wanted], check=True)
+        stamp.write_text("\n".join(wanted))
+    return folder / "bin"
 
-    def request(self, query: Query) -> httpx.Request:
-        body, headers = self.wire.request(query)
-        return httpx.Request("POST", self.url, content=body, headers=headers | self._authorization())
 
-    def labels(self, client: httpx.Client, query: Query) -> list[int]:
-        return self.wire.labels(client.send(self.request(query)).raise_for_status())
+def peer_versions() -> dict[str, str]:
+    return {peer: requirements[0].split("==")[1] for peer, requirements in REQUIREMENTS.items()}
 
-    def counted(self, client: httpx.Client) -> int:
-        """Queries that the server has charged to the key."""
-        usage = client.get(self.usage_url, headers=self._authorization()).raise_for_status()
-        return int(usage.json()["queries"])
 
-    def _authorization(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.key}"}
+def start_peers(stack: ExitStack, models: Path, *, every_setup: bool) -> list[Endpoint]:
+    """By default, each set-up is timed only on the loads where it has a chance to be its server's best."""
+    if every_setup:
+        batches = [(4, 0.001), (8, 0.001), (16, 0.002), (32, 0.002), (32, 0.02)]
+        servers = [_mlserver(models, workers, batches) for workers in (0, 1, 2)]
+        servers += [_litserve(models, options) for options in LITSERVE_SETUPS]
+    else:
+        servers = [_mlserver(models, 0, [(8, 0.001), (32, 0.002)]), _mlserver(models, 1, [(16, 0.002)])]
+        servers += [_litserve(models, options) for options in LITSERVE_SETUPS[:2]]
+    endpoints = [endpoint for server in servers for endpoint in stack.enter_context(server)]
+    return (
+        endpoints if every_setup else [replace(e, takes=partial(_has_a_chance, e.setup)) for e in endpoints]
+    )
+
+
+def _has_a_chance(setup: str, load: Load) -> bool:
+    if load.connections == 1:  # there is nothing to batch, or to do meanwhile
+        return "max_batch_size" not in setup and "parallel_workers=1" not in setup
+    if setup.startswith("typed"):
+        return load.workload in (IDS, PAIRS)
+    return True
 
 
 @contextmanager
-def gmlaas_server(victim: Path, redis: str, defenses: Sequence[str] = ()) -> Iterator[list[Endpoint]]:
-    with server_process(
-        [victim], {**LIMITS, "redis": redis, "device": "cpu", "defense": [*defenses]}
-    ) as server:
-        model, usage = f"models/{victim.name}", f"{server.url}/v1/usage"
-        yield [
-            Endpoint("gmlaas, binary", f"{server.url}/v2/{model}/infer", usage, server.key, BINARY),
-            Endpoint("gmlaas, JSON", f"{server.url}/v1/{model}/predict", usage, server.key, JSON),
-        ]
+def _mlserver(models: Path, workers: int, batches: list[tuple[int, float]]) -> Iterator[list[Endpoint]]:
+    """One server, with the model once without adaptive batching, and once for each size and wait."""
+    with TemporaryDirectory() as name:
+        folder, http, grpc = Path(name), free_port(), free_port()
+        lean = {"debug": False, "metrics_endpoint": None, "gzip_enabled": False}
+        server = {"host": HOST, "http_port": http, "grpc_port": grpc, "parallel_workers": workers}
+        write_json(folder / "settings.json", server | lean)
+        url, rpc = f"http://{HOST}:{http}", f"http://{HOST}:{grpc}/inference.GRPCInferenceService/ModelInfer"
+        endpoints = [] if workers else [Endpoint(CUSTOM, f"{url}/custom", wires.PACKED)]
+        for number, (size, wait) in enumerate([(0, 0.0), *batches]):
+            (folder / (model := f"model{number}")).mkdir()
+            batching = {"max_batch_size": size, "max_batch_time": wait} if size else {}
+            runtime = {"name": model, "implementation": "benchmarks.apps.in_mlserver.Runtime"}
+            write_json(folder / model / "model-settings.json", runtime | batching)
+            rest, setup = (
+                f"{url}/v2/models/{model}/infer",
+                _described({"parallel_workers": workers} | batching),
+            )
+            for packed in [True] if size else [True, False]:
+                body = f"{'packed' if packed else 'typed'}, {setup}"
+                endpoints.append(Endpoint(REST, rest, wires.BASE64 if packed else wires.LISTS, setup=body))
+                endpoints.append(Endpoint(GRPC, rpc, wires.grpc(model, packed=packed), setup=body))
+        command = [environment("mlserver") / "mlserver", "start", folder]
+        with serving(command, f"{url}/v2/models/{model}/ready", folder, **{VARIABLE: str(models)}) as pid:
+            (processes := Processes(pid)).pause()
+            yield [replace(endpoint, processes=processes) for endpoint in endpoints]
 
 
 @contextmanager
-def textbook_server(victim: Path, redis: str) -> Iterator[list[Endpoint]]:
-    key = secrets.token_urlsafe()
-    command = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.textbook:create_app"]
-    with _listening(
-        [*command, "--log-level=warning"], VICTIM=str(victim), API_KEY=key, REDIS_URL=redis
-    ) as at:
-        yield [Endpoint(BASELINE, f"http://{at}/predict", f"http://{at}/usage", key, JSON)]
+def _litserve(models: Path, options: Mapping[str, object]) -> Iterator[list[Endpoint]]:
+    url = f"http://{HOST}:{(port := free_port())}"
+    program = [environment("litserve") / "python", "-m", "benchmarks.apps.in_litserve"]
+    command = [*program, orjson.dumps({"port": port, **options}).decode()]
+    with (
+        TemporaryDirectory() as folder,
+        serving(command, f"{url}/health", Path(folder), **{VARIABLE: str(models)}) as pid,
+    ):
+        (processes := Processes(pid)).pause()
+        yield [Endpoint(LITSERVE, f"{url}/predict", wires.PACKED, processes, _described(options))]
 
 
-PEERS = (textbook_server, gmlaas_server)
-
-
-@contextmanager
-def redis_server(folder: Path) -> Iterator[str]:
-    command = ["redis-server", "--bind", "127.0.0.1", "--save", "", "--dir", str(folder)]
-    with _listening(command) as address:
-        yield f"redis://{address}"
-
-
-@contextmanager
-def _listening(command: list[str], **variables: str) -> Iterator[str]:
-    """Run `command --port N`, and yield its address once it accepts connections."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host, port = free.getsockname()
-    with subprocess.Popen(
-        [*command, "--port", str(port)], env=os.environ | variables, stdout=subprocess.DEVNULL
-    ) as process:
-        try:
-            deadline = time.monotonic() + 120
-            while True:
-                with socket.socket() as probe:
-                    if probe.connect_ex((host, port)) == 0:
-                        break
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise SystemExit(f"{' '.join(command)} did not start")
-                time.sleep(0.1)
-            yield f"{host}:{port}"
-        finally:
-            process.terminate()
+def _described(options: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in options.items()) or "no batching"

@@ -1,0 +1,1 @@
+"""What runs inside the other servers. It imports nothing of gmlaas, which their environments lack."""
