@@ -8,12 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import httpx
 import orjson
 
 from gmlaas_attacker.oracle import Cost
 from gmlaas_attacker.waiting import Waits, retry_after
-from gmlaas_attacker.wire import GMLAAS_KEY, Wire
+from gmlaas_attacker.wire import GMLAAS_KEY, Reply, Wire
 from gmlaas_shared import errors
 
 MAX_REPLY_BYTES = 8 * 2**20  # besides an answer's rows; parsing JSON can take 40 times as much memory
@@ -43,19 +42,19 @@ class Connection:
     def json(self, method: str, path: str, document: Any = None, *, patient: bool = False) -> Any:
         body = b"" if document is None else orjson.dumps(document)
         try:
-            return self._clean(orjson.loads(self.exchange(method, path, body, {}, patient=patient)[0]))
+            return self._clean(orjson.loads(self.exchange(method, path, body, {}, patient=patient)[0].body))
         except (orjson.JSONDecodeError, RecursionError):
             raise self.fault(f"did not answer {path} with JSON") from None
 
     def exchange(
         self, method: str, path: str, body: bytes, headers: dict[str, str], *, patient: bool, room: int = 0
-    ) -> tuple[bytes, httpx.Headers, Cost]:
+    ) -> tuple[Reply, Cost]:
         """The reply to a request, after any `Waits`. It may be `room` bytes longer than other replies."""
         cost, waits, headers = Cost(), Waits(patient), self._headers | headers
         try:
             while True:
                 try:
-                    return *self._attempt(method, path, body, headers, MAX_REPLY_BYTES + room, cost), cost
+                    return self._attempt(method, path, body, headers, MAX_REPLY_BYTES + room, cost), cost
                 except (errors.Throttled, errors.Unavailable) as refusal:
                     why = "throttled" if isinstance(refusal, errors.Throttled) else "server unavailable"
                     seconds, cost.throttled = waits.after(refusal), waits.throttled
@@ -70,34 +69,34 @@ class Connection:
 
     def _attempt(
         self, method: str, path: str, body: bytes, headers: dict[str, str], limit: int, cost: Cost
-    ) -> tuple[bytes, httpx.Headers]:
+    ) -> Reply:
         cost.requests += 1
         cost.bytes_sent += len(body)
         began = time.perf_counter()
-        response, reply = self._wire.send(method, path, body, headers, limit)
+        reply = self._wire.send(method, path, body, headers, limit)
         cost.latency = time.perf_counter() - began
-        cost.bytes_received += len(reply)
-        if not response.is_success:
-            raise self._error(response, reply)
-        if (encoding := response.headers.get("content-encoding", "identity")).lower() != "identity":
+        cost.bytes_received += len(reply.body)
+        if not 200 <= reply.status < 300:
+            raise self._error(reply)
+        if (encoding := reply.headers.get("content-encoding", "identity")).lower() != "identity":
             raise self.fault(f"sent a compressed reply, which was not asked for: {encoding}")
-        return reply, response.headers
+        return reply
 
-    def _error(self, response: httpx.Response, reply: bytes) -> errors.GmlaasError:
-        status = response.status_code
+    def _error(self, reply: Reply) -> errors.GmlaasError:
+        status = reply.status
         try:
-            document = orjson.loads(reply)
+            document = orjson.loads(reply.body)
             detail, kind = str(document["error"]), document.get("type")
         except (ValueError, KeyError, TypeError, RecursionError):
-            detail, kind = response.reason_phrase, None
-        if response.is_redirect:
-            detail = f"a redirect, which is not followed, to {response.headers.get('location')}"
+            detail, kind = reply.reason, None
+        if 300 <= status < 400:
+            detail = f"a redirect, which is not followed, to {reply.headers.get('location')}"
         message = f"{self.url} answered {status}: {detail}"
         if kind == errors.BudgetSpent.type:
             return errors.BudgetSpent(message)
         if status in (429, 502, 503, 504):
             passing = errors.Throttled if status == 429 else errors.Unavailable
-            return passing(message, retry_after=retry_after(response.headers.get("retry-after", "")))
+            return passing(message, retry_after=retry_after(reply.headers.get("retry-after", "").strip()))
         return REFUSALS.get(status, errors.ServerError)(message)
 
     def _message(self, text: str) -> str:

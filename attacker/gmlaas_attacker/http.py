@@ -11,7 +11,7 @@ from gmlaas_attacker.oracle import Cost
 from gmlaas_attacker.replies import answer_of, check_card
 from gmlaas_shared import codec
 from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.errors import GmlaasError, Invalid, NotFound, one_line
+from gmlaas_shared.errors import GmlaasError, Invalid, NotFound, Refusal, one_line
 from gmlaas_shared.query import Answer, Query
 
 # A server with no card states no limits, so requests stay modest.
@@ -71,7 +71,7 @@ class HttpTransport:
         tensors = query.arrays() | ({} if query.x is None else {"edge_index": query.edges})
         head = {"parameters": {"binary_data_output": True}} if self._binary else {}
         body, headers = codec.encode(head, "inputs", tensors, tensors if self._binary else ())
-        reply, reply_headers, cost = self._connection.exchange(
+        reply, cost = self._connection.exchange(
             "POST",
             f"/v2/models/{quote(self.card.name, safe='')}/infer",
             body,
@@ -80,9 +80,9 @@ class HttpTransport:
             room=BYTES_PER_SCORE * query.rows * (self.card.classes + 1),
         )
         try:
-            _, outputs = codec.decode(reply, reply_headers.get(codec.HEADER_LENGTH), "outputs")
+            _, outputs = codec.decode(reply.body, reply.headers.get(codec.HEADER_LENGTH), "outputs")
             answer = answer_of(outputs, query.rows, self.card.classes, self._gives_probs)
-        except Invalid as error:
+        except Refusal as error:
             raise self._connection.fault(f"sent a malformed answer: {error}") from None
         self._gives_probs = answer.probs is not None
         return answer, cost

@@ -4,7 +4,6 @@
 after it is killed, that list lacks the journal, whose rows have checksums of their own, and the surrogate.
 """
 
-import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -13,14 +12,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-import orjson
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field
 
 from gmlaas_attacker.journal import InUse, Journal, Traffic
 from gmlaas_shared.card import Card
 from gmlaas_shared.folders import corrupt, new_folder, read_manifest, remove_scratch, write_json
+from gmlaas_shared.sealed import Sealed, read_checked, sha256
 
-FORMAT = 2  # format 1 has no checksums
 MANIFEST = "run.json"
 JOURNAL = "journal.sqlite"
 SURROGATE = "surrogate"
@@ -37,8 +35,7 @@ class Plan(BaseModel, frozen=True):
     pool: str | None
 
 
-class Run(BaseModel):
-    format: int = FORMAT
+class Run(Sealed, frozen=False):
     id: str
     plan: Plan
     card: Card
@@ -53,25 +50,14 @@ class Run(BaseModel):
     cpu_seconds: float = 0.0
     traffic: Traffic | None = None
     server_queries: int | None = None  # how far the key's count on the server rose during the run
-    notes: dict[str, float] = {}
-    sha256: dict[str, str] = {}  # by path in the folder
+    notes: dict[str, float] = Field(default={})
+    sha256: dict[str, str] = Field(default={})  # by path in the folder
 
     def save(self, folder: Path, *complete: Path) -> None:
         """Also record the files in `complete`, which will change no more."""
         for file in (file for path in complete for file in [path, *path.glob("*")] if file.is_file()):
-            self.sha256[file.relative_to(folder).as_posix()] = _sha256(file)
-        document = self.model_dump(mode="json")
-        write_json(folder / MANIFEST, document | {"checksum": _checksum(document)})
-
-
-class _StoredRun(Run):
-    @model_validator(mode="before")
-    @classmethod
-    def _intact(cls, document: dict[str, Any]) -> dict[str, Any]:
-        checksum = document.pop("checksum", None)
-        if (checksum or document["format"] != 1) and checksum != _checksum(document):
-            raise ValueError("it fails its checksum")
-        return document
+            self.sha256[file.relative_to(folder).as_posix()] = sha256(file.read_bytes())
+        write_json(folder / MANIFEST, self.document())
 
 
 @cache
@@ -89,10 +75,9 @@ def read_run(folder: Path) -> Run:
     """The record of a run whose files are all as the attack wrote them."""
     if (folder / JOURNAL).exists() and not (folder / MANIFEST).exists():
         raise corrupt(folder, "run", f"{MANIFEST} is missing")
-    run = Run(**vars(read_manifest(folder / MANIFEST, _StoredRun, "run")))
+    run = read_manifest(folder / MANIFEST, Run, "run")
     for name, expected in run.sha256.items():
-        if not (folder / name).is_file() or _sha256(folder / name) != expected:
-            raise corrupt(folder, "run", f"{name} is missing or fails its checksum")
+        read_checked(folder, name, expected, "run")
     if JOURNAL in run.sha256:
         for path in checkpoints(folder).values():
             if not _is_recorded(run, path):
@@ -107,8 +92,8 @@ def read_run(folder: Path) -> Run:
 def writing(folder: Path, run: Run) -> Iterator[Journal]:
     """Hold the folder for one start of the attack, and record its files when that ends in any way."""
     with closing(_open_journal(folder, run)) as journal:
-        if run.format == 1:
-            run.format = FORMAT
+        if run.format == 1:  # which has no checksums
+            run.format = Run.model_fields["format"].default
             run.save(folder, *checkpoints(folder).values())
         run.sha256 = {name: digest for name, digest in run.sha256.items() if name.startswith(CHECKPOINTS)}
         remove_scratch(folder)
@@ -149,12 +134,3 @@ def _open_journal(folder: Path, run: Run) -> Journal:
 
 def _is_recorded(run: Run, checkpoint: Path) -> bool:
     return any(name.startswith(f"{CHECKPOINTS}/{checkpoint.name}/") for name in run.sha256)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _checksum(document: dict[str, Any]) -> str:
-    return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()

@@ -1,6 +1,10 @@
 """The client against stand-ins for other people's servers."""
 
 import json
+import socket
+import ssl
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from email.utils import formatdate
 
@@ -78,3 +82,38 @@ def test_answers_keep_to_the_kind_of_the_first(plain):
     transport.send(QUERY, "k")
     with pytest.raises(ServerError, match=r"scores of shape \[2, 3\]"):
         transport.send(QUERY, "k")
+
+
+def test_a_connection_is_kept_until_the_server_closes_it():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as server:
+
+        def serve(requests):
+            with listener.accept()[0] as client:
+                for _ in range(requests):
+                    client.recv(4096)
+                    client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n7")
+
+        with closing(Connection(f"http://127.0.0.1:{listener.getsockname()[1]}", None)) as link:
+            for requests in (3, 1):
+                served = server.submit(serve, requests)
+                assert [link.json("GET", "/") for _ in range(requests)] == [7] * requests
+                served.result()
+
+
+def test_https_checks_the_certificate_before_it_sends_the_key(tmp_path, monkeypatch):
+    pem = tmp_path / "server.pem"
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        ["openssl", *request.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True
+    )
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    with listening(lambda request: reply(len(request.body)), tls=tls) as server:
+        with pytest.raises(ServerError, match="certificate verify failed"):
+            Connection(server.url, "secret").json("GET", "/")
+        assert not server.requests
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        with closing(Connection(f"{server.url}/under/", "secret")) as link:
+            assert link.json("POST", "/v2", "x" * 10**6) == 10**6 + 2
+        assert [(r.path, r.headers["authorization"]) for r in server.requests] == [
+            ("/under/v2", "Bearer secret")
+        ]

@@ -31,7 +31,7 @@ def reply(document, status=200, **headers):
 
 
 @contextmanager
-def listening(respond, host="127.0.0.1"):
+def listening(respond, host="127.0.0.1", tls=None):
     """`respond(request)` gives the pieces of raw bytes to send before the connection is closed."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -45,7 +45,9 @@ def listening(respond, host="127.0.0.1"):
         do_GET = do_POST = do_CONNECT = answer
 
     with ThreadingHTTPServer((host, 0), Handler) as server:
-        listener = Listener(f"http://{host}:{server.server_port}")
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        listener = Listener(f"{'https' if tls else 'http'}://{host}:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=[0.005]).start()
         try:
             yield listener

@@ -125,7 +125,7 @@ BAD_ANSWERS = {
     "strings": (described(data=["0", "1"]), "only INT64 integers"),
     "vast shape": (described(shape=[2**31 - 1] * 2), "but its data has shape"),
     "a page": (reply(b"<html>"), "not valid JSON"),
-    "deep": (reply(b"[" * 10**5), "not valid JSON"),
+    "deep": (reply(b"[" * 10**5), "JSON"),
     "echo in a name": (described(name=ESCAPES + KEY, shape=[3]), r"\[key\] has shape"),
 }
 
@@ -198,6 +198,11 @@ BAD_HTTP = {
         endless(OK + b"Transfer-Encoding: chunked\r\n\r\n", b"ffff\r\n%65535d\r\n" % 0),
         "of over 8,3",
     ),
+    "negative chunk": (
+        endless(OK + b"Transfer-Encoding: chunked\r\n\r\n-1\r\n", b" " * 2**16),
+        "of over 8,3",
+    ),
+    "cut short": ([OK + b"Content-Length: 99\r\n\r\n{}"], "97 more expected"),
     "bomb": (reply(gzip.compress(gzip.compress(bytes(10**7))), Content_Encoding="gzip, gzip"), "compressed"),
 }
 
