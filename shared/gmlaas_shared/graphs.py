@@ -1,6 +1,6 @@
 """Many graphs in the tensors of one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,7 +25,7 @@ class Graphs:
         return {"x": self.x, "edge_index": self.edge_index, "batch": self.batch}
 
     def query(self) -> Query:
-        return Query(**{name: tensor.detach().cpu().numpy() for name, tensor in self.inputs().items()})
+        return query_of(**self.inputs())
 
     @cached_property
     def sizes(self) -> Tensor:
@@ -43,18 +43,28 @@ class Graphs:
 
     @staticmethod
     def join(parts: Sequence["Graphs"]) -> "Graphs":
-        edges, batch, nodes, graphs = [], [], 0, 0
-        for part in parts:
-            edges.append(part.edge_index + nodes)
-            batch.append(part.batch + graphs)
-            nodes, graphs = nodes + len(part.x), graphs + len(part)
-        return Graphs(torch.cat([part.x for part in parts]), torch.cat(edges, dim=1), torch.cat(batch))
+        return Graphs(**union([part.inputs() for part in parts]))
 
     @cached_property
     def _edges_by_graph(self) -> tuple[Tensor, Tensor]:
         """The edges in graph order, with ids that start from 0 in each graph, and their number per graph."""
         owners, order = self.batch[self.edge_index[0]].sort(stable=True)
         return self.edge_index[:, order] - _starts(self.sizes)[owners], owners.bincount(minlength=len(self))
+
+
+def query_of(**inputs: Tensor) -> Query:
+    return Query(**{name: tensor.detach().cpu().contiguous().numpy() for name, tensor in inputs.items()})
+
+
+def union(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """The disjoint union of a network's inputs, with rows in order."""
+    shifted, nodes, graphs = [], 0, 0
+    for part in parts:
+        starts = {"edge_index": nodes, "pairs": nodes, "batch": graphs}
+        shifted.append({name: own + starts[name] if name in starts else own for name, own in part.items()})
+        nodes += len(part["x"])
+        graphs += int(part["batch"][-1]) + 1 if "batch" in part else 0
+    return {name: torch.cat([part[name] for part in shifted], 0 if name == "x" else -1) for name in parts[0]}
 
 
 def _starts(counts: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.attacks.linear import linear_gcn
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network
-from gmlaas_shared.query import Query
+from gmlaas_shared.graphs import query_of
 
 CLUSTERS_PER_CLASS = 3
 CLUSTER_DIMENSIONS = 32
@@ -72,7 +72,7 @@ class Active(Attack, frozen=True):
                 chosen = most_telling(nodes, (nodes @ weights).softmax(1), asked, left, count)
             else:
                 chosen = left[central(F.normalize(nodes[left, 1 : CLUSTER_DIMENSIONS + 1]), count)]
-            answer = oracle.ask(Query(nodes=chosen.numpy()))
+            answer = oracle.ask(query_of(nodes=chosen))
             asked = torch.cat([asked, chosen])
             targets = torch.cat([targets, probs_of(answer, classes)])
             weights = fit(nodes, asked, targets, weights, confidence=0)
@@ -141,7 +141,7 @@ def most_telling(nodes: Tensor, probs: Tensor, asked: Tensor, left: Tensor, coun
     shortlist = left[doubt[left].topk(min(max(SHORTLIST, 2 * count), len(left))).indices]
     candidates = nodes[shortlist]
     shifts = torch.linalg.solve(precision, candidates.T).T  # how each answer would move the weights
-    effects = shifts @ (nodes.T * doubt**2 @ nodes)
+    effects = (shifts @ nodes.T * doubt**2) @ nodes
     picks: list[int] = []
     for _ in range(count):
         variances = (shifts * candidates).sum(1) + 4  # a label at a tie is as noisy as a variance of 4
@@ -155,17 +155,20 @@ def most_telling(nodes: Tensor, probs: Tensor, asked: Tensor, left: Tensor, coun
 
 def fit(nodes: Tensor, asked: Tensor, targets: Tensor, start: Tensor, confidence: float) -> Tensor:
     """Logistic regression on the answers, with an optional reward for being sure of every node."""
-    weights, known = start.clone().requires_grad_(), nodes[asked]
-    optimiser = torch.optim.LBFGS([weights], max_iter=30, history_size=8, line_search_fn="strong_wolfe")
+    # With a row for each class, not a column, the products and softmaxes are up to ten times as fast.
+    weights, known, wanted = start.T.clone(memory_format=torch.contiguous_format), nodes[asked], targets.T
+    optimiser = torch.optim.LBFGS(
+        [weights.requires_grad_()], max_iter=30, history_size=8, line_search_fn="strong_wolfe"
+    )
 
     def objective() -> Tensor:
         optimiser.zero_grad()
-        loss = F.cross_entropy(known @ weights, targets, reduction="sum") + DECAY / 2 * weights.square().sum()
+        loss = DECAY / 2 * weights.square().sum() - (wanted * F.linear(weights, known).log_softmax(0)).sum()
         if confidence:
-            log_probs = (nodes @ weights).log_softmax(1)
-            loss = loss - confidence * len(asked) * (log_probs.exp() * log_probs).sum(1).mean()
+            log_probs = F.linear(weights, nodes).log_softmax(0)
+            loss = loss - confidence * len(asked) * (log_probs.exp() * log_probs).sum(0).mean()
         loss.backward()
         return loss
 
     optimiser.step(objective)
-    return weights.detach()
+    return weights.detach().T

@@ -15,7 +15,7 @@ from gmlaas_attacker.attacks.synthetic import Graph
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.query import Query
+from gmlaas_shared.graphs import query_of
 
 EPOCHS = 200
 VIEW_NODES = 1000
@@ -50,7 +50,7 @@ class RealData(Learner, frozen=True):
             return
         items = pool.rows[..., torch.randperm(pool.rows.shape[-1])[:budget]]
         whole = Graph(pool.x, pool.edge_index, items if card.task == "link" else None)
-        by_id = Query(nodes=items.numpy()) if whole.pairs is None else Query(pairs=items.numpy())
+        by_id = query_of(nodes=items) if whole.pairs is None else query_of(pairs=items)
         target = target_of(oracle.ask(by_id))
 
         views, left = [], (budget - by_id.rows) * (card.task == "node")

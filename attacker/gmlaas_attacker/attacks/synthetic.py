@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
+from gmlaas_shared.graphs import query_of, union
 from gmlaas_shared.query import Query
 
 ANCHORS = 8
@@ -27,9 +27,12 @@ class Graph:
     # Makes it from its noise and the generator's current weights, with gradients, keeping edges and pairs.
     again: Callable[[], "Graph"] | None = None
 
+    def inputs(self) -> dict[str, Tensor]:
+        given = {"x": self.x, "edge_index": self.edge_index, "pairs": self.pairs, "batch": self.batch}
+        return {name: tensor for name, tensor in given.items() if tensor is not None}
+
     def query(self) -> Query:
-        pairs, batch = (None if ids is None else ids.numpy() for ids in (self.pairs, self.batch))
-        return Query(x=self.x.detach().numpy(), edge_index=self.edge_index.numpy(), pairs=pairs, batch=batch)
+        return query_of(**self.inputs())
 
     def logits(self, model: Network) -> Tensor:
         logits: Tensor = model(self.x, self.edge_index, self.batch, self.pairs)
@@ -56,21 +59,7 @@ class Graph:
 
     @staticmethod
     def join(parts: Sequence["Graph"]) -> "Graph":
-        def shifted(ids: list[Tensor], sizes: list[int]) -> Tensor | None:
-            starts = accumulate(sizes, initial=0)
-            return (
-                torch.cat([own + start for own, start in zip(ids, starts, strict=False)], -1) if ids else None
-            )
-
-        nodes, batches = [len(part.x) for part in parts], [p.batch for p in parts if p.batch is not None]
-        edge_index = shifted([part.edge_index for part in parts], nodes)
-        assert edge_index is not None
-        return Graph(
-            torch.cat([part.x for part in parts]),
-            edge_index,
-            shifted([part.pairs for part in parts if part.pairs is not None], nodes),
-            shifted(batches, [int(batch[-1]) + 1 for batch in batches]),
-        )
+        return Graph(**union([part.inputs() for part in parts]), again=None)
 
 
 def node_count(card: Card, rows: int) -> int:

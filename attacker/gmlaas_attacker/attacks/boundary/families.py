@@ -31,7 +31,7 @@ class Contest:
         for family in FAMILIES:
             with torch.random.fork_rng([]):  # the same start, so that only the family differs
                 self._heads[family] = Head(family, surrogate.card, surrogate.rank)
-        self._optimisers = [HeadOptimiser(head) for head in self._heads.values()]
+        self._optimiser = HeadOptimiser(list(self._heads.values()))
         self._losses = torch.zeros(len(FAMILIES))
         self._judged = torch.empty(0, dtype=torch.long)
 
@@ -71,8 +71,7 @@ class Contest:
             batch = evidence[index]
             losses = surprise(self._logits(batch), self.surrogate.targets(batch), flips.rates[index])
             losses.mean((1, 2)).sum().backward()
-            for optimiser in self._optimisers:
-                optimiser.step(RATE * (1 - step / STEPS), DECAY / (NODES * len(self._judged)))
+            self._optimiser.step(RATE * (1 - step / STEPS), DECAY / (NODES * len(self._judged)))
 
     def _logits(self, probes: Probes) -> Tensor:
         """`[families, probes, NODES, classes]`"""

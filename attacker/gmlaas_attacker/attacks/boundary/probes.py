@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_shared.query import Query
+from gmlaas_shared.graphs import query_of
 
 # A probe costs this many queries: one per node or, for a link model, one per pair (i, i + 1) around it.
 # One fixed size lets the surrogate use dense products, several times faster than message passing.
@@ -61,9 +61,9 @@ def ask(oracle: Oracle, probes: Probes, rows: int, use_probs: bool) -> Evidence:
     if oracle.card.task == "link":
         ids = torch.arange(len(x)).view(-1, NODES)
         pairs = torch.stack([ids, ids.roll(-1, 1)]).flatten(1)[:, :rows]
-        query = Query(x.numpy(), edges.numpy(), pairs=pairs.contiguous().numpy())
+        query = query_of(x=x, edge_index=edges, pairs=pairs)
     else:
-        query = Query(x[:rows].numpy(), edges[:, edges[1] < rows].numpy())
+        query = query_of(x=x[:rows], edge_index=edges[:, edges[1] < rows])
     answer = oracle.ask(query)
     answers = torch.zeros(len(x), oracle.card.classes)
     if use_probs and answer.probs is not None:

@@ -1,5 +1,7 @@
 """Fitting the surrogate to every answer so far."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -21,11 +23,11 @@ BIAS_DECAY = 0.1  # relative to the head's weights
 
 
 class HeadOptimiser:
-    def __init__(self, head: Head, *undecayed: Tensor) -> None:
-        self.head = head
+    def __init__(self, heads: Sequence[Head], *undecayed: Tensor) -> None:
+        self.heads, weights = heads, [weight for head in heads for weight in head.parameters()]
         groups = [
-            {"params": [p for p in head.parameters() if p.dim() > 1], "share": 1.0},
-            {"params": [p for p in head.parameters() if p.dim() == 1], "share": BIAS_DECAY},
+            {"params": [p for p in weights if p.dim() > 1], "share": 1.0},
+            {"params": [p for p in weights if p.dim() == 1], "share": BIAS_DECAY},
             {"params": list(undecayed), "share": 0.0},
         ]
         self._adam = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
@@ -41,13 +43,13 @@ class Trainer:
     def __init__(self, surrogate: Surrogate) -> None:
         self.surrogate = surrogate
         self._directions = torch.optim.Adam([surrogate.directions], betas=(0.9, 0.99), fused=True)
-        self._head = HeadOptimiser(surrogate.head, surrogate.flat)
+        self._head = HeadOptimiser([surrogate.head], surrogate.flat)
 
     def fit(self, evidence: Evidence, flips: Flips) -> None:
         """A few more passes. The learning rate starts and ends at zero, so no round undoes the last."""
         surrogate, features = self.surrogate, self.surrogate.card.features
-        if self._head.head is not surrogate.head:
-            self._head = HeadOptimiser(surrogate.head, surrogate.flat)
+        if surrogate.head not in self._head.heads:
+            self._head = HeadOptimiser([surrogate.head], surrogate.flat)
         decay = self._caution(flips) / (NODES * len(evidence))
         pull = decay * DIRECTIONS_DECAY * features / surrogate.importance()[:, None]
         steps = max(MIN_STEPS, PASSES * len(evidence) // BATCH)

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from gmlaas_attacker.attacks.base import Attack, Step
 from gmlaas_attacker.attacks.batching import batches
-from gmlaas_attacker.attacks.cloning.pieces import inputs_for, query_for
+from gmlaas_attacker.attacks.cloning.pieces import inputs_for
 from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card, Task
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs import Graphs, query_of
 from gmlaas_shared.query import Answer
 
 BATCH = 32
@@ -65,7 +65,7 @@ class Clone:
 
     def ask(self, graphs: Graphs, real: bool = False) -> Tensor:
         """The answers, `[rows, classes]`. `real` marks graphs that come from the victim's own data."""
-        answer = self.oracle.ask(query_for(graphs, self.card.task))
+        answer = self.oracle.ask(query_of(**inputs_for(graphs, self.card.task)))
         answers = probs_of(answer if self.use_probs else Answer(answer.labels), self.card.classes)
         self.hear(graphs, answers, real)
         return answers

@@ -8,7 +8,6 @@ from torch_geometric.utils import subgraph, to_scipy_sparse_matrix
 from gmlaas_attacker.attacks.base import Pool
 from gmlaas_shared.card import Task
 from gmlaas_shared.graphs import Graphs
-from gmlaas_shared.query import Query
 
 NODES = 10  # in a piece, which costs as many queries
 
@@ -37,7 +36,3 @@ def inputs_for(graphs: Graphs, task: Task) -> dict[str, Tensor]:
         partners = graphs.batch * size + (ids + torch.where(ids % 2 == 0, 1, size // 2)) % size
         inputs["pairs"] = torch.stack([ids, partners])
     return inputs
-
-
-def query_for(graphs: Graphs, task: Task) -> Query:
-    return Query(**{name: tensor.numpy() for name, tensor in inputs_for(graphs, task).items()})

@@ -14,7 +14,7 @@ from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.attacks.linear import linear_gcn
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.query import Query
+from gmlaas_shared.graphs import query_of
 
 BURNT = 64  # rows of a key's last request
 RIDGE = 0.02  # against a feature's mean energy
@@ -50,10 +50,11 @@ class NearCopies(Attack, frozen=True):
         passes = -(-self.keys * count * self.edits // card.features)
         order = torch.cat([torch.randperm(card.features) for _ in range(passes)])
         edits = order[: self.keys * count * self.edits].view(self.keys, count, self.edits)
+        switched = (typical * (bases == 0)).gather(1, edits.flatten(1)).view_as(edits)
 
         def copies(key: int, part: slice = slice(None)) -> Tensor:
-            base, chosen = bases[key], edits[key, part]
-            return base.expand(len(chosen), -1).scatter(1, chosen, (typical * (base == 0))[chosen])
+            chosen = edits[key, part]
+            return bases[key].expand(len(chosen), -1).scatter(1, chosen, switched[key, part])
 
         probs = torch.empty(self.keys, count, card.classes)
         for part in (slice(start, start + rows) for start in range(0, count, rows)):
@@ -72,7 +73,7 @@ class NearCopies(Attack, frozen=True):
 
 
 def _ask(oracle: Oracle, x: Tensor) -> Tensor:
-    return probs_of(oracle.ask(Query(x.numpy())), oracle.card.classes)
+    return probs_of(oracle.ask(query_of(x=x)), oracle.card.classes)
 
 
 def _slopes(groups: Iterator[tuple[Tensor, Tensor]]) -> Tensor:

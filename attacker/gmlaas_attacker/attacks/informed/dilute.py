@@ -10,7 +10,7 @@ from gmlaas_attacker.attacks.base import Knowledge, Pool
 from gmlaas_attacker.attacks.cloning.stock import parts
 from gmlaas_attacker.attacks.informed.relay import Relay, Tactic, part
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs import Graphs, query_of
 from gmlaas_shared.merging import merge
 from gmlaas_shared.query import Answer, Query
 
@@ -73,4 +73,4 @@ class Diluter(Relay):
         x = graphs.x * (torch.rand_like(graphs.x) < kept)
         # Rows often have a fixed sum. Where features are 0 or 1, the range undoes this.
         x *= graphs.x.abs().sum(1, keepdim=True) / x.abs().sum(1, keepdim=True).clamp(min=1e-30)
-        return Query(x.clamp(*self.card.feature_range).numpy())
+        return query_of(x=x.clamp(*self.card.feature_range))

@@ -20,8 +20,7 @@ from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.card import Card
-from gmlaas_shared.graphs import Graphs
-from gmlaas_shared.query import Query
+from gmlaas_shared.graphs import Graphs, query_of
 
 FITS = 2  # per round: these rounds are fewer than `boundary`'s
 
@@ -86,7 +85,7 @@ def _learn_nodes(oracle: Oracle, batches: Iterator[Graphs], mean: Tensor) -> Ite
 
 
 def _answered(oracle: Oracle, graphs: Graphs, unit: float | None = None) -> Evidence:
-    answer, nodes = oracle.ask(Query(graphs.x.numpy(), graphs.edge_index.numpy())), len(graphs.x)
+    answer, nodes = oracle.ask(query_of(x=graphs.x, edge_index=graphs.edge_index)), len(graphs.x)
     looped = torch.cat([graphs.edge_index, torch.arange(nodes).expand(2, -1)], 1)
     adjacency = Adjacency(looped[0], looped[1], nodes).normalised()
     x = adjacency @ (adjacency @ graphs.x)
