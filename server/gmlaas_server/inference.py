@@ -22,9 +22,10 @@ from gmlaas_shared.modelfile import load_model
 from gmlaas_shared.query import Floats, Query
 
 # A pass of this size takes about a millisecond. Up to it, queries share a pass on the event loop;
-# past it batching gains nothing, and a thread keeps the loop free for other clients.
+# past it a thread keeps the loop free for other clients.
 BATCH_SIZE = 512
-SCORING_SIZE = 8 * BATCH_SIZE  # scoring costs less per node than a pass, and more to start
+SHARED_SIZE = 8 * BATCH_SIZE  # of the queries in one scoring or pass
+SHARED_VALUES = 2**19  # a pass copies their features, which should stay in the cache
 
 Result = TypeVar("Result")
 Records = Mapping[str, Sequence[bytes]]  # by defense
@@ -55,9 +56,11 @@ class HostedModel:
         self._built_in = self._predictor.network.shares_batches
         self._threads = Threads(2 if self._built_in else 1)  # an owner's code need not be thread-safe
         self._plain = not others
+        self._pass_size = min(SHARED_SIZE, max(BATCH_SIZE, SHARED_VALUES // self.spec.features))
         if self._built_in:
             lay_out_for_serving(self._predictor.network)
-        self._batches, self._ahead = Coalescer(self._run_batches), Coalescer(self._run_apart)
+        self._graphs, self._hosted_pairs = Coalescer(self._run_batches), Coalescer(self._run_batches)
+        self._ahead = Coalescer(self._run_apart)
 
     def open(self, secret: bytes) -> None:
         self.secret = secret
@@ -102,7 +105,8 @@ class HostedModel:
                 context.key_id,
                 lambda: self._filter(query, self._predictor.logits(query), context, recalled),
             )
-        return self._filter(query, await (started or self._batches.submit(query)), context, recalled)
+        batches = self._hosted_pairs if query.x is None else self._graphs
+        return self._filter(query, await (started or batches.submit(query)), context, recalled)
 
     async def _compute(self, query: Query, key_id: str, work: Callable[[], Result]) -> Result:
         return work() if self.is_quick(query) else await self._threads.run(key_id, work)
@@ -115,20 +119,21 @@ class HostedModel:
 
     async def _run_scorings(self, queries: list[Query]) -> list[Evidence]:
         assert self._watcher is not None
-        groups = _groups(queries, SCORING_SIZE)
+        groups = _groups(queries, SHARED_SIZE)
         return [each for group in groups for each in self._watcher.evidence(group, self.secret)]
 
     async def _run_apart(self, queries: list[Query]) -> list[Floats]:
         return [self._predictor.logits(query) for query in queries]
 
     async def _run_batches(self, queries: list[Query]) -> list[Floats]:
-        results = {}
-        for hosted in (True, False):
-            for group in _groups([query for query in queries if (query.x is None) == hosted], BATCH_SIZE):
-                logits, start = self._predictor.logits(merge(group)), 0
-                for query in group:
-                    results[id(query)] = logits[start : (start := start + query.rows)]
-        return [results[id(query)].copy() for query in queries]  # filters change them in place
+        results: list[Floats] = []
+        for group in _groups(queries, self._pass_size):
+            if results:
+                await asyncio.sleep(0)  # for health checks, and requests that are still arriving
+            logits, start = self._predictor.logits(merge(group)), 0
+            for query in group:
+                results.append(logits[start : (start := start + query.rows)])
+        return results
 
 
 def _size(query: Query) -> int:
@@ -141,7 +146,7 @@ def _groups(queries: list[Query], limit: int) -> Iterator[list[Query]]:
     group: list[Query] = []
     total = 0
     for query in queries:
-        if total + (size := _size(query)) > limit:
+        if total + (size := _size(query)) > limit and group:
             yield group
             group, total = [], 0
         group.append(query)

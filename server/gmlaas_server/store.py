@@ -2,26 +2,19 @@
 
 import base64
 import hashlib
-import logging
 import secrets
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from gmlaas_server.evidence import Ledger
 from gmlaas_server.meter import Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
+from gmlaas_server.redisclient import connect, reachable, unavailable
 from gmlaas_server.settings import Rate, Settings, parse_rate
 from gmlaas_shared.card import Usage
-from gmlaas_shared.errors import GmlaasError, NotFound, Unavailable
+from gmlaas_shared.errors import GmlaasError, NotFound
 from gmlaas_shared.suspicion import Suspicion
 
 FORMAT = 1
@@ -41,7 +34,7 @@ def account_of(key: str) -> str:
 class Store:
     def __init__(self, settings: Settings, ledgers: Sequence[Ledger] = ()) -> None:
         self._ledgers = ledgers
-        self._redis: Any = _connect(settings.redis.get_secret_value() if settings.redis else None)
+        self._redis: Any = connect(settings.redis.get_secret_value() if settings.redis else None)
         budget = OFF if settings.budget is None else settings.budget
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
         self._meter = Meter(self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts)
@@ -56,7 +49,7 @@ class Store:
             raise GmlaasError(f"cannot use Redis: {error}") from None
         if int(meta["format"]) > FORMAT:
             raise GmlaasError(f"Redis holds state in format {meta['format']}, which needs a newer gmlaas")
-        self._secret = meta["secret"]
+        self._secret = str(meta["secret"])
         return self._secret.encode()
 
     async def close(self) -> None:
@@ -65,12 +58,12 @@ class Store:
 
     async def ping(self) -> None:
         """A write, as PING also succeeds on a Redis that is full or read-only."""
-        with _reachable():
+        with reachable():
             await self._write_meta()
 
     async def swap_terms(self, terms: str) -> str | None:
         """Note what this server enforces, and return what the last one to start did."""
-        with _reachable():
+        with reachable():
             before: str | None = await self._redis.set("gmlaas:terms", terms, get=True)
         return before
 
@@ -84,19 +77,19 @@ class Store:
             fields["budget"] = OFF if budget == "off" else budget
         if rate is not None:
             fields |= _rate_fields(parse_rate(rate))
-        with _reachable():
+        with reachable():
             await self._write_meta()
             pipe = self._redis.pipeline().hset(f"gmlaas:key:{account}", mapping=fields)
             await pipe.hset("gmlaas:keys", account[:ID_LENGTH], account).execute()
         return self._usage(account, fields)
 
     async def usage(self, account: str) -> Usage | None:
-        with _reachable():
+        with reachable():
             fields = await self._redis.hgetall(f"gmlaas:key:{account}")
         return self._usage(account, fields) if fields else None
 
     async def all_usage(self) -> list[Usage]:
-        with _reachable():
+        with reachable():
             accounts, pipe = await self._redis.hvals("gmlaas:keys"), self._redis.pipeline()
             for account in accounts:
                 pipe.hgetall(f"gmlaas:key:{account}")
@@ -111,7 +104,7 @@ class Store:
 
     async def suspicions(self) -> list[Suspicion]:
         """Each key's standing with each watched model that has judged it, the most suspect first."""
-        with _reachable():
+        with reachable():
             accounts, pipe = await self._redis.hgetall("gmlaas:keys"), self._redis.pipeline()
             for account in accounts.values():
                 pipe.hgetall(f"gmlaas:key:{account}:standing")
@@ -129,7 +122,7 @@ class Store:
         for ledger in self._ledgers:
             names.append(f"seen:{ledger.model}")
             names += [f"records:{ledger.model}:{name}" for name, on in ledger.shelves.items() if on.recalled]
-        with _reachable():
+        with reachable():
             key = f"gmlaas:key:{(account := await self._account(key_id))}"
             pipe = self._redis.pipeline().unlink(*(f"{key}:{name}" for name in names))
             _, fields = await pipe.hgetall(key).execute()
@@ -137,7 +130,7 @@ class Store:
 
     async def records(self, key_id: str, model: str, defense: str, mark: str = "+inf") -> list[bytes]:
         """A defense's records of a key, oldest first, up to a receipt's mark."""
-        with _reachable():
+        with reachable():
             shelf = f"gmlaas:key:{await self._account(key_id)}:records:{model}:{defense}"
             return list(map(base64.b64decode, await self._redis.zrangebyscore(shelf, 0, mark)))
 
@@ -145,7 +138,7 @@ class Store:
         try:
             return await self._meter.charge(charge)
         except (RedisError, OSError) as error:
-            raise _unavailable(error) from error
+            raise unavailable(error) from error
 
     async def _write_meta(self) -> None:
         """Changes nothing, unless Redis is new or has come back empty."""
@@ -153,7 +146,7 @@ class Store:
         await self._redis.hsetnx("gmlaas:meta", "secret", self._secret)
 
     async def _update(self, key_id: str, changes: dict[str, int]) -> Usage:
-        with _reachable():
+        with reachable():
             name = f"gmlaas:key:{(account := await self._account(key_id))}"
             _, fields = await self._redis.pipeline().hset(name, mapping=changes).hgetall(name).execute()
         return self._usage(account, fields)
@@ -173,46 +166,3 @@ class Store:
 
 def _rate_fields(rate: Rate | None) -> dict[str, float]:
     return {"rate": rate.per_second if rate else OFF, "burst": rate.burst if rate else OFF}
-
-
-def _connect(url: str | None) -> Redis:
-    if url is None:
-        from fakeredis import FakeAsyncRedis, FakeServer
-
-        return FakeAsyncRedis(server=FakeServer(), decode_responses=True, max_connections=2**31)
-    try:
-        if "@" in url and "@" not in urlsplit(url).netloc:
-            raise ValueError  # part of the password would be taken for the host, and shown in errors
-        # No retries: a script whose reply was lost would be charged twice.
-        pool = BlockingConnectionPool.from_url(
-            url,
-            retry=Retry(NoBackoff(), 0),
-            socket_timeout=5,
-            socket_connect_timeout=2,
-            decode_responses=True,
-        )
-    except ValueError:  # its message may quote the password
-        raise GmlaasError(
-            "bad --redis URL: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], rediss:// or unix://, "
-            "with the password percent-encoded"
-        ) from None
-    return Redis.from_pool(pool)
-
-
-@contextmanager
-def _reachable() -> Iterator[None]:
-    try:
-        yield
-    except (RedisError, OSError) as error:
-        raise _unavailable(error) from error
-
-
-def _unavailable(error: Exception) -> Unavailable:
-    """The cause goes to the log alone: clients are not told where Redis is."""
-    _log_once(str(error) or "it did not answer in time", minute=int(time.monotonic() // 60))
-    return Unavailable("the metering store is unavailable", retry_after=1)
-
-
-@lru_cache(maxsize=16)
-def _log_once(cause: str, minute: int) -> None:
-    logging.getLogger(__name__).warning("Redis failed, so requests get 503: %s", cause)

@@ -1,0 +1,58 @@
+"""The client of Redis or of its embedded stand-in, and what its failures mean."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from gmlaas_shared.errors import GmlaasError, Unavailable
+
+
+def connect(url: str | None) -> Redis:
+    if url is None:
+        from fakeredis import FakeAsyncRedis, FakeServer
+
+        return FakeAsyncRedis(server=FakeServer(), decode_responses=True, max_connections=2**31)
+    try:
+        if "@" in url and "@" not in urlsplit(url).netloc:
+            raise ValueError  # part of the password would be taken for the host, and shown in errors
+        # No retries: a script whose reply was lost would be charged twice.
+        pool = BlockingConnectionPool.from_url(
+            url,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=5,
+            socket_connect_timeout=2,
+            decode_responses=True,
+        )
+    except ValueError:  # its message may quote the password
+        raise GmlaasError(
+            "bad --redis URL: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], rediss:// or unix://, "
+            "with the password percent-encoded"
+        ) from None
+    return Redis.from_pool(pool)
+
+
+@contextmanager
+def reachable() -> Iterator[None]:
+    try:
+        yield
+    except (RedisError, OSError) as error:
+        raise unavailable(error) from error
+
+
+def unavailable(error: Exception) -> Unavailable:
+    """The cause goes to the log alone: clients are not told where Redis is."""
+    _log_once(str(error) or "it did not answer in time", minute=int(time.monotonic() // 60))
+    return Unavailable("the metering store is unavailable", retry_after=1)
+
+
+@lru_cache(maxsize=16)
+def _log_once(cause: str, minute: int) -> None:
+    logging.getLogger(__name__).warning("Redis failed, so requests get 503: %s", cause)
