@@ -20,7 +20,8 @@ from benchmarks.stack import RedisServer, free_port
 
 import gmlaas
 from gmlaas.hosting import local_transport
-from gmlaas.pools import load_pool
+from gmlaas.pools import pool_for
+from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.runner import run_attack
 
 # Test inputs are small, and servers and clients share the cores.
@@ -123,7 +124,7 @@ def run_locally(tmp_path_factory):
         with local_transport(
             victim, **{"rate": "off", "secret": "fixed", "device": "cpu", **policy}
         ) as transport:
-            data = load_pool(pool, transport.card.task) if pool else None
+            data = pool_for(victim, Active(), str(pool)) if pool else None
             record = run_attack(
                 transport, method=method, budget=budget, out=out, seed=seed, settings=settings, pool=data
             )

@@ -9,6 +9,7 @@ from gmlaas_server.training import train
 from gmlaas_shared.folders import require_free
 
 KEYS = 5
+REQUESTS = 300
 CANDIDATES = ("flip", "reprogram", "decoy")
 
 
@@ -18,4 +19,12 @@ def demo(dataset: str = "digits", *, out: Path | str, budget: int = 5000) -> Rep
     print(f"Training a victim on {dataset}", file=sys.stderr)
     victim = out / "victim"
     train(dataset, out=victim)
-    return audit(victim, out=out, budget=budget, keys=KEYS, candidates=CANDIDATES, methods=["trident"])
+    return audit(
+        victim,
+        out=out,
+        budget=budget,
+        keys=KEYS,
+        requests=min(REQUESTS, budget // 10),
+        candidates=CANDIDATES,
+        methods=["trident"],
+    )

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.utils import subgraph
 
 from gmlaas_attacker.attacks import Attack, Pool
-from gmlaas_shared.card import Card, Task
+from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Dataset, load_dataset, stored_dataset
 from gmlaas_shared.datasets.dataset import SPLIT_SEED
 from gmlaas_shared.datasets.foreign import fit_features, overlap, shapes
@@ -19,18 +19,14 @@ from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.modelfile import MANIFEST
 
 
-def load_pool(source: str | Path, task: Task, *, spare_val: bool = False) -> Pool:
-    """A victim's own data without its labels. Only items outside the test set may be asked.
-
-    A run that is scored on validation items must not ask those either: `spare_val`.
-    """
-    return _own(load_dataset(source, task), spare_val)
-
-
 def pool_for(
     victim: Path, attack: Attack, name: str | None = None, *, spare_val: bool = False
 ) -> Pool | None:
-    """What `attack` may hold against the victim in this folder: the dataset `name`, else the victim's own."""
+    """What `attack` may hold against the victim in this folder: the dataset `name`, else the victim's own.
+
+    Only items outside the test set may be asked. A run that is scored on validation items must not ask
+    those either: `spare_val`.
+    """
     if attack.knowledge == "data-free":
         return None
     return _cut(stored_dataset(victim), name, attack.real_share, spare_val)

@@ -19,7 +19,8 @@ class Display:
         self._live = self._console.is_terminal and not quiet
         self._bar = Progress(*columns, console=self._console, refresh_per_second=4)
         self._task = self._bar.add_task(title, note="")
-        self._count, self._unit, self._logged = f"{title}:", unit, -float("inf")
+        self._count, self._unit = f"{title}:", unit
+        self._logged = dict.fromkeys(("count", "wait"), -float("inf"))
 
     def update(self, spent: int, allowed: int, notes: Mapping[str, float]) -> None:
         notes_text = ", ".join(f"{name.replace('_', ' ')} {value:.3g}" for name, value in notes.items())
@@ -28,19 +29,23 @@ class Display:
     def advance(self, spent: int, allowed: int, note: str) -> None:
         self._bar.update(self._task, completed=spent, total=allowed)
         self._count = f"{self._bar.tasks[0].description}: {spent}/{allowed} {self._unit}"
-        self.note(note)
+        self._show(note, "count")
 
     def say(self, line: str) -> None:
         """A line that stays."""
-        self._logged = time.monotonic()
+        self._logged["count"] = time.monotonic()
         self._console.print(line)
 
     def note(self, text: str) -> None:
+        """Why it waits. A log gets this however recent its last count is, or a long wait would look hung."""
+        self._show(text, "wait")
+
+    def _show(self, text: str, kind: str) -> None:
         if self._live:
             self._bar.start()
             self._bar.update(self._task, note=text)
-        elif time.monotonic() - self._logged >= LOG_SECONDS:
-            self._logged = time.monotonic()
+        elif time.monotonic() - self._logged[kind] >= LOG_SECONDS:
+            self._logged[kind] = time.monotonic()
             self._console.print(f"{self._count}  {text}".rstrip())
 
     def close(self) -> None:

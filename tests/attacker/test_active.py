@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gmlaas.pools import load_pool
+from gmlaas.pools import pool_for
 from gmlaas_attacker.attacks import Pool
 from gmlaas_attacker.attacks.active import Active, Embedding, central, most_telling
 from gmlaas_shared.card import Card, Limits
@@ -50,7 +50,7 @@ def test_choosing_beats_asking_at_random(victim, run_locally):
 
 @pytest.mark.parametrize(("budget", "expected"), [(1, 1), (47, 47), (500, 60)])
 def test_asks_only_pool_nodes_and_none_twice(victim, budget, expected):
-    whole = load_pool(victim, "node")
+    whole = pool_for(victim, Active())
     pool = Pool(whole.name, whole.x, whole.edge_index, whole.rows[:60])
     oracle = Hosted(load_model(victim)(pool.x, pool.edge_index), pool.x.shape[1])
     list(Active().run(oracle, budget, pool))

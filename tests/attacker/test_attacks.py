@@ -6,8 +6,9 @@ import torch
 
 from gmlaas import GmlaasError
 from gmlaas.hosting import local_transport
-from gmlaas.pools import load_pool
+from gmlaas.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS, build_attack, student
+from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.attacks.generator import Editor, Generator
 from gmlaas_attacker.attacks.learner import row_kl
 from gmlaas_attacker.attacks.synthetic import ANCHORS, Graph
@@ -262,7 +263,7 @@ def test_the_light_surrogate_is_smaller_inherits_and_imitates(arch):
     ],
 )
 def test_a_bad_plan_costs_nothing_and_leaves_no_folder(victim, tmp_path, method, settings, pool, cause):
-    data, out = load_pool(victim, "node") if pool else None, tmp_path / "run"
+    data, out = pool_for(victim, Active()) if pool else None, tmp_path / "run"
     with local_transport(victim) as transport:
         with pytest.raises(GmlaasError, match=cause):
             run_attack(transport, method=method, budget=50, out=out, settings=settings, pool=data)

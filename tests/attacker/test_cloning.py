@@ -12,8 +12,9 @@ from torch_geometric.utils import to_scipy_sparse_matrix
 import gmlaas
 from gmlaas import GmlaasError
 from gmlaas.hosting import local_transport
-from gmlaas.pools import load_pool, pool_for
+from gmlaas.pools import pool_for
 from gmlaas_attacker.attacks import Pool, build_attack
+from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.attacks.cloning.bandit import Bandit
 from gmlaas_attacker.attacks.cloning.synthetic import random_graphs
 from gmlaas_attacker.runner import run_attack
@@ -201,13 +202,13 @@ def test_random_graphs_fit_the_card(limit):
 def test_knockoff_asks_node_and_link_models_about_pieces_of_another_graph(
     victim, link_victim, tmp_path, task, floor
 ):
-    target, own = victim if task == "node" else link_victim, load_pool("digits", "node")
+    target, own = victim if task == "node" else link_victim, pool_for(victim, Active())
     noisy = (own.x.flip(0) + 0.2 * torch.randn(own.x.shape, generator=torch.Generator().manual_seed(0)))[:-1]
     edges = len(own.x) - 1 - own.edge_index[:, (own.edge_index > 0).all(0)]
     pool = Pool("other", noisy, edges, torch.arange(len(noisy)))
     with local_transport(target, rate="off", output="probs", device="cpu") as transport:
         with pytest.raises(GmlaasError, match="needs another graph"):
-            run_attack(transport, method="knockoff", budget=10, out=tmp_path, pool=load_pool(target, task))
+            run_attack(transport, method="knockoff", budget=10, out=tmp_path, pool=pool_for(target, Active()))
         run = run_attack(transport, method="knockoff", budget=2005, out=tmp_path, pool=pool)
     assert run.server_queries == 2000 and gmlaas.evaluate(tmp_path, target).fidelity > floor
 

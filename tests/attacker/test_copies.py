@@ -6,7 +6,8 @@ import pytest
 
 import gmlaas
 from gmlaas.hosting import local_transport
-from gmlaas.pools import load_pool
+from gmlaas.pools import pool_for
+from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.keyring import spread
 from gmlaas_attacker.runner import run_attack
 
@@ -32,7 +33,7 @@ def test_it_finds_the_keys_that_outlast_decoy(defended, tmp_path):
             budget=130 * KEYS,
             out=tmp_path,
             settings={"keys": KEYS, "rows": 32},
-            pool=load_pool(defended, "node"),
+            pool=pool_for(defended, Active()),
         )
     scores = gmlaas.evaluate(tmp_path, defended)
     assert 0 < scores.checkpoints[-1].notes["lasted"] < KEYS

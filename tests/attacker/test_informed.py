@@ -8,8 +8,9 @@ import torch
 
 from gmlaas import GmlaasError
 from gmlaas.hosting import local_transport
-from gmlaas.pools import load_pool
+from gmlaas.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
+from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.attacks.informed.forgery import Forger
 from gmlaas_attacker.attacks.informed.statistics import Statistics, similarity
 from gmlaas_attacker.attacks.informed.wiring import cycle_length, wire
@@ -38,7 +39,7 @@ def relayed(victim, method, settings, query, pool=None, **policy):
 
 @pytest.fixture(scope="module")
 def pool(victim):
-    return load_pool(victim, "node")
+    return pool_for(victim, Active())
 
 
 @pytest.fixture(scope="module")

@@ -109,23 +109,20 @@ def test_help_and_keys_do_not_import_torch(server, arguments):
 
 
 def test_demo(cli, tmp_path):
-    result = cli("demo", "--out", "demo", "--budget", 1000)
-    assert "majority class" in result.stdout, result.stderr
-    assert (tmp_path / "demo/fidelity.png").read_bytes().startswith(b"\x89PNG")
-    runs = {
-        (run["method"], run["defense"]): run
-        for run in json.loads((tmp_path / "demo/results.json").read_text())
+    result = cli("demo", "--out", "demo", "--budget", 300)
+    assert "majority class" in result.stdout and "trident" in result.stdout, result.stderr
+    assert "<svg" in (tmp_path / "demo/report.html").read_text()
+    policies = {
+        each["name"]: each for each in json.loads((tmp_path / "demo/report.json").read_text())["policies"]
     }
-    assert len(runs) == 8 and all(run["queries"] == run["server_queries"] == 1000 for run in runs.values())
-    assert (
-        runs["trident", "flip"]["fidelity"]
-        < runs["trident", "none"]["fidelity"]
-        < runs["boundary", "none"]["fidelity"]
-    )
-    for method in ("trident", "boundary"):
-        plain, defended, both = (runs[method, name] for name in ("none", "reprogram", "reprogram+flip"))
-        assert max(defended["best_fidelity"], both["best_fidelity"]) < plain["fidelity"] - 0.2
-        assert defended["benign_accuracy"] > plain["benign_accuracy"] - 0.015 > both["benign_accuracy"]
+    plain, flip, *defended = policies.values()
+    assert [*policies] == ["given policy", "flip after 6", "reprogram", "decoy"]
+    for policy in policies.values():
+        trident = next(trial for trial in policy["trials"] if trial["method"] == "trident")
+        assert trident["queries"] == trident["server_queries"] == 300
+    for policy in defended:
+        assert policy["levels"]["data-free"]["fidelity"] < plain["levels"]["data-free"]["fidelity"] - 0.1
+        assert policy["benign"]["subgraphs"]["loss"] < 0.03 < flip["benign"]["subgraphs"]["loss"]
 
 
 def test_scoring_against_another_folder_is_pointed_out(run_locally, victim, tmp_path, caplog):

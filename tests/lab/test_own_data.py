@@ -13,8 +13,9 @@ from typer.testing import CliRunner
 
 import gmlaas
 from gmlaas.cli import app
-from gmlaas.pools import load_pool
+from gmlaas.pools import pool_for
 from gmlaas.utility import measure_utility
+from gmlaas_attacker.attacks.active import Active
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 from gmlaas_shared.datasets.files.options import Options
 
@@ -60,7 +61,7 @@ def test_the_model_folder_maps_answers_and_nodes_back_to_their_names(folder, mod
 def test_unlabelled_nodes_are_never_scored_but_may_be_asked(folder, model, run_locally):
     data = stored_dataset(model)
     unlabelled = set((data.y < 0).nonzero().flatten().tolist())
-    assert len(unlabelled) > 200 and unlabelled < set(load_pool(folder, "node").rows.tolist())
+    assert len(unlabelled) > 200 and unlabelled < set(pool_for(model, Active()).rows.tolist())
     _, score, _ = run_locally(model, "real-data", 200, {"epochs": 20}, folder)
     assert min(score.accuracy, score.victim_accuracy) > 0.9 and score.majority_rate < 0.45
 
@@ -72,10 +73,10 @@ def test_defenses_fit_and_are_measured(model, tmp_path, defense, settings):
     assert measure_utility(copy, {"defense": [defense]}, requests=20).accuracy > 0.8
 
 
-def test_files_without_labels_are_a_pool_but_no_training_set(folder, tmp_path):
+def test_files_without_labels_are_a_pool_but_no_training_set(folder, victim, tmp_path):
     pl.read_csv(folder / "nodes.csv").drop("label").write_csv(tmp_path / "nodes.csv")
     shutil.copy(folder / "edges.csv", tmp_path)
-    assert len(load_pool(tmp_path, "node").rows) == len(load_dataset(folder).x)
+    assert len(pool_for(victim, Active(), str(tmp_path)).rows) == len(load_dataset(folder).x)
     with pytest.raises(gmlaas.GmlaasError, match="has no labels"):
         gmlaas.train(tmp_path, out=tmp_path / "model")
 

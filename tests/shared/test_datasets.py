@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from gmlaas import GmlaasError
-from gmlaas.pools import load_pool
+from gmlaas.pools import pool_for
+from gmlaas_attacker.attacks.active import Active
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 
 
@@ -27,11 +28,11 @@ def test_held_out_links_are_not_in_the_graph_and_non_edges_are_real():
     assert data.y[data.test].double().mean() == 0.5
 
 
-def test_pools_hold_no_test_item():
+def test_pools_hold_no_test_item(victim, link_victim):
     nodes, links = load_dataset("digits"), load_dataset("digits", "link")
-    assert set(load_pool("digits", "node").rows.tolist()) == set(range(1797)) - set(nodes.test.tolist())
-    assert load_pool("digits", "node", spare_val=True).rows.equal(nodes.train)
-    assert not as_set(load_pool("digits", "link").rows) & as_set(links.pairs[:, links.test])
+    assert set(pool_for(victim, Active()).rows.tolist()) == set(range(1797)) - set(nodes.test.tolist())
+    assert pool_for(victim, Active(), spare_val=True).rows.equal(nodes.train)
+    assert not as_set(pool_for(link_victim, Active()).rows) & as_set(links.pairs[:, links.test])
 
 
 def test_arxiv_loads_from_its_own_layout(tmp_path, monkeypatch):

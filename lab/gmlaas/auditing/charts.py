@@ -31,7 +31,8 @@ class Axes:
     @property
     def ticks(self) -> list[int]:
         powers = [10**power for power in range(1, len(str(self.horizon)))]
-        return powers[:: 1 + (len(powers) > 5)]
+        powers = powers[:: 1 + (len(powers) > 5)]
+        return powers + [self.horizon] * (self.right - self.x(powers[-1]) > 50)
 
     def line(self, level: Level, spent: int) -> str:
         """The best copy so far, which stays the best until `spent` queries."""

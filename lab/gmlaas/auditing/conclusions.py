@@ -37,6 +37,7 @@ def price_of(queries: int, policy: Policy, options: Options) -> Price:
     return Price(
         queries=queries,
         dollars=queries * options.price / 1000,
+        keys=-(-queries // (policy.budget or max(1, queries))),
         wait_seconds=wait(options.keys),
         one_key_wait_seconds=wait(1),
     )

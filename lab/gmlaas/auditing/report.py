@@ -80,6 +80,7 @@ class Price(BaseModel, frozen=True):
 
     queries: int
     dollars: float
+    keys: int  # the fewest whose budgets cover them
     wait_seconds: float | None  # over the horizon's keys; None if their budgets are too small
     one_key_wait_seconds: float | None
 

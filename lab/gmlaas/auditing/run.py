@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,20 +16,16 @@ from gmlaas.auditing.gaps import standing_gaps
 from gmlaas.auditing.measures import describe
 from gmlaas.auditing.page import write_report
 from gmlaas.auditing.policies import Policy, base_of, candidates_of
+from gmlaas.auditing.preparation import check, check_seed, deployed
 from gmlaas.auditing.report import CANDIDATES, Gap, Options, Outcome, Report, Subject
-from gmlaas.auditing.suite import plans_against
 from gmlaas.auditing.workshop import Workshop
-from gmlaas.pools import pool_for
 from gmlaas.progress import Display
-from gmlaas_attacker.attacks import build_attack
 from gmlaas_attacker.runfolder import versions
-from gmlaas_server.defenses import build_defense
-from gmlaas_server.defenses.storage import MANIFEST, DefenseInfo, defense_path
 from gmlaas_server.settings import load_settings
 from gmlaas_shared.errors import GmlaasError, one_line
-from gmlaas_shared.folders import read_manifest, require_free
+from gmlaas_shared.folders import require_free
 
-GUESSABLE = 2**32  # seeds below this
+MOST_JOBS = 8  # by default: each holds the model twice, and an attack's queries
 
 
 def audit(
@@ -63,18 +59,19 @@ def audit(
         options = Options.model_validate({name: arguments[name] for name in Options.model_fields})
     except ValidationError as error:
         raise GmlaasError(f"bad audit option: {one_line(error)}") from None
-    model, out = Path(os.path.abspath(model)), Path(out)  # noqa: PTH100 (a link keeps its own name)
+    settings = load_settings(config)
+    model, out = deployed(model, settings), Path(out)
     if [*map(Path.resolve, out.glob("*"))] != [
         model.resolve()
     ]:  # the report may join the model, as in the demo
         require_free(out)
-    began, given, subject = time.monotonic(), Policy.given(load_settings(config)), describe(model)
-    _check(model, subject, given, options, jobs)
-    jobs, goal = jobs or _cores(), goal_of(options, subject.majority_fidelity)
+    began, given, subject = time.monotonic(), Policy.given(settings), describe(model)
+    check(model, subject, given, options, jobs)
+    jobs, goal = jobs or min(_cores(), MOST_JOBS), goal_of(options, subject.majority_fidelity)
     with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder:
         copy = shutil.copytree(model, Path(folder, "models", model.name))
         out.mkdir(parents=True, exist_ok=True)
-        warnings = list(_check_seed(copy, given))
+        warnings = list(check_seed(copy, given))
         with (
             closing(Display("audit", quiet, "steps")) as display,
             closing(Workshop(copy, subject, options, jobs, display)) as workshop,
@@ -133,49 +130,6 @@ def _study(
                 workshop.gaps.append(Gap(what=f"A budget on top of “{name}”", why=why))
         measure(capped)
     return policies, [*outcomes.values()]
-
-
-def _check(model: Path, subject: Subject, given: Policy, options: Options, jobs: int | None) -> None:
-    """Refuse now what would otherwise fail after minutes."""
-    if jobs is not None and jobs < 1:
-        raise GmlaasError("bad audit option: jobs: it must be at least 1")
-    for name, settings in given.defenses.items():
-        build_defense(name, settings)
-    if given.budget == 0:
-        raise GmlaasError("the given policy has a budget of 0, so it answers nobody")
-    if options.clients == "ids" and not (subject.nodes and given.settings["node_ids"]):
-        raise GmlaasError(f"--clients ids: {subject.name} answers no ids under the given policy")
-    if options.max_fidelity and options.max_fidelity <= subject.majority_fidelity:
-        raise GmlaasError(
-            f"--max-fidelity {options.max_fidelity} cannot hold: with no query at all, always giving "
-            f"the commonest answer has a fidelity of {subject.majority_fidelity:.3f}"
-        )
-    plans = plans_against(given, subject.task, options)
-    if options.pool:
-        pool = pool_for(model, build_attack("knockoff", {}), options.pool)
-        if pool is None or not (pool.foreign or (pool.batch is not None and not pool.real)):
-            raise GmlaasError(f"--pool {options.pool} is the model's own data; name another dataset")
-    elif "foreign data" in [options.knowledge, *(plan.knowledge for plan in plans)]:
-        raise GmlaasError("an attacker with foreign data needs a dataset: name it with --pool")
-    for method in options.methods:
-        if subject.task not in build_attack(method, {}).tasks:
-            raise GmlaasError(f"{method} does not attack {subject.task} models")
-    if all(plan.knowledge != options.knowledge for plan in plans):
-        raise GmlaasError(f"no attack on {subject.task} models has the knowledge {options.knowledge!r}")
-
-
-def _check_seed(copy: Path, given: Policy) -> Iterator[str]:
-    """A fit of decoy with a guessable seed is pointed out if it is in use, and else made anew."""
-    if (fit := defense_path(copy, "decoy")).exists():
-        if read_manifest(fit / MANIFEST, DefenseInfo, "defense").seed >= GUESSABLE:
-            return
-        if "decoy" in given.defenses:
-            yield (
-                "decoy was fitted with a guessable seed, so an attacker could tell its answers from true "
-                "ones. No attack here does. Fit it again with a large random --seed."
-            )
-        else:
-            shutil.rmtree(fit)
 
 
 def _cores() -> int:

@@ -70,7 +70,7 @@ class Crowd(Keyring):
     def __init__(self, transports: Sequence[Transport]) -> None:
         super().__init__([_Undeterred(transport) for transport in transports])
         limits = transports[0].card.limits
-        self._most = min(limits.max_rows, limits.max_nodes, limits.budget or limits.max_rows)
+        self._most = min(limits.max_rows, limits.budget or limits.max_rows)
         rows = max(self.card.limits.max_rows, NODES)  # `send` cuts what is too large
         self.card = self.card.model_copy(update={"limits": limits.model_copy(update={"max_rows": rows})})
 

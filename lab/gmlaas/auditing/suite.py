@@ -1,7 +1,7 @@
 """Which attacks a policy faces: the strongest at each level of knowledge, and those made for its defenses."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gmlaas.auditing.policies import Policy
@@ -33,7 +33,7 @@ class Plan:
 
 
 def plans_against(policy: Policy, task: Task, options: Options) -> list[Plan]:
-    plans = [*_without_real_data(policy, task, options), *_with_real_data(policy, task)]
+    plans = [*_without_real_data(policy, task, options), *_with_real_data(policy, task, options)]
     if options.pool:
         plans.append(Plan("knockoff", "knockoff"))
     for method in dict.fromkeys(options.methods):
@@ -43,7 +43,7 @@ def plans_against(policy: Policy, task: Task, options: Options) -> list[Plan]:
         first: dict[Knowledge, Plan] = {}
         for plan in plans:
             first.setdefault(plan.knowledge, plan)
-        plans += [Plan(**vars(p) | {"name": f"{p.name} on labels", "labels": True}) for p in first.values()]
+        plans += [replace(p, name=f"{p.name} on labels", labels=True) for p in first.values()]
     return plans
 
 
@@ -68,13 +68,15 @@ def _without_real_data(policy: Policy, task: Task, options: Options) -> Iterator
             yield Plan("near-copies", "near-copies", {"keys": keys, "rows": 32, "edits": 3})
 
 
-def _with_real_data(policy: Policy, task: Task) -> Iterator[Plan]:
+def _with_real_data(policy: Policy, task: Task, options: Options) -> Iterator[Plan]:
     if task == "graph":
         yield Plan("active", "active", most=FEW)
         yield Plan("real-data", "real-data")
     elif not policy.settings["node_ids"]:
         yield Plan("real pieces", "knockoff", pieces=True)
     else:
-        early = Plan("active", "active") if task == "node" else Plan("real-data, few", "real-data")
-        yield Plan(early.name, early.method, most=FEW, by_id=True)
+        if task == "node":
+            yield Plan("active", "active", most=FEW, by_id=True)
+        elif options.budget > FEW:  # it saves one copy, at its end
+            yield Plan("real-data, few", "real-data", most=FEW, by_id=True)
         yield Plan("real-data", "real-data", by_id=True)

@@ -1,6 +1,5 @@
 """The report's figures as text, and its verdict as sentences."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from gmlaas_server.settings import exact_settings
 
 HOLDING: dict[Knowledge, str] = {
     "data-free": "no data",
-    "statistics": "statistics of the data",
+    "statistics": "data statistics",
     "foreign data": "another dataset",
     "real data": "real data",
 }
@@ -19,8 +18,8 @@ UPPER_BOUND = (
 )
 
 
-def percent(share: float | None, digits: int = 1) -> str:
-    return "none" if share is None else f"{share:.{digits}%}"
+def percent(share: float | None) -> str:
+    return "none" if share is None else f"{share:.1%}"
 
 
 def target(share: float) -> str:
@@ -31,8 +30,8 @@ def dollars(amount: float) -> str:
     return "under $0.01" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
-def counted(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -43,13 +42,17 @@ def duration(seconds: float) -> str:
 
 
 def waits(price: Price, keys: int) -> str:
-    texts = {
-        count: "over budget" if seconds is None else f"waits {duration(seconds)}" if seconds else "no wait"
-        for count, seconds in ((keys, price.wait_seconds), (1, price.one_key_wait_seconds))
-    }
-    if len({*texts.values()}) == 1:
-        return texts[1]
-    return "; ".join(f"{text} with {counted(count, 'key')}" for count, text in texts.items())
+    def one(seconds: float) -> str:
+        return f"waits {duration(seconds)}" if seconds else "no wait"
+
+    if price.wait_seconds is None:
+        return f"needs {price.keys:,} keys"
+    if price.one_key_wait_seconds == price.wait_seconds:
+        return one(price.wait_seconds)
+    many = f"{one(price.wait_seconds)} with {keys:,} keys"
+    if price.one_key_wait_seconds is None:
+        return f"{many}; needs {price.keys:,}"
+    return f"{many}; {duration(price.one_key_wait_seconds)} with one"
 
 
 def points(loss: float | None) -> str:
@@ -76,57 +79,72 @@ def traits(settings: dict[str, Any], hosted: bool) -> list[str]:
 
 
 def verdict(report: Report) -> list[str]:
-    """The headline, then what a reader must know beside it."""
-    sentences = [*_exposure(report), *_listing(report), *advice(report), *_remaining(report)]
-    return [*sentences, *_gate(report), UPPER_BOUND]
+    return [headline(report), *findings(report).values(), UPPER_BOUND]
+
+
+def headline(report: Report) -> str:
+    name, goal = report.model.name, target(report.goal)
+    if cheapest := _cheapest(report):
+        level, price = cheapest
+        attacker = f"An attacker with {HOLDING[level]}"
+        return f"{attacker} copies {name} to {goal} fidelity in {price.queries:,} queries."
+    if all(level.complete for level in report.given.levels.values()):
+        return f"No tested attack copied {name} to {goal} fidelity within {_horizon(report)}."
+    return f"The audit of {name} is undecided: some attacks did not finish."
+
+
+def findings(report: Report) -> dict[str, str]:
+    """What a reader must know beside the headline, by topic."""
+    topics = {
+        "Today": _exposure(report),
+        "Listing": _listing(report),
+        "Advice": _advice(report),
+        "Still open": _remaining(report),
+        "Your limit": _gate(report),
+    }
+    return {topic: text for topic, sentences in topics.items() if (text := " ".join(sentences))}
+
+
+def _cheapest(report: Report) -> tuple[Knowledge, Price] | None:
+    """The least knowledge with which the given policy was beaten."""
+    prices = ((name, level.at(report.goal).price) for name, level in report.given.levels.items())
+    return next(((name, price) for name, price in prices if price), None)
+
+
+def _horizon(report: Report) -> str:
+    return f"{report.options.budget:,} queries over {counted(report.options.keys, 'key')}"
 
 
 def _exposure(report: Report) -> Iterator[str]:
-    levels, options, name, goal = report.given.levels, report.options, report.model.name, report.goal
-    horizon = f"{options.budget:,} queries over {counted(options.keys, 'key')}"
-    weakest = next((level for level in levels if levels[level].breaks(goal)), None)
-    if weakest:
-        price = levels[weakest].at(goal).price
-        assert price is not None
-        yield (
-            f"An attacker with {HOLDING[weakest]} copies {name} to {target(goal)} fidelity "
-            f"in {price.queries:,} queries."
-        )
-        yield f"Under the given policy {_cost(price, options.keys)}."
-    elif all(level.complete for level in levels.values()):
-        yield f"No tested attack copied {name} to {target(goal)} fidelity within {horizon}."
-    else:
-        yield f"The audit of {name} is undecided: some attacks did not finish."
-    if bests := [
-        f"{percent(level.fidelity)} with {HOLDING[name]}" for name, level in levels.items() if level.curve
-    ]:
-        yield (
-            f"Within {horizon}, the best copy agrees with the model on {listed(bests)}. "
-            f"Always giving the commonest answer scores {percent(report.model.majority_fidelity)}."
-        )
+    if cheapest := _cheapest(report):
+        yield f"Under the given policy, that copy {_cost(report, cheapest[1])}."
+    levels = report.given.levels.items()
+    if bests := [f"{percent(level.fidelity)} with {HOLDING[name]}" for name, level in levels if level.curve]:
+        yield f"Within {_horizon(report)}, the best copy reaches {listed(bests)}."
+    yield f"Always giving the commonest answer scores {percent(report.model.majority_fidelity)}."
 
 
-def _cost(price: Price, keys: int) -> str:
+def _cost(report: Report, price: Price) -> str:
+    money, keys = f"costs {dollars(price.dollars)}", counted(report.options.keys, "key")
     if price.wait_seconds is None:
-        return f"that costs {dollars(price.dollars)}, and is more than the budgets of {counted(keys, 'key')}"
+        return f"{money} and takes the budgets of {price.keys:,} keys"
+    if report.given.settings["rate"] == "off":
+        return f"{money}, and there is no rate limit to slow it"
     if not price.wait_seconds:
-        return f"that costs {dollars(price.dollars)}, and no rate limit makes {counted(keys, 'key')} wait"
-    return (
-        f"that costs {dollars(price.dollars)} and takes {duration(price.wait_seconds)} "
-        f"over {counted(keys, 'key')}, as worked out from the rate limit"
-    )
+        return f"{money} and fits in the burst of {keys}, so the rate limit does not slow it"
+    return f"{money} and takes {duration(price.wait_seconds)} with {keys}, as worked out from the rate limit"
 
 
 def _listing(report: Report) -> Iterator[str]:
     if listing := report.given.listing:
         what = "node" if report.model.task == "node" else "pair of nodes"
         yield (
-            f"Asking by id lists the answer for every {what} in {listing.price.queries:,} queries, "
-            f"with no copy needed: {_cost(listing.price, report.options.keys)}."
+            f"No copy is needed for the hosted graph: asking about every {what} by id takes "
+            f"{listing.price.queries:,} queries, which {_cost(report, listing.price)}."
         )
 
 
-def advice(report: Report) -> Iterator[str]:
+def _advice(report: Report) -> Iterator[str]:
     given, chosen = report.given, report.chosen
     if chosen.objection:
         yield f"No tested policy is acceptable, so policy.toml is the given one, where {chosen.objection}."
@@ -141,7 +159,7 @@ def advice(report: Report) -> Iterator[str]:
         ]
         benign = chosen.benign[report.options.clients]
         yield (
-            f"Recommended: {chosen.name}. The best copy goes {listed(moves)}. Honest clients' accuracy is "
+            f"Ship “{chosen.name}”. The best copy goes {listed(moves)}. Honest clients' accuracy is "
             f"{percent(benign.accuracy)} ({points(benign.loss)})."
             + "".join(f" {burden}" for burden in burdens(report, chosen))
         )
@@ -149,11 +167,15 @@ def advice(report: Report) -> Iterator[str]:
 
 def _remaining(report: Report) -> Iterator[str]:
     goal, acceptable = report.goal, [policy for policy in report.policies if not policy.objection]
-    if open_to := [name for name, level in report.chosen.levels.items() if level.breaks(goal)]:
-        everyone = all(policy.levels[name].breaks(goal) for policy in acceptable for name in open_to)
-        subject = "No tested policy that honest clients can bear stops" if everyone else "It does not stop"
-        holding = listed((HOLDING[name] for name in open_to), "or")
-        yield f"{subject} an attacker with {holding} from reaching {target(goal)}."
+    open_to = [name for name, level in report.chosen.levels.items() if level.breaks(goal)]
+    always = [name for name in open_to if not any(policy.levels[name].holds(goal) for policy in acceptable)]
+    for subject, names in {
+        "No tested policy that honest clients can bear stops": always,
+        "This policy does not stop": [name for name in open_to if name not in always],
+    }.items():
+        if names:
+            holding = listed((HOLDING[name] for name in names), "or")
+            yield f"{subject} an attacker with {holding} from reaching {target(goal)}."
 
 
 def _gate(report: Report) -> Iterator[str]:
@@ -176,10 +198,11 @@ def burdens(report: Report, policy: Outcome) -> Iterator[str]:
         yield "Clients no longer get probabilities."
     if now["node_ids"] != before["node_ids"]:
         yield (
-            f"Clients must hold their own data and send a neighbourhood, {each:,.0f} queries on average, "
-            "where an id cost one."
+            f"Clients must send their own data in place of ids: on average {counted(round(each), 'row')} "
+            "to pay for in each request."
         )
     if now["budget"] != before["budget"]:
-        lasts = counted(math.floor(now["budget"] / each), "average request")
+        count = int(now["budget"] / each)
+        lasts = f"about {counted(count, 'average request')}" if count else "less than one average request"
         by_id = f", or {counted(now['budget'], 'id')}" * bool(policy.listing)
-        yield f"A key is spent after about {lasts}{by_id}."
+        yield f"A key is spent after {lasts}{by_id}."

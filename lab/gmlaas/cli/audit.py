@@ -44,7 +44,7 @@ def audit(
         str | None, Option(metavar="NAME|PATH", help="Another dataset, for the attacker.")
     ] = None,
     seed: int = 0,
-    jobs: Annotated[int | None, Option(help="Attacks to run at once. [the cores]")] = None,
+    jobs: Annotated[int | None, Option(help="Attacks to run at once. [the cores, up to 8]")] = None,
 ) -> None:
     """Find how cheaply your model is copied under your policy, and which policy to ship."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the copy of the model is removed

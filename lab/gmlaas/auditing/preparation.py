@@ -1,0 +1,72 @@
+"""Before the long work: which folder is audited, and whether the options can be met."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.report import Options, Subject
+from gmlaas.auditing.suite import plans_against
+from gmlaas.pools import pool_for
+from gmlaas_attacker.attacks import build_attack
+from gmlaas_server.defenses import build_defense
+from gmlaas_server.defenses.storage import MANIFEST, DefenseInfo, defense_path
+from gmlaas_server.settings import Settings
+from gmlaas_shared import modelfile
+from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.folders import read_manifest
+
+GUESSABLE = 2**32  # seeds below this
+
+
+def deployed(model: Path | str, settings: Settings) -> Path:
+    """The settings may serve a copy of this model, which then has the defenses that are really in use."""
+    paths = [model, *settings.model]
+    given, *served = (Path(os.path.abspath(path)) for path in paths)  # noqa: PTH100 (a link keeps its name)
+    contents = modelfile.read_info(given).sha256
+    present = (path for path in served if path.name == given.name and (path / modelfile.MANIFEST).is_file())
+    return next((path for path in present if modelfile.read_info(path).sha256 == contents), given)
+
+
+def check(model: Path, subject: Subject, given: Policy, options: Options, jobs: int | None) -> None:
+    """Refuse now what would otherwise fail after minutes."""
+    if jobs is not None and jobs < 1:
+        raise GmlaasError("bad audit option: jobs: it must be at least 1")
+    for name, settings in given.defenses.items():
+        build_defense(name, settings)
+    if given.budget == 0:
+        raise GmlaasError("the given policy has a budget of 0, so it answers nobody")
+    if options.clients == "ids" and not (subject.nodes and given.settings["node_ids"]):
+        raise GmlaasError(f"--clients ids: {subject.name} answers no ids under the given policy")
+    if options.max_fidelity and options.max_fidelity <= subject.majority_fidelity:
+        raise GmlaasError(
+            f"--max-fidelity {options.max_fidelity} cannot hold: with no query at all, always giving "
+            f"the commonest answer has a fidelity of {subject.majority_fidelity:.3f}"
+        )
+    plans = plans_against(given, subject.task, options)
+    if options.pool:
+        pool = pool_for(model, build_attack("knockoff", {}), options.pool)
+        if pool is None or not (pool.foreign or (pool.batch is not None and not pool.real)):
+            raise GmlaasError(f"--pool {options.pool} is the model's own data; name another dataset")
+    elif "foreign data" in [options.knowledge, *(plan.knowledge for plan in plans)]:
+        raise GmlaasError("an attacker with foreign data needs a dataset: name it with --pool")
+    for method in options.methods:
+        if subject.task not in build_attack(method, {}).tasks:
+            raise GmlaasError(f"{method} does not attack {subject.task} models")
+    if all(plan.knowledge != options.knowledge for plan in plans):
+        raise GmlaasError(f"no attack on {subject.task} models has the knowledge {options.knowledge!r}")
+
+
+def check_seed(copy: Path, given: Policy) -> Iterator[str]:
+    """A fit of decoy with a guessable seed is pointed out if it is in use, and else made anew."""
+    if (fit := defense_path(copy, "decoy")).exists():
+        if read_manifest(fit / MANIFEST, DefenseInfo, "defense").seed >= GUESSABLE:
+            return
+        if "decoy" in given.defenses:
+            yield (
+                "decoy was fitted with a guessable seed, so an attacker could tell its answers from true "
+                "ones. No attack here does. Fit it again with a large random --seed."
+            )
+        else:
+            shutil.rmtree(fit)
