@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gmlaas.auditing import wording
+from gmlaas.auditing import phrases, wording
 from gmlaas.auditing.charts import Axes
 from gmlaas.auditing.conclusions import TIE
 from gmlaas.auditing.policies import Policy
@@ -20,7 +20,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters["commas"] = "{:,}".format
-for function in (wording.percent, wording.target, wording.dollars, wording.duration):
+for function in (phrases.percent, phrases.target, phrases.dollars, phrases.duration, phrases.counted):
     TEMPLATES.filters[function.__name__] = function
 
 
@@ -41,7 +41,7 @@ def render(folder: Path | str) -> None:
 
 
 def rendered(report: Report) -> dict[str, str]:
-    names = {"report": report, "say": wording, "axes": Axes.of(report), "tie": TIE}
+    names = {"report": report, "say": wording, "phrase": phrases, "axes": Axes.of(report), "tie": TIE}
     names["toml"] = Policy(report.chosen.settings).toml()
     return {
         name: TEMPLATES.get_template(f"{name}.j2").render(names) + "\n"

@@ -52,8 +52,7 @@ def _without_real_data(policy: Policy, task: Task, options: Options) -> Iterator
     forges, keys = task != "link", options.keys
     if "validate" not in on:
         yield Plan("boundary", "boundary")
-    # On graphs it stays in range anyway, and flipping does not look at the inputs.
-    if "validate" in on or (on - {"flip"} and task != "graph"):
+    if "validate" in on or task != "graph":  # on graphs the setting changes nothing
         yield Plan("boundary in range", "boundary", in_range)
     if on - NOT_RANDOM:
         yield Plan("vote", "vote", {"settings": in_range if "validate" in on else {}})

@@ -1,10 +1,9 @@
-"""The report's figures as text, and its verdict as sentences."""
+"""The report's verdict, in sentences."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
+from gmlaas.auditing.phrases import counted, dollars, duration, listed, percent, points, target
 from gmlaas.auditing.report import Knowledge, Outcome, Price, Report
-from gmlaas_server.settings import exact_settings
 
 HOLDING: dict[Knowledge, str] = {
     "data-free": "no data",
@@ -12,70 +11,15 @@ HOLDING: dict[Knowledge, str] = {
     "foreign data": "another dataset",
     "real data": "real data",
 }
+DEFENSES = {
+    "flip": "gives wrong labels to any key that has asked enough",
+    "reprogram": "scrambles the answers to inputs that are unlike the training data",
+    "decoy": "spots keys that send made-up inputs, and gives them false answers",
+}
 UPPER_BOUND = (
     "A measured attack is an upper bound on the attacker's cost: a better one may need fewer queries, "
     "and may get through a policy that held here."
 )
-
-
-def percent(share: float | None) -> str:
-    return "none" if share is None else f"{share:.1%}"
-
-
-def target(share: float) -> str:
-    return f"{100 * share:.4g}%"
-
-
-def dollars(amount: float) -> str:
-    return "under $0.01" if 0 < amount < 0.01 else f"${amount:,.2f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("years", 365 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 1 else "under 1 s"
-
-
-def waits(price: Price, keys: int) -> str:
-    def one(seconds: float) -> str:
-        return f"waits {duration(seconds)}" if seconds else "no wait"
-
-    if price.wait_seconds is None:
-        return f"needs {price.keys:,} keys"
-    if price.one_key_wait_seconds == price.wait_seconds:
-        return one(price.wait_seconds)
-    many = f"{one(price.wait_seconds)} with {keys:,} keys"
-    if price.one_key_wait_seconds is None:
-        return f"{many}; needs {price.keys:,}"
-    return f"{many}; {duration(price.one_key_wait_seconds)} with one"
-
-
-def points(loss: float | None) -> str:
-    if loss is None or not round(100 * loss, 1):
-        return "no loss"
-    return f"{abs(100 * loss):.1f} points {'lower' if loss > 0 else 'higher'}"
-
-
-def listed(words: Iterable[str], joint: str = "and") -> str:
-    *others, last = words
-    return f"{', '.join(others)} {joint} {last}" if others else last
-
-
-def traits(settings: dict[str, Any], hosted: bool) -> list[str]:
-    """A policy in a few words each."""
-    policy = exact_settings(**settings)
-    return [
-        {"labels": "labels only", "probs": "probabilities"}[policy.output],
-        *[f"node ids {'on' if policy.node_ids else 'off'}"] * hosted,
-        f"{policy.rate} a key, burst {policy.limit.burst:,}" if policy.limit else "no rate limit",
-        "no budget" if policy.budget is None else f"budget {policy.budget:,} a key",
-        ", ".join(policy.active_defenses()) or "no defenses",
-    ]
 
 
 def verdict(report: Report) -> list[str]:
@@ -154,13 +98,18 @@ def _advice(report: Report) -> Iterator[str]:
         yield "Keep the given policy: no candidate did clearly better at a cost that clients can bear."
     else:
         moves = [
-            f"from {percent(before.fidelity)} to {percent(chosen.levels[name].fidelity)} with {HOLDING[name]}"
-            for name, before in given.levels.items()
+            f"from {percent(level.fidelity)} to {percent(chosen.levels[name].fidelity)} with {HOLDING[name]}"
+            for name, level in given.levels.items()
         ]
-        benign = chosen.benign[report.options.clients]
+        added = [name for name in chosen.settings["defense"] if name not in given.settings["defense"]]
+        before, benign = (policy.benign[report.options.clients] for policy in (given, chosen))
+        yield f"Ship “{chosen.name}”."
+        yield from (f"{name.capitalize()} {DEFENSES[name]}." for name in added)
         yield (
-            f"Ship “{chosen.name}”. The best copy goes {listed(moves)}. Honest clients' accuracy is "
-            f"{percent(benign.accuracy)} ({points(benign.loss)})."
+            f"The best copy goes {listed(moves)}. Honest clients' accuracy is "
+            f"{percent(benign.accuracy)} ({points(benign.loss)}), and their median request takes "
+            f"{benign.median_ms:.1f} ms"
+            + (f" in place of {before.median_ms:.1f}." if before.served else ".")
             + "".join(f" {burden}" for burden in burdens(report, chosen))
         )
 

@@ -81,7 +81,8 @@ def demo(
 
 
 def _show(report: Report, out: Path) -> None:
-    from gmlaas.auditing.wording import percent, verdict
+    from gmlaas.auditing.phrases import percent
+    from gmlaas.auditing.wording import verdict
 
     console, methods = Console(markup=False, highlight=False), report.options.methods
     table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
@@ -93,7 +94,7 @@ def _show(report: Report, out: Path) -> None:
             policy.name,
             *(percent(trials[method].fidelity) for method in methods),
             *(">" * (not level.complete) + percent(level.fidelity) for level in policy.levels.values()),
-            percent(benign.accuracy) if benign.served == benign.requests else "cut off",
+            percent(benign.accuracy) if benign.served == benign.requests else "refused",
         )
     table.add_section()
     table.add_row("majority class", percent(report.model.majority_fidelity))
