@@ -1,9 +1,11 @@
 """What keeps one client from crowding out the others: a bounded queue, and turns in the threads."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from gmlaas_shared.errors import Unavailable
@@ -11,6 +13,7 @@ from gmlaas_shared.errors import Unavailable
 Result = TypeVar("Result")
 
 LARGE_BYTES = 2 * 2**20  # decoding or checking more than this would hold up the loop
+TURN_SECONDS = 0.01  # after which a key starts no further job until the others have had their turn
 
 
 class Room:
@@ -56,12 +59,33 @@ class Place:
 
 
 class Threads:
-    """For work that would stall the loop. A key has one job here at a time, so others get a turn."""
+    """For work that would stall the loop. A key has one thread at most, and keys take turns."""
 
     def __init__(self, count: int = 2) -> None:
         self._pool = ThreadPoolExecutor(count)
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._lanes: WeakValueDictionary[str, _Lane] = WeakValueDictionary()
 
     async def run(self, key: str, work: Callable[[], Result]) -> Result:
-        async with self._turns.setdefault(key, asyncio.Lock()):
-            return await asyncio.get_running_loop().run_in_executor(self._pool, work)
+        lane, outcome = self._lanes.setdefault(key, _Lane()), Future[Result]()
+        lane.jobs.append((work, outcome))
+        async with lane.lock:
+            while not outcome.done():
+                await asyncio.get_running_loop().run_in_executor(self._pool, lane.take_turn)
+        return outcome.result()
+
+
+class _Lane:
+    """One key's jobs. Short ones share a turn, as passing the GIL to and fro would cost more than they do."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.jobs: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+
+    def take_turn(self) -> None:
+        end = time.monotonic() + TURN_SECONDS
+        while self.jobs and time.monotonic() < end:
+            work, outcome = self.jobs.popleft()
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)

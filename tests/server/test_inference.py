@@ -1,11 +1,14 @@
 import asyncio
 import threading
+import time
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 import gmlaas
+from gmlaas_server.admission import TURN_SECONDS, Threads
 from gmlaas_server.defenses import Context
 from gmlaas_server.inference import HostedModel
 from gmlaas_shared.backbones import Network, Spec, inputs_of
@@ -91,3 +94,17 @@ def test_a_seed_fixes_the_weights(tmp_path):
         for i, s in enumerate([1, 1, 2])
     ]
     assert sums[0] == sums[1] != sums[2]
+
+
+def test_a_key_with_many_slow_jobs_takes_turns_with_another():
+    threads, order = Threads(1), []
+
+    def job(key):
+        order.append(key)
+        time.sleep(TURN_SECONDS)
+
+    async def together():
+        await asyncio.gather(*(threads.run(key, partial(job, key)) for key in "aaaab"))
+
+    asyncio.run(together())
+    assert sorted(order) == list("aaaab") and order[-1] == "a"
