@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TALLY := .venv/tally/bin/tally
 
-.PHONY: demo test lint lint-containers benchmark paper reprogramming matrix install
+.PHONY: demo test lint lint-containers benchmark fleet paper reprogramming matrix install
 
 demo: install
 	$(BIN)/gmlaas demo $(DEMO_ARGS)
@@ -23,6 +23,10 @@ lint-containers: $(TALLY)
 
 benchmark: install
 	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
+
+fleet: install
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python experiments/deployment.py
 
 # Runs the studies in experiments/$(1), then the script that fills their page. Tuning studies sort first.
 define studies
