@@ -10,6 +10,7 @@ from gmlaas.experiments.bound import fit_bound
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.study import read_study
 from gmlaas.experiments.summary import groups_of
+from gmlaas_shared.modelfile import read_info
 
 STUDY = """
 split = "val"
@@ -170,3 +171,11 @@ def test_edited_data_is_not_answered_from_the_cache(tmp_path):
 
     assert victim_accuracy("learnable", lambda i: i % 2) == 1
     assert victim_accuracy("not", lambda i: i // 100) < 0.7
+
+
+def test_a_victim_can_be_a_folder(victim, tmp_path):
+    study = f'[[grid]]\nvictim = {{ folder = "{victim}" }}\nattack = {{ method = "random-graph" }}\n'
+    study = write(tmp_path, study + 'budget = 120\ntransport = "local"\n')
+    (record,) = gmlaas.experiment(study, out=tmp_path / "out")
+    assert record.result.victim_accuracy == pytest.approx(read_info(victim).notes["accuracy"])
+    assert not (tmp_path / "out/cache/victims").exists()

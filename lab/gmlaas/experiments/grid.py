@@ -10,12 +10,13 @@ from statistics import mean
 from typing import Any
 
 from gmlaas.experiments.cell import Cell, Names, Record, fingerprint, read_records
-from gmlaas.experiments.study import Entry, Grid, Pools, Study, Tuned
+from gmlaas.experiments.study import Entry, Grid, Pools, Study, Tuned, Victim
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.settings import exact_settings
 from gmlaas_shared.datasets import revision
 from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.modelfile import read_info
 
 
 def cells_of(study: Study, folder: Path) -> list[Cell]:
@@ -27,8 +28,8 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
             name for known in fields.values() for name in known
         }:
             raise GmlaasError(f"{min(stray)} is a setting that no attack in its grid has")
-        for dataset, victim, named_policy, entry in product(
-            grid.dataset, grid.victim, grid.policy, grid.attack
+        for (dataset, victim), named_policy, entry in product(
+            _victims(grid, folder), grid.policy, grid.attack
         ):
             policy = {name: value for name, value in named_policy.items() if name != "name"}
             defenses = [build_defense(*each) for each in exact_settings(**policy).active_defenses().items()]
@@ -69,6 +70,22 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
                 )
                 cells.append(cell)
     return _distinct(cells)
+
+
+def _victims(grid: Grid, folder: Path) -> Iterator[tuple[str, Victim]]:
+    """Each with its dataset's name."""
+    for dataset, victim in product(grid.dataset, grid.victim):
+        if victim.folder is None:
+            yield dataset, victim
+            continue
+        if victim.model_fields_set != {"folder"} or grid.folds or grid.same_arch:
+            raise GmlaasError("a victim's folder excludes its other keys, folds and same_arch")
+        info = read_info(path := (folder / victim.folder).resolve())
+        checksum = fingerprint(info.model_dump(exclude={"notes"}))
+        yield (
+            info.notes.get("dataset", ""),
+            Victim(folder=str(path), checksum=checksum).model_copy(update={"task": info.spec.task}),
+        )
 
 
 def _sweep(grid: Grid, entry: Entry, known: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -23,10 +23,14 @@ def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
     settings = cell.victim.model_dump(exclude_none=True)
     dataset = Path(cell.dataset).name.partition(":")[0]
     name = f"{dataset}-{cell.victim.arch}-{fingerprint([_versioned(cell.dataset), settings])}"
-    trained = _once(cache / "victims" / name, lambda out: train(cell.dataset, out=out, **settings))
+    if cell.victim.folder:
+        name, trained = f"own-{cell.victim.checksum}", Path(cell.victim.folder)
+    else:
+        trained = _once(cache / "victims" / name, lambda out: train(cell.dataset, out=out, **settings))
     (folder := scratch / name).mkdir()
     for file in trained.iterdir():
-        (folder / file.name).symlink_to(file)
+        if file.name != "defenses":  # the study fits its own
+            (folder / file.name).symlink_to(file)
     for defense, given in exact_settings(**cell.policy).active_defenses().items():
         if build_defense(defense, given).needs_fit:
             _link_defense(folder, defense, given, cell.defender_pool, cache)

@@ -34,7 +34,7 @@ class Table(BaseModel, frozen=True, extra="forbid"):
 
 
 class Victim(Table, frozen=True):
-    """The arguments of `gmlaas.train`."""
+    """The arguments of `gmlaas.train`, or the `folder` of a model that is already trained or imported."""
 
     task: Task = "node"
     arch: str = "gcn"
@@ -43,6 +43,8 @@ class Victim(Table, frozen=True):
     epochs: PositiveInt = 1000
     seed: NonNegativeInt = 0
     fold: NonNegativeInt | None = None
+    folder: str | None = None
+    checksum: str | None = None  # of that folder, so that a changed model is run again
 
     @model_validator(mode="before")
     @classmethod
@@ -54,6 +56,8 @@ class Victim(Table, frozen=True):
         return own.model_dump(include={"arch", "hidden", "layers"}) | given
 
     def __str__(self) -> str:
+        if self.folder:
+            return Path(self.folder).name
         usual = Victim(task=self.task, arch=self.arch).model_dump() | {"task": "node"}
         others = {name: value for name, value in self if value != usual[name]}
         return " ".join([self.arch, *(f"{name}={value}" for name, value in others.items())])
