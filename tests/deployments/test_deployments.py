@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from tests.deployments.gcn import INPUTS, OUTPUTS
 from tests.environments import run
-from tests.reading import follow, running
+from tests.manual.reading import follow, running
 
 import gmlaas
 from gmlaas_shared.datasets import stored_dataset
