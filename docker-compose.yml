@@ -18,6 +18,7 @@ services:
     user: redis
     # A charge is on disk before its answer leaves, and no counter is ever evicted.
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    restart: on-failure # the API answers 503 meanwhile, and recovers by itself
     volumes: ["counts:/data"]
     networks: [store]
     healthcheck:

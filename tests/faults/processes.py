@@ -7,13 +7,18 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from multiprocessing import forkserver
+from unittest.mock import patch
 
 import httpx
 
 from gmlaas.cli import main
 
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["gmlaas_server.launch", "gmlaas.cli", "httpx", "pytest"])
+# Not multiprocessing's one shared server, whose imports and variables are those of its first user.
+FORKS = forkserver.ForkServer()
+FORKS.set_forkserver_preload(
+    ["gmlaas_server.launch", "gmlaas.cli", "httpx", "pytest", "sklearn.datasets", "torch._dynamo"]
+)
 ADMIN_KEY = "gmladmin_of-the-fault-tests"
 
 
@@ -38,8 +43,9 @@ class Command:
         self._log.touch()
         variables = {"GMLAAS_ADMIN_KEY": ADMIN_KEY} | {name: str(value) for name, value in variables.items()}
         job = folder, self._log, list(map(str, arguments)), variables, prepare
-        self.process = FORKS.Process(target=_run, args=job)
-        self.process.start()
+        self.process = multiprocessing.get_context("forkserver").Process(target=_run, args=job)
+        with patch.object(forkserver, "connect_to_new_process", FORKS.connect_to_new_process):
+            self.process.start()
 
     @property
     def log(self):

@@ -126,9 +126,9 @@ def test_train_killed_while_it_writes_leaves_no_model(tmp_path):
 
 def test_defend_killed_while_it_writes_leaves_the_earlier_fit_or_none(victim, tmp_path):
     model = shutil.copytree(victim, tmp_path / "written")
-    gmlaas.defend(model, "adage", device="cpu")
-    settings = exact_settings(model=[model], defense=["adage"], device="cpu")
-    for _ in killed_at_each_write(tmp_path, "defend", model, "--defense", "adage", "--replace"):
+    gmlaas.defend(model, "grad2", settings={"steps": 1}, device="cpu")
+    settings = exact_settings(model=[model], defense=["grad2"], device="cpu")
+    for _ in killed_at_each_write(tmp_path, "defend", model, "--defense=grad2", "--set=steps=1", "--replace"):
         try:
             Service(settings)
         except gmlaas.GmlaasError as error:

@@ -24,8 +24,8 @@ def seeded(examples):
 
 
 @pytest.fixture(scope="module")
-def server(launch_for_module, defended, link_victim, graph_victim):
-    models = [f"--model={model}" for model in (defended, link_victim, graph_victim)]
+def server(launch_for_module, victim, link_victim, graph_victim):
+    models = [f"--model={model}" for model in (victim, link_victim, graph_victim)]
     server = launch_for_module(*models, "--rate=off", "--output=probs", GMLAAS_DEFENSE="flip,prada,dawn")
     yield server
     assert "Traceback" not in server.log
@@ -93,6 +93,11 @@ VALUES = st.recursive(
 FIELDS = ["id", "inputs", "outputs", "parameters", "name", "shape", "datatype", "data", "binary_data_size"]
 
 
+def spliced(draw, body, within):
+    at, syntax = draw(st.integers(0, within)), st.text('[]{},:"-.e09 \\', max_size=4).map(str.encode)
+    return body[:at] + draw(st.binary(max_size=8) | syntax) + body[at + draw(st.integers(0, 8)) :]
+
+
 def damaged(draw, arrays, binary):
     """A message with a wrong tensor, field, byte or header."""
     kind, document = draw(st.sampled_from(["tensor", "field", "bytes", "header"])), {"parameters": {}}
@@ -107,8 +112,7 @@ def damaged(draw, arrays, binary):
         body = (head := orjson.dumps(document)) + body[length:]
         headers[codec.HEADER_LENGTH] = str(len(head))
     elif kind == "bytes":
-        at = draw(st.integers(0, length) | st.integers(0, len(body)))
-        body = body[:at] + draw(st.binary(max_size=8)) + body[at + draw(st.integers(0, 8)) :]
+        body = spliced(draw, body, draw(st.sampled_from([length, len(body)])))
     elif kind == "header":
         odd = st.sampled_from([b"", b"1e3", b"0x10", b"\xb2", b"9" * 5000, "٣".encode()])
         headers[codec.HEADER_LENGTH] = draw(odd | st.integers(-1, 2 * length).map(str))
@@ -118,7 +122,8 @@ def damaged(draw, arrays, binary):
 @pytest.mark.parametrize("model", ["digits", "links", "graphs"])
 def test_odd_tensors_are_answered_and_damaged_ones_refused_for_free(server, model):
     client, outcomes = server.client(), Counter()
-    card, infer = client.get(f"/v1/models/{model}").json(), f"/v2/models/{model}/infer"
+    card = client.get(f"/v1/models/{model}").json()
+    predict, infer = f"/v1/models/{model}/predict", f"/v2/models/{model}/infer"
 
     @seeded(60)
     @given(queries(card), st.sets(st.sampled_from([*INPUTS])), st.data())
@@ -128,18 +133,20 @@ def test_odd_tensors_are_answered_and_damaged_ones_refused_for_free(server, mode
         _, answer = codec.decode(reply.content, reply.headers[codec.HEADER_LENGTH], "outputs")
         assert answer["probs"].shape == (Query(**arrays).rows, card["classes"])
         np.testing.assert_allclose(answer["probs"].sum(1), 1, 1e-4)
-        lists = {name: array.tolist() for name, array in arrays.items()}
-        plain = client.post(f"/v1/models/{model}/predict", json=lists).raise_for_status().json()
-        assert len(plain["labels"]) == len(answer["labels"])
+        text = orjson.dumps({name: array.tolist() for name, array in arrays.items()})
+        assert len(client.post(predict, content=text).json()["labels"]) == len(answer["labels"])
         outcomes["rows"] += 2 * len(answer["labels"])
 
-        for _ in range(3):
-            body, headers = damaged(data.draw, arrays, binary)
-            reply = client.post(infer, content=body, headers=headers)
+        sent = [(infer, *damaged(data.draw, arrays, binary)) for _ in range(2)]
+        for path, body, headers in [*sent, (predict, spliced(data.draw, text, len(text)), {})]:
+            reply = client.post(path, content=body, headers=headers)
             assert reply.status_code in (200, 413, 422), reply.text
             outcomes[reply.status_code] += 1
             if reply.is_success:
-                _, answer = codec.decode(reply.content, reply.headers.get(codec.HEADER_LENGTH), "outputs")
+                length = reply.headers.get(codec.HEADER_LENGTH)
+                answer = (
+                    reply.json() if path == predict else codec.decode(reply.content, length, "outputs")[1]
+                )
                 outcomes["rows"] += len(answer["labels"])
 
     send()

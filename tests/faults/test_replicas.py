@@ -146,7 +146,7 @@ def test_nginx_passes_what_a_replica_takes_and_keeps_its_connection(launch, vict
         client, before = Caller(url, replica.new_key()), peers()
         assert all(client.ask([0], retry).is_success for retry in (None, "a", None))
         assert len(peers() - before) == 1
-        assert client.post(PREDICT, content=b'{"nodes": [0]}'.ljust(limit)).is_success
+        assert client.post(PREDICT, content=bytes(limit)).json()["type"].startswith("urn:gmlaas")
         assert str(client.get("/admin", follow_redirects=True).url) == f"{url}/admin/"
 
 

@@ -99,6 +99,8 @@ def test_no_log_and_no_file_of_redis_holds_a_secret(launch, victim, tmp_path):
             replies += blunder(url)
 
     assert {reply.status_code for reply in replies} == {200, 401, 422, 500, 502, 503}
+    # The server drops the connection after a 500. Unless it says so, a proxy sends the next request there.
+    assert next(reply for reply in replies if reply.status_code == 500).headers["connection"] == "close"
     assert "RuntimeError: unlucky" in server.log and "Redis failed" in server.log
     assert " 502 " in (tmp_path / "nginx/gmlaas.log").read_text()
     files = [*tmp_path.rglob("*.log"), *(file for file in store.folder.rglob("*") if file.is_file())]
