@@ -121,9 +121,8 @@ def fit(
     For graphs, what is scored and kept is a moving average of the weights.
     """
     recipe, val = RECIPES[data.task], data.select(data.val)
-    optimizer = torch.optim.Adam(
-        model.parameters(), lr=lr or recipe.lr, weight_decay=recipe.weight_decay, fused=True
-    )
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.Adam(weights, lr=lr or recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
     def validate(model: nn.Module) -> tuple[float, ...]:
         accuracy, risk = measure(model, val)
@@ -135,7 +134,7 @@ def fit(
     for epoch in range(1, epochs + 1):
         for batch in batches(data):
             optimizer.zero_grad()
-            loss(model.train(), batch).backward()
+            loss(model.train(), batch).backward(inputs=weights)  # a loss may track the features too
             optimizer.step()
             average.update()
         with average.applied(), torch.no_grad():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ import torch
 from gmlaas import GmlaasError
 from gmlaas.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
+from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 
 
@@ -26,6 +29,20 @@ def test_held_out_links_are_not_in_the_graph_and_non_edges_are_real():
     assert not as_set(data.pairs[:, data.y == 0]) & every_edge
     assert not as_set(data.pairs[:, torch.cat([data.val, data.test])]) & as_set(data.edge_index)
     assert data.y[data.test].double().mean() == 0.5
+
+
+@pytest.mark.parametrize("arch", ["gcn", "gat", "sage"])
+def test_sparse_features_give_the_same_logits_and_gradients(arch):
+    torch.manual_seed(0)
+    dense = load_dataset("digits")
+    assert dense.sparse() is dense
+    dense = replace(dense, x=dense.x * (torch.rand_like(dense.x) < 0.04))
+    assert dense.sparse().x.is_sparse_csr
+    model = Network(Spec(task="node", arch=arch, features=64, classes=10))
+    logits = [data.select(data.val).logits(model) for data in (dense, dense.sparse())]
+    torch.testing.assert_close(*logits)
+    gradients = [torch.autograd.grad(each.square().mean(), list(model.parameters())) for each in logits]
+    torch.testing.assert_close(*gradients)
 
 
 def test_pools_hold_no_test_item(victim, link_victim):
