@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TALLY := .venv/tally/bin/tally
 
-.PHONY: demo test lint lint-containers benchmark fleet paper reprogramming matrix install
+.PHONY: demo test lint lint-containers benchmark benchmark-defenses fleet paper reprogramming matrix install
 
 demo: install
 	$(BIN)/gmlaas demo $(DEMO_ARGS)
@@ -22,7 +22,12 @@ lint-containers: $(TALLY)
 	$(TALLY) lint --slow-checks=off --ignore 'tally/*' Dockerfile.server Dockerfile.attacker
 
 benchmark: install
-	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
+	$(BIN)/python -m benchmarks --out experiments/results/throughput/servers.json $(BENCHMARK_ARGS)
+	$(BIN)/python experiments/throughput.py
+
+benchmark-defenses: install
+	$(BIN)/python -m benchmarks.defenses --out experiments/results/throughput/defenses.json $(BENCHMARK_ARGS)
+	$(BIN)/python experiments/throughput.py
 
 fleet: install
 	$(BIN)/python -m benchmarks.fleet

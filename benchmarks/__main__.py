@@ -17,9 +17,9 @@ from benchmarks.endpoints import Endpoint, Load
 from benchmarks.peers import peer_versions, start_peers
 from benchmarks.results import Results
 from benchmarks.servers import DURABLE, GMLAAS, IMPORTED, gmlaas_server, textbook_server
-from benchmarks.stack import RedisServer, compose_settings
+from benchmarks.stack import compose_settings
 from benchmarks.timing import check_labels, record, require, time_model
-from benchmarks.victims import CACHE, import_plain, save_plain, victims
+from benchmarks.victims import import_plain, save_plain, victims
 from benchmarks.workloads import CROWD, LARGE, SMALL, WORKLOADS
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.backbones import inputs_of
@@ -33,7 +33,7 @@ def main(
     workload: Annotated[list[str] | None, Option(help="Part of a name, such as ids. Repeatable.")] = None,
     seconds: Annotated[int, Option(min=1, help="For each measurement, at least.")] = 1,
     rounds: Annotated[int, Option(min=1)] = 3,
-    every_setup: Annotated[bool, Option(help="Also the peers' set-ups that have always lost.")] = False,
+    every_setup: Annotated[bool, Option(help="More set-ups of the peers, each on every load.")] = False,
     out: Path = Path("out/servers.json"),
 ) -> None:
     """Time `gmlaas serve` beside MLServer and LitServe."""
@@ -46,7 +46,7 @@ def main(
     own = {task: Predictor(gmlaas.load_model(path), stored_dataset(path)) for task, path in folders.items()}
     asked = {name: WORKLOADS[name].queries(own[WORKLOADS[name].task].data) for name in names}
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory(dir=CACHE)))  # on a real disk, for Redis
+        folder = Path(stack.enter_context(TemporaryDirectory()))
         plain = Models(file := save_plain(folders, folder / "plain.pt"))
         imported = import_plain(plain.networks["node"], folders["node"], folder / "imported")
         endpoints = _start_metered(stack, [*folders.values(), imported], file)
@@ -78,19 +78,16 @@ def main(
 
 
 def _start_metered(stack: ExitStack, models: list[Path], plain: Path) -> list[Endpoint]:
-    default = stack.enter_context(RedisServer(plain.with_name("default")))
-    durable = stack.enter_context(RedisServer(plain.with_name("durable"), *compose_settings()))
-    ours, _ = stack.enter_context(gmlaas_server(GMLAAS, models, default))
     return [
-        ours,
-        stack.enter_context(gmlaas_server(DURABLE, models, durable))[0],
+        ours := stack.enter_context(gmlaas_server(GMLAAS, models)),
+        stack.enter_context(gmlaas_server(DURABLE, models, *compose_settings())),
         replace(
             ours,
             name=IMPORTED,
             url=ours.url.format(task=models[-1].name),
             takes=lambda load: load.workload in (SMALL, LARGE),
         ),
-        stack.enter_context(textbook_server(plain, default)),
+        stack.enter_context(textbook_server(plain)),
     ]
 
 

@@ -4,7 +4,6 @@ import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -15,12 +14,11 @@ from benchmarks import tables
 from benchmarks.endpoints import Load
 from benchmarks.results import Results
 from benchmarks.servers import gmlaas_server
-from benchmarks.stack import RedisServer
 from benchmarks.timing import record, require
-from benchmarks.victims import CACHE, victims
+from benchmarks.victims import victims
 from benchmarks.wires import JSON
 from benchmarks.workloads import CROWD, GRAPH, GRAPHS, HUGE, IDS, LARGE, MANY_GRAPHS, SMALL, WORKLOADS
-from gmlaas_server.defenses import DEFENSES
+from gmlaas_server.defenses import DEFENSES, build_defense
 from gmlaas_server.defenses.storage import is_missing
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
@@ -28,12 +26,13 @@ from gmlaas_shared.datasets import stored_dataset
 # With the number of different requests in each. At one connection, the figure is the time of one request.
 LOADS = {Load(name, CROWD): 256 for name in (SMALL, IDS, GRAPH, GRAPHS)}
 LOADS |= {Load(name, 1): 8 for name in (LARGE, HUGE, MANY_GRAPHS)}
+STEPS = 10  # of a defense's training: more would change its weights, not its size
 
 
 def main(
     defense: Annotated[list[str] | None, Option(help="Repeatable. By default, all.")] = None,
     nodes: Annotated[str, Option(help="The node model's dataset.")] = "Photo",
-    graphs: Annotated[str, Option(help="The graph model's dataset.")] = "Mutagenicity",
+    graphs: Annotated[str, Option(help="The graph model's dataset.")] = "AIDS",
     seconds: Annotated[int, Option(min=1, help="For each measurement, at least.")] = 1,
     rounds: Annotated[int, Option(min=1)] = 2,
     out: Path = Path("out/defenses.json"),
@@ -47,25 +46,24 @@ def main(
         for folder in folders.values():
             if is_missing(folder, name, {}):
                 print(f"fitting {name} to {folder}", file=sys.stderr)
-                gmlaas.defend(folder, name, device="cpu")
+                brief = {"steps": STEPS} if hasattr(build_defense(name, {}), "steps") else {}
+                gmlaas.defend(folder, name, settings=brief, device="cpu")
     data = {task: stored_dataset(folder) for task, folder in folders.items()}
     with ExitStack() as stack:
-        redis = stack.enter_context(RedisServer(Path(stack.enter_context(TemporaryDirectory(dir=CACHE)))))
         # Some defenses act only on probabilities.
-        servers = [
-            stack.enter_context(gmlaas_server(name, [*folders.values()], redis, defense=on, output="probs"))
-            for name, on in {tables.AS_JSON: [], **policies}.items()
-        ]
-        as_json, *endpoints = (endpoint for endpoint, _ in servers)
-        url = as_json.url.replace("/v2/", "/v1/").replace("/infer", "/predict")
-        endpoints.append(replace(as_json, url=url, wire=JSON))
+        *endpoints, last = (
+            stack.enter_context(gmlaas_server(name, [*folders.values()], defense=on, output="probs"))
+            for name, on in {**policies, tables.AS_JSON: []}.items()
+        )
+        url = last.url.replace("/v2/", "/v1/").replace("/infer", "/predict")
+        endpoints.append(replace(last, url=url, wire=JSON))
         for turn in range(rounds):
             for load, count in LOADS.items():
                 print(f"round {turn + 1} of {rounds}: {load.workload}", file=sys.stderr)
                 queries = (workload := WORKLOADS[load.workload]).queries(data[workload.task], count)
                 for endpoint in endpoints:
                     record(results, endpoint, load, queries, answers=3 if load.connections == 1 else 5)
-        results.peak_megabytes = {endpoint.name: round(own.peak_megabytes()) for endpoint, own in servers}
+        results.peak_megabytes = {each.name: round(each.processes.peak_megabytes()) for each in endpoints}
     results.save(out)
     tables.show(results, tables.DEFENSES)
     print(f"Saved to {out}")

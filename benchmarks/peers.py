@@ -18,7 +18,7 @@ from benchmarks.apps.answering import VARIABLE
 from benchmarks.endpoints import Endpoint, Load
 from benchmarks.processes import Processes, serving
 from benchmarks.stack import HOST, ROOT, free_port
-from benchmarks.workloads import IDS, PAIRS
+from benchmarks.workloads import IDS, LARGE, PAIRS
 from gmlaas_shared.folders import write_json
 
 REST, GRPC, CUSTOM, LITSERVE = "MLServer REST", "MLServer gRPC", "MLServer custom route", "LitServe"
@@ -81,11 +81,12 @@ def start_peers(stack: ExitStack, models: Path, *, every_setup: bool) -> list[En
 
 
 def _has_a_chance(setup: str, load: Load) -> bool:
+    batched, parallel, typed = "max_batch_size" in setup, "parallel_workers=1" in setup, "typed" in setup
     if load.connections == 1:  # there is nothing to batch, or to do meanwhile
-        return "max_batch_size" not in setup and "parallel_workers=1" not in setup
-    if setup.startswith("typed"):
-        return load.workload in (IDS, PAIRS)
-    return True
+        return not (batched or parallel)
+    if parallel and not batched:  # only a long pass pays for a trip to another process
+        return load.workload == LARGE and not typed
+    return not typed or load.workload in (IDS, PAIRS)
 
 
 @contextmanager

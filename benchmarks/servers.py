@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -12,6 +13,7 @@ from benchmarks.apps.answering import VARIABLE
 from benchmarks.endpoints import Endpoint
 from benchmarks.processes import Processes, serving
 from benchmarks.stack import HOST, RedisServer, free_port
+from benchmarks.victims import CACHE
 from benchmarks.wires import BINARY, JSON
 from benchmarks.workloads import IDS, SMALL
 from gmlaas.hosting import server_process
@@ -24,24 +26,29 @@ LIMITS = {"rate": f"{10**9}/s", "budget": 10**13}
 
 @contextmanager
 def gmlaas_server(
-    name: str, models: Sequence[Path], redis: RedisServer, **policy: object
-) -> Iterator[tuple[Endpoint, Processes]]:
-    """Its binary endpoint, for models named after their tasks, and its processes without Redis."""
+    name: str, models: Sequence[Path], *redis_flags: str, **policy: object
+) -> Iterator[Endpoint]:
+    """Its binary endpoint, for models named after their tasks. It has a Redis to itself."""
     others = psutil.Process().children()
-    with server_process(models, {**LIMITS, "redis": redis.url, "device": "cpu", **policy}) as server:
-        own = [child.pid for child in psutil.Process().children() if child not in others]
+    with (
+        _redis(*redis_flags) as redis,
+        server_process(models, {**LIMITS, "redis": redis.url, "device": "cpu", **policy}) as server,
+    ):
+        both = [child.pid for child in psutil.Process().children() if child not in others]
         url, usage = f"{server.url}/v2/models/{{task}}/infer", f"{server.url}/v1/usage"
-        processes = Processes(*own, redis.process.pid)
-        yield Endpoint(name, url, BINARY, processes, key=server.key, usage_url=usage), Processes(*own)
+        yield Endpoint(name, url, BINARY, Processes(*both), key=server.key, usage_url=usage)
 
 
 @contextmanager
-def textbook_server(models: Path, redis: RedisServer) -> Iterator[Endpoint]:
+def textbook_server(models: Path) -> Iterator[Endpoint]:
     key, url = secrets.token_urlsafe(), f"http://{HOST}:{(port := free_port())}"
     command = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.apps.textbook:create_app"]
     command += [f"--host={HOST}", f"--port={port}", "--log-level=warning"]
-    variables = {VARIABLE: str(models), "API_KEY": key, "REDIS_URL": redis.url}
-    with serving(command, f"{url}/docs", models.parent, **variables) as pid:
+    variables = {VARIABLE: str(models), "API_KEY": key}
+    with (
+        _redis() as redis,
+        serving(command, f"{url}/docs", models.parent, REDIS_URL=redis.url, **variables) as pid,
+    ):
         yield Endpoint(
             TEXTBOOK,
             f"{url}/predict",
@@ -51,3 +58,10 @@ def textbook_server(models: Path, redis: RedisServer) -> Iterator[Endpoint]:
             usage_url=f"{url}/usage",
             takes=lambda load: load.workload in (SMALL, IDS),  # it would take minutes on large subgraphs
         )
+
+
+@contextmanager
+def _redis(*flags: str) -> Iterator[RedisServer]:
+    # The system's temporary folder may be in memory, where an fsync costs nothing.
+    with TemporaryDirectory(dir=CACHE) as folder, RedisServer(Path(folder), *flags) as redis:
+        yield redis

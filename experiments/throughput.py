@@ -1,31 +1,27 @@
-"""Fill the table of docs/performance.md that compares defenses, from what `benchmarks.defenses` stored."""
+"""Fill the tables of docs/performance.md, from what `benchmarks` and `benchmarks.defenses` stored."""
 
-import orjson
-from pages import DOCS, NOT_RUN, RESULTS, Tables, fill
+import sys
+from functools import partial
 
-from gmlaas.experiments.tables import Row
+from pages import DOCS, HERE, RESULTS, Tables, fill
+
+sys.path.append(str(HERE.parent))
+
+from benchmarks.results import Results
+from benchmarks.tables import DEFENSES, SERVERS
 
 PAGE = DOCS / "performance.md"
 
 
-def defenses() -> list[Row]:
-    loads: dict[str, dict[str, float]] = {}
-    for file in sorted((RESULTS / "throughput").glob("*.json")):
-        timed = orjson.loads(file.read_bytes())
-        loads |= {
-            f"{timed['dataset']}, {load}": rates for load, rates in timed["requests_per_second"].items()
-        }
-    return [
-        {"defense": name}
-        | {
-            load: f"{rates[name]:,.0f} ({rates[name] / rates['none']:.0%})" if name in rates else NOT_RUN
-            for load, rates in loads.items()
-        }
-        for name in dict.fromkeys(name for rates in loads.values() for name in rates)
-    ]
+def stored(name: str) -> Results:
+    return Results.model_validate_json((RESULTS / "throughput" / f"{name}.json").read_bytes())
 
 
-TABLES: Tables = {"defenses": defenses}
+TABLES: Tables = {
+    name: partial(table, stored(file))
+    for file, tables in {"servers": SERVERS, "defenses": DEFENSES}.items()
+    for name, table in tables.items()
+}
 
 if __name__ == "__main__":
     fill(PAGE, TABLES)

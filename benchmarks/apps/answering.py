@@ -16,12 +16,11 @@ from benchmarks.apps.plain import GCN, GIN, LinkGCN
 
 VARIABLE = "PLAIN_MODELS"  # names the file to load
 
-warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nothing writes to a request
-
 
 class Models:
     def __init__(self, file: Path | None = None) -> None:
         torch.set_num_threads(1)
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # requests are only read
         saved = torch.load(file or os.environ[VARIABLE])
         self.networks = {}
         for task, build in {"node": GCN, "link": LinkGCN, "graph": GIN}.items():
