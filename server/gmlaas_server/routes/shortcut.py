@@ -27,8 +27,8 @@ class Shortcut:
         except Refusal as refusal:
             return await refusal_response(refusal)(scope, receive, send)
         except Exception:
-            failure = problem_response(problem(500, "the server failed; its log has the cause"))
-            await failure(scope, receive, send)
+            failure = problem(500, "the server failed; its log has the cause")
+            await problem_response(failure, {"connection": "close"})(scope, receive, send)  # as uvicorn will
             raise
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
         fields.append((b"content-length", b"%d" % len(body)))
