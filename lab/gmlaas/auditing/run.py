@@ -61,9 +61,8 @@ def audit(
         raise GmlaasError(f"bad audit option: {one_line(error)}") from None
     settings = load_settings(config)
     model, out = deployed(model, settings), Path(out)
-    if [*map(Path.resolve, out.glob("*"))] != [
-        model.resolve()
-    ]:  # the report may join the model, as in the demo
+    # The report may join the model, as in the demo.
+    if [path.resolve() for path in out.glob("*")] != [model.resolve()]:
         require_free(out)
     began, given, subject = time.monotonic(), Policy.given(settings), describe(model)
     check(model, subject, given, options, jobs)
@@ -124,9 +123,7 @@ def _study(
             if each := budget_for(outcomes[name], options, goal):
                 capped.append(policies[name].changed(f"budget {each:,}", budget=each))
             else:
-                why = (
-                    "No attack reached the goal." if each is None else "One query a key is already too many."
-                )
+                why = "No attack made a copy." if each is None else "No budget would be small enough."
                 workshop.gaps.append(Gap(what=f"A budget on top of “{name}”", why=why))
         measure(capped)
     return policies, [*outcomes.values()]

@@ -146,10 +146,7 @@ def burdens(report: Report, policy: Outcome) -> Iterator[str]:
     if now["output"] != before["output"]:
         yield "Clients no longer get probabilities."
     if now["node_ids"] != before["node_ids"]:
-        yield (
-            f"Clients must send their own data in place of ids: on average {counted(round(each), 'row')} "
-            "to pay for in each request."
-        )
+        yield (f"Clients must send their own data: {each:,.0f} queries a request, where an id took one.")
     if now["budget"] != before["budget"]:
         count = int(now["budget"] / each)
         lasts = f"about {counted(count, 'average request')}" if count else "less than one average request"

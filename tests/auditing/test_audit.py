@@ -1,0 +1,207 @@
+"""Whole audits, with real servers."""
+
+import json
+import multiprocessing
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import tomllib
+from contextlib import closing
+from types import SimpleNamespace
+
+import httpx
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+import gmlaas
+from gmlaas.auditing.measures import describe
+from gmlaas.auditing.page import read_report, render
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.preparation import deployed
+from gmlaas.auditing.workshop import Workshop
+from gmlaas.cli import app
+from gmlaas.progress import Display
+from gmlaas_server.settings import exact_settings, load_settings
+
+SECRETS = ("hunter2", "gmladmin_private", "keyed-by-this", "prod.example")
+QUICK = {"budget": 100, "keys": 2, "requests": 5, "jobs": 1, "quiet": True}
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def audited(victim, tmp_path_factory):
+    """An audit under a production file, whose Redis is a socket that must hear nothing."""
+    home = tmp_path_factory.mktemp("owner")
+    model = shutil.copytree(victim, home / "digits", ignore=shutil.ignore_patterns("defenses"))
+    (home / "admin.key").write_text(SECRETS[1])
+    with socket.create_server(("127.0.0.1", 0)) as redis, pytest.MonkeyPatch.context() as patch:
+        port = redis.getsockname()[1]
+        url = f"redis://:{SECRETS[0]}@127.0.0.1:{port}"
+        (home / "live.toml").write_text(
+            f'rate = "1/min"\nburst = 90\nredis = "{url}"\nworkers = 4\n'
+            f'host = "{SECRETS[3]}"\nport = {port}\n'
+            f'secret = "{SECRETS[2]}"\nadmin_key = "{SECRETS[1]}"\nadmin_key_file = "{home}/admin.key"\n'
+            f'key_file = "{home}/client.key"\nstate_dir = "{home}/state"\n'
+        )
+        patch.setenv("GMLAAS_REDIS", url)
+        before, out = contents(home), tmp_path_factory.mktemp("audit")
+        options = QUICK | {"budget": 300, "requests": 30, "max_fidelity": 0.7, "knowledge": "statistics"}
+        report = gmlaas.audit(
+            model, config=home / "live.toml", out=out, candidates=["decoy", "node-ids"], **options
+        )
+        redis.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            redis.accept()
+    return SimpleNamespace(report=report, out=out, home=home, before=before)
+
+
+def test_it_leaves_the_owners_files_alone_and_repeats_no_secret(audited):
+    assert contents(audited.home) == audited.before and not multiprocessing.active_children()
+    files = contents(audited.out)
+    seed = json.loads((audited.out / "models/digits/defenses/decoy/defense.json").read_text())["seed"]
+    assert seed > 2**32 and (audited.out / "models").stat().st_mode & 0o077 == 0
+    for name, blob in files.items():
+        private = [*SECRETS, "gmladmin_", str(audited.home), *[str(seed)] * (name.parts[0] != "models")]
+        assert not [text for text in private if text.encode() in blob], name
+
+
+def test_it_finds_the_attacks_and_the_defense_that_stops_them(audited):
+    report = audited.report
+    given, chosen = report.given, report.chosen
+    assert (report.gate, report.recommended) == ("exceeded", "decoy + node ids off")
+    assert chosen.levels["statistics"].fidelity < 0.6 < 0.8 < given.levels["statistics"].fidelity
+    assert chosen.levels["real data"].fidelity > 0.8  # with no id to ask by
+    assert {"near-copies", "early mimic", "real pieces"} <= {trial.name for trial in chosen.trials}
+    for trial in (trial for policy in report.policies for trial in policy.trials):
+        assert not trial.error and 0 < trial.queries == trial.server_queries <= 300
+    assert chosen.benign["subgraphs"].served == 30 and chosen.benign["subgraphs"].loss < 0.02
+    assert (given.benign["ids"].served, chosen.benign["ids"].served) == (30, 0)
+    verdict = " ".join(json.loads((audited.out / "report.json").read_text())["verdict"])
+    assert "stops an attacker with real data" in verdict and "upper bound" in verdict
+
+
+def test_waits_are_worked_out_from_the_given_rate_and_burst(audited):
+    listing = audited.report.given.listing
+    assert listing.answered == listing.correct == listing.price.queries == 1797
+    assert listing.price.wait_seconds == pytest.approx((899 - 90) * 60)
+    assert listing.price.one_key_wait_seconds == pytest.approx((1797 - 90) * 60)
+    assert audited.report.chosen.listing is None
+    assert "takes 13 h with 2 keys, as worked out from the rate" in (audited.out / "report.html").read_text()
+
+
+def test_the_recommended_policy_serves_as_written(audited, start_server):
+    file = audited.out / "policy.toml"
+    assert tomllib.loads(file.read_text()).items() >= {"defense": ["decoy"], "burst": 90}.items()
+    server = start_server("--config", file)
+    assert "rate 1/min (burst 90)" in server.banner and "decoy" in server.banner
+    with server.client() as client:
+        asked = [
+            client.post("/v1/models/digits/predict", json=q) for q in ({"nodes": [0]}, {"x": [[0] * 64]})
+        ]
+    assert [reply.status_code for reply in asked] == [httpx.codes.UNPROCESSABLE_ENTITY, httpx.codes.OK]
+
+
+def test_a_later_audit_of_that_policy_takes_its_fitted_defenses(audited, link_victim, tmp_path):
+    settings = load_settings(audited.out / "policy.toml")
+    assert deployed(audited.home / "digits", settings) == audited.out / "models/digits"
+    other = shutil.copytree(link_victim, tmp_path / "digits")
+    assert deployed(other, settings) == other
+
+
+def test_a_stored_report_renders_again(audited, tmp_path):
+    shutil.copy(audited.out / "report.json", tmp_path)
+    render(tmp_path)
+    assert read_report(tmp_path) == audited.report
+    for name in ("report.html", "fidelity.svg"):
+        assert (tmp_path / name).read_bytes() == (audited.out / name).read_bytes()
+
+
+def test_a_crashed_attack_is_no_protection(link_victim, tmp_path):
+    (config := tmp_path / "small.toml").write_text("budget = 15")
+    flags = "--budget 100 --keys 2 --requests 20 --clients ids --candidates none --max-fidelity 0.99 --jobs 1"
+    places = ["--model", link_victim, "--config", config, "--out", tmp_path / "out"]
+    arguments = ["audit", *map(str, places), *flags.split(), "--method", "tests.auditing.plugins:Crash"]
+    result = CliRunner().invoke(app, arguments)
+    assert result.exit_code == 4 and "undecided" in result.stdout, result.output
+    assert "given policy: boundary reached" in result.stderr
+    report = read_report(tmp_path / "out")
+    assert {trial.queries for trial in report.given.trials if not trial.error} == {2 * 15}
+    assert report.given.benign["ids"].served == 15 and report.given.listing.price.queries == 1797 * 1796 // 2
+    page = (tmp_path / "out/report.html").read_text()
+    assert "RuntimeError: &lt;b&gt;boom" in page and "do not apply to link models" in page
+    assert tomllib.loads((tmp_path / "out/policy.toml").read_text())["model"] == [str(link_victim)]
+
+
+def test_a_budget_comes_from_the_curves_of_a_graph_model(graph_victim, tmp_path):
+    limits = {"max_fidelity": 0.3, "knowledge": "real data", "candidates": ["budget"]}
+    report = gmlaas.audit(graph_victim, out=tmp_path, **QUICK | limits | {"requests": 60})
+    given, capped = report.policies
+    each = capped.settings["budget"]
+    assert 0 < 2 * each < given.levels["real data"].at(0.3).price.queries
+    assert {trial.queries for trial in capped.trials} == {2 * each}
+    assert capped.objection == f"an honest key gets {each} of 60 requests answered"
+    assert report.chosen is given and given.listing is None
+
+
+def test_a_defense_that_cannot_be_fitted_is_not_tested(victim, audited, tmp_path):
+    model, given = shutil.copytree(victim, tmp_path / "models/digits"), Policy.given(exact_settings())
+    candidate = given.defended("mine", "tests.auditing.plugins:Unfit", token=SECRETS[0])
+    assert SECRETS[0] in candidate.toml() and SECRETS[0] not in str(candidate.shown)
+    with closing(Workshop(model, describe(model), audited.report.options, 1, Display("", True))) as workshop:
+        assert workshop.measure([candidate]) == [] and "no layers" in workshop.gaps[0].why
+        with pytest.raises(gmlaas.GmlaasError, match=r"cannot serve the given policy: .* no layers"):
+            workshop.measure([Policy(candidate.settings)])
+
+
+def test_an_interrupt_leaves_nothing_behind(victim, tmp_path, monkeypatch, wait_for):
+    def interrupt(*arguments):
+        wait_for(lambda: len(multiprocessing.active_children()) == 2)  # a server and its client
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Display, "advance", interrupt)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        gmlaas.audit(victim, out=tmp_path / "out", candidates=[], quiet=True)
+    assert not multiprocessing.active_children() and not [*tmp_path.glob("gmlaas-*"), *tmp_path.glob("out/*")]
+
+
+def test_children_end_with_a_killed_script_that_has_no_main_guard(tmp_path, wait_for):
+    (tmp_path / "idle.py").write_text("import os, time\ndef idle(say): say(os.getpid()); time.sleep(600)")
+    (tmp_path / "script.py").write_text(
+        "from gmlaas.auditing.processes import Processes\nfrom idle import idle\n"
+        "with Processes([]).start(idle) as pid: input(f'{pid}\\n')"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, tmp_path / "script.py"], **pipes) as script:
+        child = psutil.Process(int(script.stdout.readline()))
+        script.kill()
+    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"max_fidelity": 80}, "max_fidelity: Input should be less than 1"),
+        ({"max_fidelity": 0.05}, "commonest answer has a fidelity of"),
+        ({"knowledge": "foreign-data"}, "name it with --pool"),
+        ({"pool": "digits"}, "the model's own data"),
+        ({"candidates": ["moat"]}, "candidates"),
+        ({"methods": ["wu-2"]}, "does not attack node models"),
+        ({"methods": ["nope"]}, "unknown attack"),
+        ({"price": float("nan")}, "price"),
+        ({"jobs": 0}, "jobs"),
+        ({"config": 'defense = ["moat"]'}, "unknown defense"),
+        ({"config": "node_ids = false", "clients": "ids"}, "answers no ids"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(victim, tmp_path, options, cause):
+    (config := tmp_path / "policy.toml").write_text(options.get("config", ""))
+    with pytest.raises(gmlaas.GmlaasError, match=cause):
+        gmlaas.audit(victim, out=tmp_path / "out", **options | {"config": config})
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,157 @@
+"""The audit's choices and its page, without a server."""
+
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import gmlaas
+from gmlaas.auditing import conclusions
+from gmlaas.auditing.page import read_report, rendered
+from gmlaas.auditing.policies import Policy, candidates_of
+from gmlaas.auditing.report import Benign, Outcome, Trial
+from gmlaas.auditing.serving import Crowd
+from gmlaas.auditing.suite import plans_against
+from gmlaas.hosting import local_transport
+from gmlaas.pools import in_pieces, pool_for
+from gmlaas_attacker.attacks.active import Active
+from gmlaas_attacker.runner import run_attack
+from gmlaas_server.settings import exact_settings
+
+STORED = Path(__file__).parents[2] / "experiments/results/audit"
+HOSTILE = '<script>alert("x")</script>&' + "w" * 60
+
+
+@pytest.fixture(scope="module")
+def report():
+    return read_report(STORED)
+
+
+def policy(**settings):
+    return Policy.given(exact_settings(**settings))
+
+
+def outcome(options, free, real=0.95, changes=(), served=100, loss=0.0, error=None):
+    """A data-free attack that ends at `free`, and one with real data."""
+    trials = [
+        Trial(name="a", method="a", settings={}, knowledge="data-free", curve=[(900, 0.3), (5000, free)]),
+        Trial(name="b", method="b", settings={}, knowledge="data-free", error=error),
+        Trial(name="c", method="c", settings={}, knowledge="real data", curve=[(50, 0.5), (200, real)]),
+    ]
+    made = Outcome(
+        name="+".join(changes),
+        settings={},
+        changes=changes,
+        levels=conclusions.levels_of(trials, policy(), options, 0.25),
+        benign={"subgraphs": Benign(requests=100, queries=100, served=served, loss=loss)},
+        listing=None,
+        trials=trials,
+    )
+    given = outcome(options, 1) if changes else made
+    return made.model_copy(update={"objection": conclusions.objection_to(made, given, options)})
+
+
+@pytest.mark.parametrize(
+    ("candidate", "wins"),
+    [
+        ({"free": 0.4}, True),
+        ({"free": 0.89}, False),  # a tie, so the fewest changes
+        ({"free": 0.79, "real": 1}, True),
+        ({"free": 0.4, "loss": 0.03}, False),
+        ({"free": 0.4, "served": 99}, False),
+        ({"free": 0.4, "error": "crashed"}, False),
+    ],
+)
+def test_the_rule(report, candidate, wins):
+    both = [outcome(report.options, 0.9), outcome(report.options, changes=["x"], **candidate)]
+    assert conclusions.recommend(both, report.options, 0.8) is both[wins]
+
+
+@pytest.mark.parametrize(
+    ("free", "error", "knowledge", "gate"),
+    [
+        (0.7, None, "data-free", "held"),
+        (0.2, None, "data-free", "held"),
+        (0.7, None, "real data", "exceeded"),
+        (0.7, "crashed", "data-free", "undecided"),
+        (0.8, "crashed", "data-free", "exceeded"),
+    ],
+)
+def test_the_gate_takes_the_best_checkpoint(report, free, error, knowledge, gate):
+    options = report.options.model_copy(update={"max_fidelity": 0.8, "knowledge": knowledge})
+    given = outcome(options, free, error=error)
+    assert conclusions.gate_of(given, options) == gate
+    assert given.levels["data-free"].fidelity == max(free, 0.3)
+
+
+def test_budgets_and_prices(report):
+    options = report.options.model_copy(update={"keys": 20, "price": 2})
+    assert conclusions.budget_for(outcome(options, 0.9), options, 0.8) == 40  # 900 queries over 20 keys
+    assert conclusions.budget_for(outcome(options, 0.5), options, 0.8) == 2  # now against real data
+    assert conclusions.budget_for(outcome(options, 0.5, 0.5), options, 0.8) is None
+    price = conclusions.price_of(4000, policy(rate="2/s", burst=50, budget=1500), options)
+    assert (price.dollars, price.keys, price.wait_seconds, price.one_key_wait_seconds) == (8, 3, 75, None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "faced", "spared"),
+    [
+        ({"flip_after": 5}, {"vote", "mimic"}, {"near-copies"}),
+        ({"defense": ["validate"]}, {"boundary in range"}, {"boundary"}),
+        ({"defense": ["p-poison"], "output": "probs"}, {"boundary on labels", "active on labels"}, set()),
+        ({"defense": ["mine:Own"]}, {"vote", "near-copies", "early mimic"}, set()),
+        ({"node_ids": False}, {"real pieces"}, {"active", "real-data"}),
+    ],
+)
+def test_a_defense_faces_the_attacks_that_know_it(report, settings, faced, spared):
+    names = {plan.name for plan in plans_against(policy(**settings), "node", report.options)}
+    assert faced <= names and not spared & names
+
+
+def test_candidates_keep_what_they_do_not_change(report):
+    given = policy(output="probs", flip_after=7, budget=900, rate="5/s")
+    found = {each.name: each for each in candidates_of(given, "graph", report.options)}
+    assert [*found] == ["labels only", "no defenses", "labels only + reprogram", "labels only + decoy"]
+    last = found["labels only + decoy"]
+    assert (last.defenses, last.budget, last.limit) == ({"flip": {"after": 7}, "decoy": {}}, 900, (5, 75))
+
+
+def test_neither_blocked_keys_nor_odd_budgets_end_an_attack_unfinished(victim, tmp_path):
+    model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
+    gmlaas.defend(model, "decoy", settings={"action": "block"})
+    own = pool_for(model, Active())
+    for method, pool, settings, limits in [
+        ("near-copies", own, {"keys": 2, "rows": 32}, {"defense": ["decoy"]}),
+        ("knockoff", in_pieces(own), {}, {"budget": 35, "max_nodes": 100, "rate": "99999999/s", "burst": 7}),
+    ]:
+        with local_transport(model, **limits) as first:
+            crowd, out = Crowd([first, first.another()]), tmp_path / method
+            run = run_attack(crowd, method=method, budget=400, out=out, settings=settings, pool=pool)
+        assert gmlaas.evaluate(out, model).queries == run.allowed == (70 if "budget" in limits else 400)
+
+
+def hostile(report):
+    names = dict.fromkeys(("name", "arch", "dataset"), HOSTILE)
+    return rendered(report.model_copy(update={"model": report.model.model_copy(update=names)}))
+
+
+def test_names_stay_text(report):
+    files = hostile(report)
+    assert "<script" not in files["report.html"] and "&lt;script&gt;" in files["report.html"]
+    assert HOSTILE in "".join(ElementTree.fromstring(files["fidelity.svg"]).itertext())
+
+
+@pytest.mark.browser
+def test_the_page_fits_and_fetches_nothing(report, tmp_path):
+    (file := tmp_path / "report.html").write_text(hostile(report)["report.html"], "utf-8")
+    with sync_playwright() as driver:
+        page, fetched = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(file.as_uri())
+        for width in (1400, 760, 380):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert fetched == [file.as_uri()] and HOSTILE in page.inner_text("h1")
+        assert page.locator("polyline").count() > 3 * len(report.policies)
