@@ -112,7 +112,7 @@ def _mlserver(models: Path, workers: int, batches: list[tuple[int, float]]) -> I
                 body = f"{'packed' if packed else 'typed'}, {setup}"
                 endpoints.append(Endpoint(REST, rest, wires.BASE64 if packed else wires.LISTS, setup=body))
                 endpoints.append(Endpoint(GRPC, rpc, wires.grpc(model, packed=packed), setup=body))
-        command = [environment("mlserver") / "mlserver", "start", folder]
+        command = [str(environment("mlserver") / "mlserver"), "start", name]
         with serving(command, f"{url}/v2/models/{model}/ready", folder, **{VARIABLE: str(models)}) as pid:
             (processes := Processes(pid)).pause()
             yield [replace(endpoint, processes=processes) for endpoint in endpoints]
@@ -121,7 +121,7 @@ def _mlserver(models: Path, workers: int, batches: list[tuple[int, float]]) -> I
 @contextmanager
 def _litserve(models: Path, options: Mapping[str, object]) -> Iterator[list[Endpoint]]:
     url = f"http://{HOST}:{(port := free_port())}"
-    program = [environment("litserve") / "python", "-m", "benchmarks.apps.in_litserve"]
+    program = [str(environment("litserve") / "python"), "-m", "benchmarks.apps.in_litserve"]
     command = [*program, orjson.dumps({"port": port, **options}).decode()]
     with (
         TemporaryDirectory() as folder,

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import gmlaas
-from benchmarks.apps.plain import GCN, GIN, LinkGCN
+from benchmarks.apps.plain import BY_TASK, GCN
 from benchmarks.stack import ROOT
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
@@ -24,10 +24,11 @@ def victims(datasets: Mapping[Task, str]) -> dict[Task, Path]:
     return folders
 
 
-def import_plain(model: GCN, victim: Path, out: Path) -> Path:
+def import_plain(model: torch.nn.Module, victim: Path, out: Path) -> Path:
     """The node victim's plain twin, as `gmlaas import` makes a victim of it."""
     torch.save(model.state_dict(), weights := out.with_suffix(".pt"))
-    sizes = {"features": model.first.in_channels, "outputs": model.second.out_channels}
+    spec = gmlaas.load_model(victim).spec
+    sizes = {"features": spec.features, "outputs": spec.classes}
     factory = f"{inspect.getfile(GCN)}:GCN"
     gmlaas.import_model(factory, weights=weights, dataset=victim, out=out, arguments=sizes)
     return out
@@ -36,10 +37,10 @@ def import_plain(model: GCN, victim: Path, out: Path) -> Path:
 def save_plain(folders: Mapping[Task, Path], file: Path) -> Path:
     """The same weights under the plain PyG models' names, as `apps.answering.Models` loads them."""
     saved = {}
-    for task, build in {"node": GCN, "link": LinkGCN, "graph": GIN}.items():
-        trained, data = gmlaas.load_model(folders[task]), stored_dataset(folders[task])
+    for task, folder in folders.items():
+        trained, data = gmlaas.load_model(folder), stored_dataset(folder)
         sizes = [data.x.shape[1], *[data.classes] * (task != "link")]
-        weights = build(*sizes).state_dict()
+        weights = BY_TASK[task](*sizes).state_dict()
         names = [name for name in weights if not name.endswith(".eps")]  # GIN-0 leaves these at 0
         weights.update(zip(names, trained.state_dict().values(), strict=True))
         saved[task] = {"sizes": sizes, "weights": weights, "hosted": (data.x, data.edge_index)}

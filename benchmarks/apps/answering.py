@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.apps.packing import Arrays
-from benchmarks.apps.plain import GCN, GIN, LinkGCN
+from benchmarks.apps.plain import BY_TASK
 
 VARIABLE = "PLAIN_MODELS"  # names the file to load
 
@@ -23,7 +23,7 @@ class Models:
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # requests are only read
         saved = torch.load(file or os.environ[VARIABLE])
         self.networks = {}
-        for task, build in {"node": GCN, "link": LinkGCN, "graph": GIN}.items():
+        for task, build in BY_TASK.items():
             self.networks[task] = build(*saved[task]["sizes"]).eval().requires_grad_(False)
             self.networks[task].load_state_dict(saved[task]["weights"])
         self._labels = self.networks["node"](*saved["node"]["hosted"]).argmax(1).numpy()

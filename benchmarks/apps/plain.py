@@ -44,3 +44,6 @@ class GIN(nn.Module):
 
 def _dense(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]
+
+
+BY_TASK: dict[str, type[nn.Module]] = {"node": GCN, "link": LinkGCN, "graph": GIN}
