@@ -41,7 +41,7 @@ class Place:
     """One request's part of the queue, from before its body is read until its answer is ready."""
 
     def __init__(self, account: str, requests: Room, space: Room) -> None:
-        self._account, self._requests, self._space, self.bytes = account, requests, space, 0
+        self._account, self._requests, self._space, self._bytes = account, requests, space, 0
 
     def __enter__(self) -> "Place":
         self._requests.take(self._account, 1)
@@ -49,13 +49,13 @@ class Place:
 
     def __exit__(self, *error: object) -> None:
         self._requests.release(self._account, 1)
-        self._space.release(self._account, self.bytes)
+        self._space.release(self._account, self._bytes)
 
     def grow(self, size: int) -> None:
         """Make room for a body of `size` bytes."""
-        if size > self.bytes:
-            self._space.take(self._account, size - self.bytes)
-            self.bytes = size
+        if size > self._bytes:
+            self._space.take(self._account, size - self._bytes)
+            self._bytes = size
 
 
 class Threads:

@@ -56,7 +56,7 @@ class HostedModel:
         self._built_in = self._predictor.network.shares_batches
         self._threads = Threads(2 if self._built_in else 1)  # an owner's code need not be thread-safe
         self._plain = not others
-        self._pass_size = min(SHARED_SIZE, max(BATCH_SIZE, SHARED_VALUES // self.spec.features))
+        self._pass_size = min(SHARED_SIZE, SHARED_VALUES // self.spec.features)
         if self._built_in:
             lay_out_for_serving(self._predictor.network)
         self._graphs, self._hosted_pairs = Coalescer(self._run_batches), Coalescer(self._run_batches)
@@ -99,12 +99,14 @@ class HostedModel:
         started: asyncio.Future[Floats] | None = None,
     ) -> Floats:
         """`alone` makes the result the same to the last bit every time; a shared pass may round otherwise."""
-        if started is None and (alone or query.nodes is not None or not self.is_quick(query)):
-            return await self._compute(
-                query,
-                context.key_id,
-                lambda: self._filter(query, self._predictor.logits(query), context, recalled),
-            )
+
+        def work() -> Floats:
+            return self._filter(query, self._predictor.logits(query), context, recalled)
+
+        if not self.is_quick(query):
+            return await self._threads.run(context.key_id, work)
+        if started is None and (alone or query.nodes is not None):
+            return work()
         batches = self._hosted_pairs if query.x is None else self._graphs
         return self._filter(query, await (started or batches.submit(query)), context, recalled)
 

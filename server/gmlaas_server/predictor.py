@@ -25,7 +25,7 @@ class Predictor:
 
     def logits(self, query: Query) -> Floats:
         if query.nodes is not None:
-            logits: Floats = self._hosted_array[query.nodes]
+            logits: Floats = self._hosted_array.take(query.nodes, 0)
             return logits
         with torch.inference_mode():
             inputs = inputs_of(query, self.device)

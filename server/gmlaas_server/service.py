@@ -1,5 +1,6 @@
 """The one path of a request, free of HTTP: authenticate, admit, validate, charge, predict, cut."""
 
+import asyncio
 import hmac
 import math
 import os
@@ -12,6 +13,7 @@ from blake3 import blake3
 from scipy.special import softmax
 
 from gmlaas_server.admission import LARGE_BYTES, Place, Result, Room, Threads
+from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.devices import pick_device
 from gmlaas_server.evidence import Ledger
@@ -63,6 +65,7 @@ class Service:
         self._space = Room(settings.max_queue_bytes, "bytes")
         self._in_flight = 0
         self._threads = Threads()
+        self._recalls = Coalescer(self._run_recalls)
 
     async def open(self) -> None:
         stored, chosen = await self.store.open(), self.settings.secret
@@ -103,8 +106,9 @@ class Service:
         return card.model_copy(update={"limits": card.limits.model_copy(update=own)})
 
     async def predict(
-        self, account: str, card: Card, query: Query, idempotency_key: str | None = None
+        self, account: str, card: Card, query: Query, idempotency_key: str | None = None, size: int = 0
     ) -> tuple[Answer, Receipt]:
+        """`size` is that of the body in which the query came."""
         model = self._models[card.name]
 
         def vet() -> str:
@@ -115,7 +119,7 @@ class Service:
                 return ""
             return retry_mark(idempotency_key, query.digest(lambda: blake3(card.name.encode())))
 
-        retry = await self.run(account, query.nbytes, vet)
+        retry = await self.run(account, size, vet)
         self._in_flight += 1
         try:
             logits, receipt = await self._logits(model, query, Charge(account, query.rows, retry))
@@ -166,10 +170,17 @@ class Service:
 
     async def _recall(self, ledger: Ledger, key_id: str, marks: str) -> Records:
         return {
-            name: await self.store.records(key_id, ledger.model, name, mark)
+            name: await self._recalls.lead((key_id, ledger.model, name, mark))
             for (name, shelf), mark in zip(ledger.shelves.items(), marks.split(","), strict=False)
             if shelf.recalled
         }
+
+    async def _run_recalls(self, wanted: list[tuple[str, str, str, str]]) -> list[list[bytes]]:
+        """A key's concurrent requests mostly want the same records, which are then fetched once."""
+        distinct = list(set(wanted))
+        fetched = await asyncio.gather(*(self.store.records(*each) for each in distinct))
+        found = dict(zip(distinct, fetched, strict=True))
+        return [found[each] for each in wanted]
 
 
 def _named(folders: list[Path]) -> dict[str, Path]:

@@ -59,7 +59,7 @@ def decode(
     `most` gives, by a tensor's name, the number of values at which to stop parsing it.
     """
     offset = len(body) if header_length is None else _json_length(header_length, len(body))
-    document = parse_object(body if offset == len(body) else body[:offset])
+    document = parse_object(body[:offset])
     entries = document.get(section)
     if not isinstance(entries, list):
         raise Invalid(f"the body must have a list of {section}")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gmlaas_shared.errors import Invalid, TooLarge
 
-Body = bytes | bytearray
+Body = bytes | memoryview
 
 LONG = 1024  # bytes of an array, from which it is left as text
 MAX_REST = 64 * 2**10  # bytes of a document besides such arrays
@@ -28,7 +28,8 @@ _NUMBER = b"0123456789+-.eE \t\r\n"
 
 def parse_object(body: Body) -> dict[str, Any]:
     """A long array that holds no string comes back as a `memoryview` of its text, for `to_array`."""
-    rest, arrays = _cut_out_arrays(body) if len(body) > LONG else ([body], [])
+    text = bytes(body)
+    rest, arrays = _cut_out_arrays(text) if len(text) > LONG else ([text], [])
     try:
         document = orjson.loads(b"[]".join(rest))
     except orjson.JSONDecodeError as error:
@@ -69,9 +70,9 @@ class _Stray(ValueError):
     """Text that is no number."""
 
 
-def _cut_out_arrays(body: Body) -> tuple[list[Body], list[memoryview]]:
+def _cut_out_arrays(body: bytes) -> tuple[list[bytes], list[memoryview]]:
     """The text between the long arrays, and those arrays."""
-    rest: list[Body] = []
+    rest: list[bytes] = []
     arrays: list[memoryview] = []
     kept_from, at, room = 0, 0, MAX_REST
     while found := _ARRAY.search(body, at, kept_from + room):

@@ -40,10 +40,6 @@ class Query:
         return np.empty((2, 0), np.int64) if self.edge_index is None else self.edge_index
 
     @property
-    def nbytes(self) -> int:
-        return sum([array.nbytes for array in self.arrays().values()])
-
-    @property
     def rows(self) -> int:
         """Rows of the answer, which is what the query costs."""
         if self.pairs is not None:

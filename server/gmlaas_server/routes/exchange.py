@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import orjson
 from fastapi import Request, Response
 from starlette.types import Receive, Scope
@@ -28,7 +30,7 @@ def bearer(request: Request) -> str:
 
 
 async def read_body(request: Request, limit: int) -> Body:
-    return _join(await _read(dict(request.headers.raw), request.receive, limit))
+    return await _read(dict(request.headers.raw), request.receive, limit)
 
 
 async def predict(service: Service, scope: Scope, receive: Receive, name: str, decode: Decoder) -> Reply:
@@ -36,10 +38,11 @@ async def predict(service: Service, scope: Scope, receive: Receive, name: str, d
     account = await service.authenticate(_bearer(headers))
     card = service.card(name)
     with service.admit(account) as place:
-        chunks = await _read(headers, receive, card.limits.max_body_bytes, place)
-        query, encode = await service.run(account, place.bytes, lambda: decode(headers, _join(chunks), card))
+        body = await _read(headers, receive, card.limits.max_body_bytes, place)
+        query, encode = await service.run(account, size := len(body), partial(decode, headers, body, card))
+        del body
         idempotency_key = headers.get(b"idempotency-key", b"").decode("latin-1") or None
-        answer, receipt = await service.predict(account, card, query, idempotency_key)
+        answer, receipt = await service.predict(account, card, query, idempotency_key, size)
     content, about = encode(answer)
     metrics.record(card.name, len(answer.labels), time.perf_counter() - began)
     return content, about | receipt.headers()
@@ -73,27 +76,25 @@ def _bearer(headers: Headers) -> str:
     return key.strip()
 
 
-async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> list[bytes]:
+async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> memoryview:
     """A declared length is judged before any of the body is read, and a chunked body as it grows."""
     if headers.get(b"content-encoding", b"identity") != b"identity":
         raise Invalid("compressed bodies (Content-Encoding) are not accepted")
-    chunks: list[bytes] = []
-    declared, arrived, more = int(headers.get(b"content-length", 0)), 0, True
-    while (size := max(declared, arrived)) <= limit:
-        if place:
-            place.grow(size)
+    size, filled, chunk, more = int(headers.get(b"content-length", 0)), 0, b"", True
+    body = memoryview(b"")
+    while (size := max(size, end := filled + len(chunk))) <= limit:
+        if size > len(body):
+            room = min(limit, max(size, 2 * len(body)))
+            if place:
+                place.grow(room)
+            before, body = body[:filled], np.empty(room, np.uint8).data  # tensors will be views of it
+            body[:filled] = before
+        if chunk:
+            body[filled:end], filled = chunk, end
         if not more:
-            return chunks
+            return body[:filled]
         message = await receive()
         if message["type"] != "http.request":
             raise Invalid("the body is truncated")
-        chunks.append(message.get("body", b""))
-        arrived, more = arrived + len(chunks[-1]), message.get("more_body", False)
+        chunk, more = message.get("body", b""), message.get("more_body", False)
     raise TooLarge(f"the body is larger than the limit of {limit} bytes")
-
-
-def _join(chunks: list[bytes]) -> Body:
-    """Writable, so that tensors need no further copy. The chunks are let go."""
-    body = bytearray().join(chunks)
-    chunks.clear()
-    return body
