@@ -8,7 +8,7 @@ from pages import DOCS, HERE, NOT_RUN, Tables, fill
 from gmlaas.experiments.tables import Row
 
 sys.path.append(str(HERE.parent))
-from benchmarks import features
+from benchmarks import attacks, features
 from benchmarks.workshop import EPOCHS
 
 PAGE = DOCS / "timings.md"
@@ -50,7 +50,13 @@ def machine() -> list[Row]:
     return [{"machine": results.machine} | results.versions]
 
 
-TABLES: Tables = {"machine": machine} | {name: partial(rows, name) for name in features.FEATURES}
+TABLES: Tables = {
+    "machine": machine,
+    **{name: partial(rows, name) for name in features.FEATURES},
+    "attack machine": lambda: attacks.machine_rows(attacks.stored()),
+    "loopback": lambda: attacks.loopback_rows(attacks.stored()),
+    "attacks": lambda: attacks.attack_rows(attacks.stored()),
+}
 
 if __name__ == "__main__":
     fill(PAGE, TABLES)
