@@ -65,9 +65,8 @@ def _digits(task: Task | None) -> Dataset:
     distances = (squares[:, None] + squares - 2 * x @ x.T).fill_diagonal_(torch.inf)
     nearest = distances.argsort(dim=1, stable=True)[:, :5]
     edges = torch.stack([torch.arange(len(x)).repeat_interleave(5), nearest.flatten()])
-    return Dataset(
-        "digits", 10, x, merged(edges, len(x)), torch.tensor(labels), *random_split(len(x), 0.1, 0.1)
-    )
+    train, val, test = random_split(len(x), 0.1, 0.1)
+    return Dataset("digits", 10, x, merged(edges, len(x)), torch.tensor(labels), train, val, test)
 
 
 def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
@@ -94,8 +93,8 @@ def _arxiv(root: Path, name: str) -> Dataset:
         return torch.from_numpy(np.loadtxt(folder / f"{file}.csv.gz", dtype, delimiter=",", ndmin=2))
 
     x, y = read("raw/node-feat", np.float32), read("raw/node-label").flatten()
-    split = [read(f"split/time/{part}").flatten() for part in ("train", "valid", "test")]
-    return Dataset(name, int(y.max()) + 1, x, merged(read("raw/edge").T, len(x)), y, *split)
+    train, val, test = (read(f"split/time/{part}").flatten() for part in ("train", "valid", "test"))
+    return Dataset(name, int(y.max()) + 1, x, merged(read("raw/edge").T, len(x)), y, train, val, test)
 
 
 def _tu(root: Path, name: str) -> Dataset:

@@ -2,7 +2,7 @@
 
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import BadZipFile
 
 import numpy as np
@@ -27,8 +27,12 @@ PARTS = (("train",), ("val", "valid"), ("test",))
 class Arrays:
     """The file's arrays, each read when asked for. Pickles are never loaded."""
 
-    def __init__(self, path: Path, file: np.lib.npyio.NpzFile) -> None:
-        self.path, self.unread, self._file = path, list(file.files), file
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        try:
+            self._file = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        except BadZipFile:
+            raise GmlaasError(f"{path} is not an .npz file, or is cut short") from None
+        self.path, self.unread = path, list(self._file.files)
 
     def error(self, key: str, cause: str) -> GmlaasError:
         return GmlaasError(f"{self.path}, array {key!r}: {cause}")
@@ -88,11 +92,7 @@ class Arrays:
 
 def read_npz(name: str, files: dict[str, Path], options: Context, task: Task | None) -> Dataset:
     path = files["arrays"]
-    try:
-        file = np.lib.npyio.NpzFile(path, allow_pickle=False)
-    except BadZipFile:
-        raise GmlaasError(f"{path} is not an .npz file, or is cut short") from None
-    with file:
+    with path.open("rb") as file:
         arrays = Arrays(path, file)
         x = _features(arrays)
         edges = _edges(arrays, len(x))

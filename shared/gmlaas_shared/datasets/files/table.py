@@ -137,7 +137,7 @@ def _parse(
                 has_header=False,
                 separator=separator,
                 skip_lines=skip,
-                schema={str(at): dtype for at, dtype in enumerate([*attempt, pl.String])},
+                schema={str(at): dtype for at, dtype in enumerate(attempt)} | {"more": pl.String},
                 missing_columns="insert",
                 extra_columns="ignore",
                 truncate_ragged_lines=True,
