@@ -33,7 +33,7 @@ class _Recorder(Meter):
         self.calls: list[bytes] = []
 
     async def _call(self, *command: Any) -> Any:
-        self.calls.append(b"".join(self._connection.pack_command(*command)))
+        self.calls.append(hiredis.pack_command(command))
         return []
 
 

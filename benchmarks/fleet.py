@@ -17,6 +17,7 @@ from statistics import median
 from typing import Annotated, Any
 
 import numpy as np
+import psutil
 import redis
 import torch
 import typer
@@ -145,6 +146,12 @@ def _medians(rounds: dict[str, list[Figures]]) -> dict[str, Figures]:
     }
 
 
+def _others_cpu_seconds() -> float:
+    """The machine's, less this process's and its ended children's."""
+    everyone = psutil.cpu_times()
+    return float(everyone.user + everyone.nice + everyone.system + everyone.softirq) - sum(os.times()[:4])
+
+
 def main(
     seconds: Annotated[int, Option(min=1, help="For each measurement.")] = 1,
     rounds: Annotated[int, Option(min=1)] = 3,
@@ -156,9 +163,9 @@ def main(
         raise SystemExit(f"the benchmark needs {' and '.join(missing)} on PATH")
     torch.set_num_threads(1)
     method = {"seconds": seconds, "rounds": rounds, "soak_seconds": soak, "connections": CONNECTIONS}
-    method["load_before"] = round(os.getloadavg()[0])
     results: dict[str, Any] = {"format": 1, "machine": machine(), **method, "batch": BATCH}
     results |= {"max_receipts": RECEIPTS, "max_fingerprints": MEMORY, "replicas": {}, "ceiling": {}}
+    began, others = time.monotonic(), _others_cpu_seconds()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         gmlaas.train(out=(victim := folder / "digits"), device="cpu")
@@ -187,6 +194,7 @@ def main(
         print("soak", file=sys.stderr)
         empty_redis(*compose_settings())
         results["soak"] = watched[2].soak(soak)
+    results["other_cores"] = round((_others_cpu_seconds() - others) / (time.monotonic() - began), 2)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_json(out, results)
     print(f"Saved to {out}. `python experiments/deployment.py` fills docs/deployment.md from it.")
