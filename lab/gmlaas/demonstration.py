@@ -13,7 +13,7 @@ REQUESTS = 300
 CANDIDATES = ("flip", "reprogram", "decoy")
 
 
-def demo(dataset: str = "digits", *, out: Path | str, budget: int = 5000) -> Report:
+def demo(dataset: str = "digits", *, out: Path | str, budget: int = 3000) -> Report:
     """Train a victim into `out`, and write a small audit of it there, with TRIDENT among the attacks."""
     require_free(out := Path(out))
     print(f"Training a victim on {dataset}", file=sys.stderr)

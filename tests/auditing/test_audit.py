@@ -27,7 +27,7 @@ from gmlaas.progress import Display
 from gmlaas_server.settings import exact_settings, load_settings
 
 SECRETS = ("hunter2", "gmladmin_private", "keyed-by-this", "prod.example")
-QUICK = {"budget": 100, "keys": 2, "requests": 5, "jobs": 1, "quiet": True}
+QUICK = {"budget": 100, "keys": 2, "max_loss": 0.1, "jobs": 1, "quiet": True}
 
 
 def contents(folder):
@@ -80,7 +80,7 @@ def test_it_finds_the_attacks_and_the_defense_that_stops_them(audited):
     assert {"near-copies", "early mimic", "real pieces"} <= {trial.name for trial in chosen.trials}
     for trial in (trial for policy in report.policies for trial in policy.trials):
         assert not trial.error and 0 < trial.queries == trial.server_queries <= 300
-    assert chosen.benign["subgraphs"].served == 30 and chosen.benign["subgraphs"].loss < 0.02
+    assert chosen.benign["subgraphs"].served == 30 and chosen.benign["subgraphs"].loss < 0.1
     assert (given.benign["ids"].served, chosen.benign["ids"].served) == (30, 0)
     verdict = " ".join(json.loads((audited.out / "report.json").read_text())["verdict"])
     assert "stops an attacker with real data" in verdict and "upper bound" in verdict

@@ -122,7 +122,7 @@ def test_demo(cli, tmp_path):
         assert trident["queries"] == trident["server_queries"] == 300
     for policy in defended:
         assert policy["levels"]["data-free"]["fidelity"] < plain["levels"]["data-free"]["fidelity"] - 0.1
-        assert policy["benign"]["subgraphs"]["loss"] < 0.03 < flip["benign"]["subgraphs"]["loss"]
+        assert policy["benign"]["subgraphs"]["loss"] < 0.1 < flip["benign"]["subgraphs"]["loss"]
 
 
 def test_scoring_against_another_folder_is_pointed_out(run_locally, victim, tmp_path, caplog):

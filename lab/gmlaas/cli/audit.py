@@ -73,7 +73,7 @@ def audit(
 def demo(
     dataset: str = "digits",
     out: Annotated[Path | None, Option(help="[a new folder under out/]")] = None,
-    budget: Annotated[int, Option(min=100, help="Queries for each attack.")] = 5000,
+    budget: Annotated[int, Option(min=100, help="Queries for each attack.")] = 3000,
 ) -> None:
     """Train a victim, and audit it: serve it, copy it over HTTP, and try defenses."""
     out = out or Path(time.strftime("out/demo-%Y%m%d-%H%M%S"))
