@@ -130,14 +130,15 @@ def _parse(
     path: Path, blob: bytes, separator: str, skip: int, types: Sequence[type[pl.DataType]]
 ) -> pl.DataFrame:
     """One column more than `types`, for what a row has too much. If a cell is no number, all are text."""
-    for attempt in dict.fromkeys([tuple(types), (pl.String,) * len(types)]):
+    texts: Sequence[type[pl.DataType]] = [pl.String] * (len(types) + 1)
+    for attempt in dict.fromkeys([(*types, texts[-1]), tuple(texts)]):
         with suppress(pl.exceptions.ComputeError):
             return pl.read_csv(
                 blob,
                 has_header=False,
                 separator=separator,
                 skip_lines=skip,
-                schema={str(at): dtype for at, dtype in enumerate(attempt)} | {"more": pl.String},
+                schema={str(at): dtype for at, dtype in enumerate(attempt)},
                 missing_columns="insert",
                 extra_columns="ignore",
                 truncate_ragged_lines=True,
