@@ -49,7 +49,9 @@ def main(
         folder = Path(stack.enter_context(TemporaryDirectory()))
         plain = Models(file := save_plain(folders, folder / "plain.pt"))
         imported = import_plain(plain.networks["node"], folders["node"], folder / "imported")
-        endpoints = _start_metered(stack, [*folders.values(), imported], file)
+        models = [*folders.values(), imported]
+        endpoints = [endpoint for workers in (1, 2) for endpoint in _start_gmlaas(stack, models, workers)]
+        endpoints.append(stack.enter_context(textbook_server(file)))
         endpoints += start_peers(stack, file, every_setup=every_setup)
         loads = [Load(name, connections) for name in names for connections in (1, CROWD)]
         field = {load: [endpoint for endpoint in endpoints if endpoint.takes(load)] for load in loads}
@@ -77,18 +79,27 @@ def main(
     print(f"Saved to {out}")
 
 
-def _start_metered(stack: ExitStack, models: list[Path], plain: Path) -> list[Endpoint]:
-    return [
-        ours := stack.enter_context(gmlaas_server(GMLAAS, models)),
-        stack.enter_context(gmlaas_server(DURABLE, models, *compose_settings())),
+def _start_gmlaas(stack: ExitStack, models: list[Path], workers: int) -> list[Endpoint]:
+    """The last of `models` is the imported one."""
+
+    def takes(load: Load) -> bool:
+        return load.connections >= workers
+
+    ours, durable = (
         replace(
-            ours,
-            name=IMPORTED,
-            url=ours.url.format(task=models[-1].name),
-            takes=lambda load: load.workload in (SMALL, LARGE),
-        ),
-        stack.enter_context(textbook_server(plain)),
-    ]
+            stack.enter_context(gmlaas_server(name, models, *redis_flags, workers=workers)),
+            setup=f"workers={workers}",
+            takes=takes,
+        )
+        for name, redis_flags in {GMLAAS: [], DURABLE: compose_settings()}.items()
+    )
+    imported = replace(
+        ours,
+        name=IMPORTED,
+        url=ours.url.format(task=models[-1].name),
+        takes=lambda load: takes(load) and load.workload in (SMALL, LARGE),
+    )
+    return [ours, durable, imported]
 
 
 if __name__ == "__main__":

@@ -72,7 +72,8 @@ def start_peers(stack: ExitStack, models: Path, *, every_setup: bool) -> list[En
         servers = [_mlserver(models, workers, batches) for workers in (0, 1, 2)]
         servers += [_litserve(models, options) for options in LITSERVE_SETUPS]
     else:
-        servers = [_mlserver(models, 0, [(8, 0.001), (32, 0.002)]), _mlserver(models, 1, [(16, 0.002)])]
+        servers = [_mlserver(models, 0, [(8, 0.001), (32, 0.002)])]
+        servers += [_mlserver(models, workers, [(16, 0.002)]) for workers in (1, 2)]
         servers += [_litserve(models, options) for options in LITSERVE_SETUPS[:2]]
     endpoints = [endpoint for server in servers for endpoint in stack.enter_context(server)]
     return (
@@ -81,7 +82,8 @@ def start_peers(stack: ExitStack, models: Path, *, every_setup: bool) -> list[En
 
 
 def _has_a_chance(setup: str, load: Load) -> bool:
-    batched, parallel, typed = "max_batch_size" in setup, "parallel_workers=1" in setup, "typed" in setup
+    batched, typed = "max_batch_size" in setup, "typed" in setup
+    parallel = "parallel_workers" in setup and "parallel_workers=0" not in setup
     if load.connections == 1:  # there is nothing to batch, or to do meanwhile
         return not (batched or parallel)
     if parallel and not batched:  # only a long pass pays for a trip to another process
