@@ -17,6 +17,12 @@ def standing_gaps(subject: Subject, given: Policy, options: Options) -> Iterator
         )
     elif subject.task == "graph":
         yield Gap(what="near-copies", why="It applies to node models only.")
+    if subject.nodes and ("node-ids" in options.candidates or not given.settings["node_ids"]):
+        yield Gap(
+            what="The best use of real data with node ids off",
+            why="That attacker sent small pieces of the graph. One who sends whole neighbourhoods gets the "
+            "answers that ids would give, at more queries each, so ids off may only raise the price.",
+        )
     if skipped := [name for name in CANDIDATES if name not in options.candidates]:
         yield Gap(what=f"The candidates {', '.join(skipped)}", why="They were not asked for.")
     if given.defenses.get("decoy", {}).get("action") == "throttle":
