@@ -171,6 +171,9 @@ def test_a_wrong_class_order_is_noticed_and_the_right_one_keeps_the_models_colum
     assert bring(shifted, classes=order, out="right").notes["accuracy"] > 0.8
     assert torch.equal(logits_of("out", small[0]), logits_of("right", small[0]))
     assert stored_dataset(Path("right")).class_names == tuple(map(str, order))
+    torch.save(logits_of("right", small[0]).argmax(1).sub(1) % 10, "saved.pt")
+    with pytest.raises(GmlaasError, match="agree with --classes 9,0,1,2,3,4,5,6,7,8"):
+        bring(shifted, predictions="saved.pt", out="checked")
 
 
 def test_saved_predictions_are_checked(bring, small):

@@ -108,23 +108,6 @@ def test_help_and_keys_do_not_import_torch(server, arguments):
     assert result.returncode == 0 and "typer" in result.stderr and "torch" not in result.stderr
 
 
-def test_demo(cli, tmp_path):
-    result = cli("demo", "--out", "demo", "--budget", 300)
-    assert "majority class" in result.stdout and "trident" in result.stdout, result.stderr
-    assert "<svg" in (tmp_path / "demo/report.html").read_text()
-    policies = {
-        each["name"]: each for each in json.loads((tmp_path / "demo/report.json").read_text())["policies"]
-    }
-    plain, flip, *defended = policies.values()
-    assert [*policies] == ["given policy", "flip after 6", "reprogram", "decoy"]
-    for policy in policies.values():
-        trident = next(trial for trial in policy["trials"] if trial["method"] == "trident")
-        assert trident["queries"] == trident["server_queries"] == 300
-    for policy in defended:
-        assert policy["levels"]["data-free"]["fidelity"] < plain["levels"]["data-free"]["fidelity"] - 0.1
-        assert policy["benign"]["subgraphs"]["loss"] < 0.1 < flip["benign"]["subgraphs"]["loss"]
-
-
 def test_scoring_against_another_folder_is_pointed_out(run_locally, victim, tmp_path, caplog):
     run = run_locally(victim, "random-graph", 12)[2]
     assert not caplog.text

@@ -75,7 +75,9 @@ def test_the_records_alone_tell_which_answers_were_altered_and_how(request, mode
     ).all()
     assert ((served[rows] != true[rows]).any(1) == marked(draws)).all()
 
-    parrot = SimpleNamespace(logits=lambda asked: dawn.filter(asked, victim.logits(asked), context))
+    parrot = SimpleNamespace(
+        network=victim.network, logits=lambda asked: dawn.filter(asked, victim.logits(asked), context)
+    )
     found = compare(samples, parrot, victim)
     assert (found.marks_repeated, found.controls_repeated) == (found.marks, 0) and found.uncorrected_p < 0.01
 
@@ -101,12 +103,16 @@ def test_an_excerpt_of_a_huge_graph_is_bounded():
 class Stubborn:
     """Always class 1, so that every score ties."""
 
+    network = SimpleNamespace(shares_batches=False)
+
     def logits(self, query):
         return np.float32([[0, 1]])
 
 
 class Contrary:
     """With two classes, it gives the keyed wrong label of every mark."""
+
+    network = SimpleNamespace(shares_batches=False)
 
     def __init__(self, victim):
         self.logits = lambda query: -(victim.logits(query) ** 3)

@@ -15,6 +15,16 @@ pytestmark = pytest.mark.install
 ELSEWHERE = ("make test", "docker compose")
 
 
+def check_demo(folder, printed):
+    assert "majority class" in printed and "trident" in printed
+    policies = json.loads((folder / "report.json").read_text())["policies"]
+    plain, flip, *defended = policies
+    assert [policy["name"] for policy in policies] == ["given policy", "flip after 6", "reprogram", "decoy"]
+    for policy in defended:
+        assert policy["levels"]["data-free"]["fidelity"] < plain["levels"]["data-free"]["fidelity"] - 0.1
+        assert policy["benign"]["subgraphs"]["loss"] < 0.1 < flip["benign"]["subgraphs"]["loss"]
+
+
 def test_its_commands_work_outside_the_checkout(installed, tmp_path):
     for package in ("gmlaas", "gmlaas_shared", "gmlaas_server", "gmlaas_attacker"):
         code = f"import {package}; print({package}.__file__)"
@@ -36,6 +46,7 @@ def test_its_commands_work_outside_the_checkout(installed, tmp_path):
         assert all(0 < trial["queries"] == trial["server_queries"] <= 300 for trial in trials)
         assert max(trial["fidelity"] for trial in trials) > 0.5
         assert "<svg" in (tmp_path / folder / "report.html").read_text()
+    check_demo(tmp_path / "demo", printed["DEMO_ARGS"])
     assert len(json.loads(printed["curl"])["labels"]) == 2
     plain, defended = (
         float(re.search(r"([\d.]+)% fidelity", printed[f"evaluate runs/{name}"])[1])

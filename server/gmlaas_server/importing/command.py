@@ -132,13 +132,15 @@ def _pairs_argument(module: nn.Module, task: Task) -> str | None:
 
 def _check(network: ImportedNetwork, file: Path, data: Dataset) -> int:
     saved, recipe = outputs.read_saved_predictions(file, data), network.recipe
-    if (fault := outputs.disagreement(saved.batch.logits(network), saved, data)) is None:
+    if (fault := outputs.disagreement(logits := saved.batch.logits(network), saved, data)) is None:
         return len(saved.batch.labels)
     network.recipe = recipe.model_copy(
         update={"floor": float(data.x.min()) if recipe.floor is None else None}
     )
     if outputs.disagreement(saved.batch.logits(network), saved, data) is None:
         hint = f"They agree {'with' if recipe.floor is None else 'without'} --normalize-features."
+    elif order := outputs.better_order(logits, saved.batch, data):
+        hint = f"Far more agree with --classes {shlex.quote(order)}."
     else:
         hint = "Are the weights, the features, the edges and the class order those that it was run with?"
     raise GmlaasError(f"the model disagrees with {file} on {fault}. {hint}")

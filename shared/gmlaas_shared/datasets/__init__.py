@@ -47,4 +47,6 @@ def _open(name: str, task: Task | None) -> Dataset:
         return stored_dataset(Path(name))
     if files := find_source(Path(name)):
         return files.load(task)
+    if Path(name).is_file() and find_source(folder := Path(name).parent):
+        raise GmlaasError(f"{name} is one file of a dataset: name its folder, {folder}")
     return load_named(name, task)
