@@ -20,7 +20,7 @@ from benchmarks.servers import DURABLE, GMLAAS, IMPORTED, gmlaas_server, textboo
 from benchmarks.stack import compose_settings
 from benchmarks.timing import check_labels, record, require, time_model
 from benchmarks.victims import import_plain, save_plain, victims
-from benchmarks.workloads import CROWD, LARGE, SMALL, WORKLOADS
+from benchmarks.workloads import CROWD, WORKLOADS
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.backbones import inputs_of
 from gmlaas_shared.card import Task
@@ -48,9 +48,10 @@ def main(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         plain = Models(file := save_plain(folders, folder / "plain.pt"))
-        imported = import_plain(plain.networks["node"], folders["node"], folder / "imported")
-        models = [*folders.values(), imported]
-        endpoints = [endpoint for workers in (1, 2) for endpoint in _start_gmlaas(stack, models, workers)]
+        imported = [import_plain(plain.networks[task], path, folder / task) for task, path in folders.items()]
+        endpoints = [
+            e for workers in (1, 2) for e in _start_gmlaas(stack, [*folders.values()], imported, workers)
+        ]
         endpoints.append(stack.enter_context(textbook_server(file)))
         endpoints += start_peers(stack, file, every_setup=every_setup)
         loads = [Load(name, connections) for name in names for connections in (1, CROWD)]
@@ -67,7 +68,11 @@ def main(
                 queries, task = asked[load.workload], WORKLOADS[load.workload].task
                 for endpoint in field[load]:
                     record(results, endpoint, load, queries)
-                field[load] = [e for e in field[load] if results.in_the_running(*load, e.name, e.setup)]
+                field[load] = [
+                    e
+                    for e in field[load]
+                    if e.name == GMLAAS or results.in_the_running(*load, e.name, e.setup)
+                ]
                 if load.connections == 1 and queries[0].x is not None:
                     network, inputs = plain.networks[task], [inputs_of(query) for query in queries]
                     bare = time_model(lambda given: network(**given), inputs, seconds)  # noqa: B023
@@ -79,27 +84,16 @@ def main(
     print(f"Saved to {out}")
 
 
-def _start_gmlaas(stack: ExitStack, models: list[Path], workers: int) -> list[Endpoint]:
-    """The last of `models` is the imported one."""
-
-    def takes(load: Load) -> bool:
-        return load.connections >= workers
-
-    ours, durable = (
+def _start_gmlaas(stack: ExitStack, own: list[Path], imported: list[Path], workers: int) -> list[Endpoint]:
+    servers = [(GMLAAS, own, []), (DURABLE, own, compose_settings()), (IMPORTED, imported, [])]
+    return [
         replace(
             stack.enter_context(gmlaas_server(name, models, *redis_flags, workers=workers)),
             setup=f"workers={workers}",
-            takes=takes,
+            takes=lambda load: load.connections >= workers,
         )
-        for name, redis_flags in {GMLAAS: [], DURABLE: compose_settings()}.items()
-    )
-    imported = replace(
-        ours,
-        name=IMPORTED,
-        url=ours.url.format(task=models[-1].name),
-        takes=lambda load: takes(load) and load.workload in (SMALL, LARGE),
-    )
-    return [ours, durable, imported]
+        for name, models, redis_flags in servers
+    ]
 
 
 if __name__ == "__main__":

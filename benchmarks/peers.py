@@ -39,10 +39,10 @@ REQUIREMENTS = {
 LITSERVE_SETUPS: list[dict[str, object]] = [
     {},
     {"max_batch_size": 16, "batch_timeout": 0.005},
+    {"max_batch_size": 16, "batch_timeout": 0.005, "api_servers": 2, "workers": 2},
     {"max_batch_size": 32, "batch_timeout": 0},
     {"max_batch_size": 32, "batch_timeout": 0.02},
     {"max_batch_size": 32, "batch_timeout": 0.02, "api_servers": 2},
-    {"max_batch_size": 16, "batch_timeout": 0.02, "api_servers": 2, "workers": 2},
     {"enable_async": True},
 ]
 
@@ -74,7 +74,7 @@ def start_peers(stack: ExitStack, models: Path, *, every_setup: bool) -> list[En
     else:
         servers = [_mlserver(models, 0, [(8, 0.001), (32, 0.002)])]
         servers += [_mlserver(models, workers, [(16, 0.002)]) for workers in (1, 2)]
-        servers += [_litserve(models, options) for options in LITSERVE_SETUPS[:2]]
+        servers += [_litserve(models, options) for options in LITSERVE_SETUPS[:3]]
     endpoints = [endpoint for server in servers for endpoint in stack.enter_context(server)]
     return (
         endpoints if every_setup else [replace(e, takes=partial(_has_a_chance, e.setup)) for e in endpoints]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from benchmarks.peers import CUSTOM, GRPC, LITSERVE, REST
 from benchmarks.results import Cell, Results
-from benchmarks.servers import GMLAAS
+from benchmarks.servers import GMLAAS, IMPORTED
 from benchmarks.workloads import CROWD, GRAPHS, IDS, LARGE, PAIRS, SMALL, WORKLOADS
 from gmlaas.experiments.tables import Row, markdown
 
@@ -20,8 +20,9 @@ Tables = Mapping[str, Callable[[Results], list[Row]]]
 def targets(results: Results) -> list[Row]:
     rows: list[Row] = []
     for workload, connections in _loads(results):
-        ours, custom, *peers = (
-            _best(results, workload, connections, name) for name in (GMLAAS, CUSTOM, REST, GRPC, LITSERVE)
+        ours, imported, custom, *peers = (
+            _best(results, workload, connections, name)
+            for name in (GMLAAS, IMPORTED, CUSTOM, REST, GRPC, LITSERVE)
         )
         peer = max(peers, key=Cell.median)
         gain = ours.median() / peer.median()
@@ -31,9 +32,10 @@ def targets(results: Results) -> list[Row]:
             target, met = f"{target}, and a lower p99", met and own < lowest
             measured += f"; p99 {own:.2f} against {lowest:.2f} ms"
         if workload == LARGE:
-            slower = _best(results, workload, 0, PYG).median() / ours.median()
+            alone = results.cell(workload, connections, GMLAAS, "workers=1")  # the pass has one core too
+            slower = _best(results, workload, 0, PYG).median() / alone.median()
             target, met = f"{target}, or within {NEAR_BARE}x of PyG's pass", met or slower <= NEAR_BARE
-            measured += f"; {slower:.2f}x the pass's time"
+            measured += f"; {slower:.2f}x the pass's time with one worker"
         rows.append(
             {
                 "workload": workload,
@@ -42,6 +44,7 @@ def targets(results: Results) -> list[Row]:
                 "target": target,
                 "measured": measured,
                 "met": "yes" if met else "no",
+                "imported model": f"{imported.median() / peer.median():.2f}x",
                 "over the custom route": f"{ours.median() / custom.median():.2f}x",
             }
         )

@@ -68,8 +68,11 @@ def _time_once(endpoint: Endpoint, queries: list[Query], connections: int, secon
         raise SystemExit(f"{endpoint.name}: {sent.failed} failures among {sent.requests} answers")
     # This waits behind the abandoned requests, which would otherwise slow the next measurement.
     endpoint.send(queries[0])
-    if counted is not None and endpoint.counted() - counted < (sent.requests + 1) * queries[0].rows:
-        raise SystemExit(f"{endpoint.name} answered queries that it did not count")
+    if counted is not None:
+        charged = (endpoint.counted() - counted) / queries[0].rows - 1
+        # Requests that were abandoned, in this measurement or the last, may be charged too.
+        if not sent.requests <= charged <= 1.1 * sent.requests + 2 * connections:
+            raise SystemExit(f"{endpoint.name} gave {sent.requests} answers, but charged for {charged:g}")
     return Timing(
         requests=sent.requests,
         seconds=sent.seconds,

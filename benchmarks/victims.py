@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import gmlaas
-from benchmarks.apps.plain import BY_TASK, GCN
+from benchmarks.apps.plain import BY_TASK
 from benchmarks.stack import ROOT
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
@@ -25,11 +25,12 @@ def victims(datasets: Mapping[Task, str]) -> dict[Task, Path]:
 
 
 def import_plain(model: torch.nn.Module, victim: Path, out: Path) -> Path:
-    """The node victim's plain twin, as `gmlaas import` makes a victim of it."""
+    """A victim's plain twin, as `gmlaas import` makes a victim of it."""
     torch.save(model.state_dict(), weights := out.with_suffix(".pt"))
     spec = gmlaas.load_model(victim).spec
-    sizes = {"features": spec.features, "outputs": spec.classes}
-    factory = f"{inspect.getfile(GCN)}:GCN"
+    outputs = {"node": {"outputs": spec.classes}, "link": {}, "graph": {"classes": spec.classes}}[spec.task]
+    sizes = {"features": spec.features, **outputs}
+    factory = f"{inspect.getfile(type(model))}:{type(model).__name__}"
     gmlaas.import_model(factory, weights=weights, dataset=victim, out=out, arguments=sizes)
     return out
 

@@ -6,7 +6,7 @@ from benchmarks.apps.answering import Models
 from benchmarks.apps.packing import pack, unpack
 from benchmarks.peers import CUSTOM, GRPC, LITSERVE, REST
 from benchmarks.results import Results, Timing
-from benchmarks.servers import GMLAAS
+from benchmarks.servers import GMLAAS, IMPORTED
 from benchmarks.victims import save_plain
 from benchmarks.workloads import GRAPHS, IDS, LARGE, PAIRS, SMALL, WORKLOADS
 
@@ -47,7 +47,8 @@ def timed(*rates, p99=1):
 )
 def test_a_target_is_judged_against_the_best_set_up_of_the_best_peer(workload, rate, p99, met):
     results = Results(machine="", versions={}, datasets={}, rounds=1, seconds=1)
-    results.cell(workload, 1, GMLAAS).rounds = timed(rate, p99=p99)
+    results.cell(workload, 1, GMLAAS, "workers=1").rounds = timed(rate, p99=p99)
+    results.cell(workload, 1, IMPORTED).rounds = timed(80)
     results.cell(workload, 0, tables.PYG).rounds = timed(300)
     results.cell(workload, 1, REST).rounds = timed(50, p99=2)
     results.cell(workload, 1, GRPC, "slow").rounds = timed(10, p99=5)
@@ -57,6 +58,7 @@ def test_a_target_is_judged_against_the_best_set_up_of_the_best_peer(workload, r
 
     (row,) = tables.targets(results)
     assert (row["best peer"], row["met"], row["over the custom route"]) == (GRPC, met, "0.50x")
+    assert row["imported model"] == "0.80x"
 
 
 def test_set_ups_stay_while_they_are_close_to_their_servers_fastest():

@@ -24,6 +24,12 @@ class LinkGCN(GCN):
         super().__init__(features, hidden, hidden)
         self.bias = nn.Parameter(torch.zeros(1))
 
+    def encode(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.forward(x, edge_index)
+
+    def decode(self, h: Tensor, pairs: Tensor) -> Tensor:
+        return (h[pairs[0]] * h[pairs[1]]).sum(1) + self.bias
+
 
 class GIN(nn.Module):
     def __init__(self, features: int, classes: int, hidden: int = 32, layers: int = 3) -> None:
