@@ -13,6 +13,7 @@ from gmlaas_shared.errors import Unavailable
 Result = TypeVar("Result")
 
 LARGE_BYTES = 2 * 2**20  # decoding or checking more than this would hold up the loop
+JSON_WEIGHT = 16  # a byte of JSON counts as so many, for it takes that much longer
 TURN_SECONDS = 0.01  # after which a key starts no further job until the others have had their turn
 
 

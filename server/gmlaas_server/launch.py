@@ -106,7 +106,7 @@ def _load(settings: Settings) -> Service:
 
 
 def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
-    connection: Any = partial(Connection, receive_seconds=settings.receive_seconds)
+    connection: Any = partial(Connection, receive_seconds=settings.receive_seconds, workers=settings.workers)
     return uvicorn.Config(app, http=connection, **UVICORN, **options)
 
 

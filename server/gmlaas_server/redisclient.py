@@ -29,6 +29,7 @@ def connect(url: str | None) -> Redis:
             retry=Retry(NoBackoff(), 0),
             socket_timeout=5,
             socket_connect_timeout=2,
+            timeout=2,  # for a free connection
             decode_responses=True,
         )
     except ValueError:  # its message may quote the password

@@ -63,6 +63,7 @@ class Service:
         self._paid: dict[str, Receipt] = {}  # each key's latest, until its next request
         self._requests = Room(settings.max_queue, "requests")
         self._space = Room(settings.max_queue_bytes, "bytes")
+        self._lookups = Room(settings.max_queue, "lookups")
         self._in_flight = 0
         self._threads = Threads()
         self._recalls = Coalescer(self._run_recalls)
@@ -89,8 +90,15 @@ class Service:
         return work() if size <= LARGE_BYTES else await self._threads.run(account, work)
 
     async def usage(self, key: str) -> Usage:
-        usage = await self.store.usage(account_of(key))
+        account = account_of(key)
+        # Keys that have not yet predicted here have one share, so made-up ones leave room for the rest.
+        self._lookups.take(share := account if account in self._trusted_until else "", 1)
+        try:
+            usage = await self.store.usage(account)
+        finally:
+            self._lookups.release(share, 1)
         if usage is None or usage.revoked:
+            self._trusted_until.pop(account, None)
             raise errors.Unauthorized(BAD_KEY)
         return usage
 

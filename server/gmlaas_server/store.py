@@ -1,5 +1,6 @@
 """Keys and their counters, in Redis or in an embedded stand-in that runs the same script."""
 
+import asyncio
 import base64
 import hashlib
 import secrets
@@ -8,6 +9,7 @@ from typing import Any, Literal
 
 from redis.exceptions import RedisError
 
+from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.evidence import Ledger
 from gmlaas_server.meter import Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
@@ -39,6 +41,8 @@ class Store:
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
         self._meter = Meter(self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts)
         self._secret = secrets.token_hex(32)
+        self._seconds = self._redis.connection_pool.connection_kwargs.get("socket_timeout")
+        self._lookups = Coalescer(self._run_lookups)
 
     async def open(self) -> bytes:
         """Check the stored format, and return the secret that all replicas share."""
@@ -85,7 +89,8 @@ class Store:
 
     async def usage(self, account: str) -> Usage | None:
         with reachable():
-            fields = await self._redis.hgetall(f"gmlaas:key:{account}")
+            async with asyncio.timeout(self._seconds):  # the wait for the call before counts too
+                fields = await self._lookups.submit(account)
         return self._usage(account, fields) if fields else None
 
     async def all_usage(self) -> list[Usage]:
@@ -139,6 +144,14 @@ class Store:
             return await self._meter.charge(charge)
         except (RedisError, OSError) as error:
             raise unavailable(error) from error
+
+    async def _run_lookups(self, accounts: list[str]) -> list[dict[str, str]]:
+        """Concurrent lookups share one call, so no flood of keys can use up the connections."""
+        distinct, pipe = list(set(accounts)), self._redis.pipeline(transaction=False)
+        for account in distinct:
+            pipe.hgetall(f"gmlaas:key:{account}")
+        found = dict(zip(distinct, await pipe.execute(), strict=True))
+        return [found[account] for account in accounts]
 
     async def _write_meta(self) -> None:
         """Changes nothing, unless Redis is new or has come back empty."""

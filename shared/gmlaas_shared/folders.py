@@ -47,6 +47,8 @@ def read_manifest(path: Path, schema: type[Manifest], kind: str) -> Manifest:
         raise GmlaasError(f"{path.parent} is not a {kind} folder: it has no {path.name}")
     try:
         document = orjson.loads(path.read_bytes())
+        if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+            raise ValueError("it is not a JSON object with a format number")
         if document["format"] > schema.model_fields["format"].default:
             raise GmlaasError(
                 f"{path.parent} has {kind} format {document['format']}, which needs a newer gmlaas"

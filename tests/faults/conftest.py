@@ -5,6 +5,7 @@ import pytest
 import redis
 from benchmarks.stack import RedisServer, compose_settings
 from tests.faults.processes import Replica
+from tests.faults.raw import Raw
 
 import gmlaas
 
@@ -28,6 +29,17 @@ def launch(tmp_path):
 @pytest.fixture(scope="module")
 def launch_for_module(tmp_path_factory):
     yield from launcher(tmp_path_factory.mktemp("replicas"))
+
+
+@pytest.fixture
+def raw():
+    with ExitStack() as stack:
+
+        def connect(server, start=b""):
+            stack.enter_context((made := Raw(server, start)).socket)
+            return made
+
+        yield connect
 
 
 @pytest.fixture

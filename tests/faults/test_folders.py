@@ -86,6 +86,13 @@ def test_an_edited_manifest_that_is_still_json_is_named(folder, manifest):
     serve(folder)
 
 
+@pytest.mark.parametrize("text", ["null", "[]", "{}", '{"format": "2"}'])
+def test_a_manifest_of_another_kind_is_described_in_plain_words(folder, text):
+    (folder / "model.json").write_text(text)
+    with pytest.raises(gmlaas.GmlaasError, match="not a JSON object with a format number"):
+        serve(folder)
+
+
 def test_serve_says_so_in_one_line_and_does_not_train_over_it(folder, tmp_path):
     kept = shutil.move(folder, tmp_path / ".gmlaas/models/digits")
     (kept / "weights.safetensors").write_bytes(b"half")

@@ -1,13 +1,10 @@
 """Overload, and clients that are slow, huge or past a limit."""
 
-import http.client
-import json
 import re
 import resource
-import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -19,24 +16,6 @@ from gmlaas_shared import codec, jsontext
 PREDICT, INFER = "/v1/models/digits/predict", "/v2/models/digits/infer"
 SMALL, MIB = b'{"nodes": [0]}', 2**20
 HEADROOM = 1024 * MIB  # that the capped server may take beyond its size at rest
-
-
-class Raw:
-    """A request sent by hand, a part at a time."""
-
-    def __init__(self, server, start=b""):
-        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=90)
-        self.socket.sendall(start)
-
-    def reply(self):
-        reply = http.client.HTTPResponse(self.socket)
-        reply.begin()
-        return reply.status, reply.getheader("retry-after"), json.loads(reply.read())
-
-    def is_admitted(self):
-        """The server asks for the body only once the request has its place in the queue."""
-        admitted = self.socket.recv(12, socket.MSG_PEEK | socket.MSG_WAITALL) == b"HTTP/1.1 100"
-        return admitted and self.socket.recv(100).endswith(b"\r\n\r\n")
 
 
 def head(key, length=None):
@@ -64,17 +43,6 @@ def others_are_served(server):
     with server.client() as other:
         assert other.get("/v2/health/live").is_success and other.get("/v2/health/ready").is_success
         assert other.ask([0]).is_success and other.post(INFER, **graph(12, 30)).is_success
-
-
-@pytest.fixture
-def raw():
-    with ExitStack() as stack:
-
-        def connect(server, start=b""):
-            stack.enter_context((made := Raw(server, start)).socket)
-            return made
-
-        yield connect
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +117,10 @@ def test_metric_labels_do_not_come_from_clients(narrow):
 
 
 def hold_large_work():
-    """In the server: large parses and scorings note their start, and wait for as long as `hold` exists."""
+    """In the server: large parses and scorings note their start, and wait for as long as `hold` exists.
+
+    The latest JSON of over a kilobyte notes where it was parsed.
+    """
 
     def wait():
         with Path("started").open("a") as notes:
@@ -169,7 +140,13 @@ def hold_large_work():
                 wait()
             yield piece
 
-    Decoy.evidence, jsontext._pieces = evidence, pieces
+    def cut_out_arrays(body, real=jsontext._cut_out_arrays):
+        Path("parsed").write_text(
+            "loop" if threading.current_thread() is threading.main_thread() else "thread"
+        )
+        return real(body)
+
+    Decoy.evidence, jsontext._pieces, jsontext._cut_out_arrays = evidence, pieces, cut_out_arrays
 
 
 @pytest.fixture(scope="module")
@@ -213,6 +190,21 @@ def test_others_are_served_while_a_keys_huge_requests_are_worked_on(capped, wait
         finally:
             hold.unlink()
     assert [each.result().status_code for each in huge] == [200] * 2
+
+
+def test_long_json_is_parsed_in_a_thread_and_as_much_binary_in_the_loop(capped):
+    client, rows = capped.client(budget=1), np.zeros((3000, 64), "f4")
+
+    def where(path, **sent):
+        assert client.post(path, **sent).status_code == 429
+        return (capped.folder / "parsed").read_text()
+
+    entry = {"name": "x", "datatype": "FP32", "shape": rows.shape, "data": rows.tolist()}
+    body, headers = codec.encode({"id": "a" * 2000}, "inputs", {"x": rows}, ["x"])
+    assert where(PREDICT, json={"x": rows[:12].tolist()}) == "loop"
+    assert where(PREDICT, json={"x": rows.tolist()}, headers={codec.HEADER_LENGTH: "2"}) == "thread"
+    assert where(INFER, content=body, headers=headers) == "loop"
+    assert where(INFER, json={"inputs": [entry]}) == "thread"
 
 
 def test_a_spent_key_gets_no_large_graph_scored_but_may_retry(capped):

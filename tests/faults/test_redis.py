@@ -1,11 +1,16 @@
 """A running server whose Redis dies, freezes, forgets or fills up."""
 
+import select
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 from benchmarks.stack import RedisServer, free_port
+from tests.faults.raw import get, post
+
+from gmlaas_server.service import TRUST_SECONDS
 
 CROWD = 8
 
@@ -67,6 +72,31 @@ def test_frozen_it_times_out_and_a_late_charge_is_paid_once(launch, victim, stor
     # The late reply must not be taken for this one's.
     assert '"budget";r=45' in other.ask(range(5)).headers["ratelimit"]
     assert client.ask([0], "late").is_success and client.spent() == 2
+
+
+def test_frozen_it_keeps_few_waiting_and_made_up_keys_leave_room(
+    launch, victim, store, direct, raw, wait_for
+):
+    server = launch("--model", victim, "--redis", f"{store.url}?socket_timeout=15", GMLAAS_MAX_QUEUE=8)
+    client = server.client()
+    client.ask([0]).raise_for_status()
+
+    def left_waiting(requests, count):
+        """The others get their 503 while these still wait."""
+        crowd = {(each := raw(server, request)).socket: each for request in requests}
+        wait_for(lambda: len(select.select(crowd, [], [], 0)[0]) >= len(crowd) - count)
+        assert {crowd.pop(each).reply()[:2] for each in select.select(crowd, [], [], 0)[0]} == {(503, "1")}
+        return crowd.values()
+
+    direct.config_resetstat()
+    store.process.send_signal(signal.SIGSTOP)
+    time.sleep(TRUST_SECONDS)
+    made_up = left_waiting([post(f"made-up-{number}") for number in range(12)], 4)
+    known = left_waiting([post(client.key)] * 12, 2)
+    probes = left_waiting([get("/v2/health/ready")] * 60, 49)  # as many as there are connections to spare
+    store.process.send_signal(signal.SIGCONT)
+    assert [each.reply()[0] for each in (*made_up, *known, *probes)] == [401] * 4 + [200] * (2 + 49)
+    assert direct.info("commandstats")["cmdstat_hgetall"]["calls"] == 4 + 1
 
 
 @pytest.mark.parametrize(

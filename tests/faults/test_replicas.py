@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import redis
-from benchmarks.stack import RedisServer, compose_settings, nginx
+from benchmarks.stack import ROOT, RedisServer, compose_settings, nginx
 from tests.faults.processes import ADMIN_KEY, Caller
 
 import gmlaas
@@ -161,6 +161,22 @@ def test_a_replica_that_dies_after_charging_is_never_paid_twice(
         assert client.ask([0, 1], retry).status_code == status
         assert doomed.wait() == -signal.SIGKILL and client.spent() == 2
         assert all(client.ask([0]).is_success for _ in range(4))
+
+
+def test_nginx_gives_up_on_a_frozen_replica(launch, victim, store, tmp_path, monkeypatch):
+    site, count = re.subn(r"(proxy_read_timeout) \S+;", r"\1 2s;", (ROOT / "deploy/nginx.conf").read_text())
+    assert count == 1
+    (tmp_path / "deploy").mkdir()
+    (tmp_path / "deploy/nginx.conf").write_text(site)
+    monkeypatch.setattr("benchmarks.stack.ROOT", tmp_path)
+    frozen, other = (launch("--model", victim, "--redis", store.url) for _ in range(2))
+    with nginx(tmp_path / "nginx", [frozen.url, other.url]) as url:
+        client = Caller(url, other.new_key())
+        frozen.signal(signal.SIGSTOP)
+        assert client.ask([0, 1], "mine").is_success
+        assert "timed out" in (tmp_path / "nginx/error.log").read_text()
+        frozen.signal(signal.SIGCONT)
+        assert frozen.client(client.key).ask([0]).is_success and client.spent() == 3
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda ending: ending.name)

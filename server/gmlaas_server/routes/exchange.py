@@ -12,9 +12,10 @@ from fastapi import Request, Response
 from starlette.types import Receive, Scope
 
 from gmlaas_server import metrics
-from gmlaas_server.admission import Place
+from gmlaas_server.admission import JSON_WEIGHT, Place
 from gmlaas_server.service import Service
 from gmlaas_shared.card import Card
+from gmlaas_shared.codec import HEADER_LENGTH
 from gmlaas_shared.errors import Invalid, Refusal, TooLarge, Unauthorized, problem
 from gmlaas_shared.jsontext import Body
 from gmlaas_shared.query import Answer, Query
@@ -39,7 +40,8 @@ async def predict(service: Service, scope: Scope, receive: Receive, name: str, d
     card = service.card(name)
     with service.admit(account) as place:
         body = await _read(headers, receive, card.limits.max_body_bytes, place)
-        query, encode = await service.run(account, size := len(body), partial(decode, headers, body, card))
+        weight = max(size := len(body), JSON_WEIGHT * _json_bytes(scope["path"], headers, size))
+        query, encode = await service.run(account, weight, partial(decode, headers, body, card))
         del body
         idempotency_key = headers.get(b"idempotency-key", b"").decode("latin-1") or None
         answer, receipt = await service.predict(account, card, query, idempotency_key, size)
@@ -74,6 +76,12 @@ def _bearer(headers: Headers) -> str:
     if scheme.lower() != "bearer" or not key.strip():
         raise Unauthorized("a key is required: send it as `Authorization: Bearer KEY`")
     return key.strip()
+
+
+def _json_bytes(path: str, headers: Headers, size: int) -> int:
+    """How much of a body will be parsed as JSON, at most. `/v1` ignores the header."""
+    declared = headers.get(HEADER_LENGTH.encode(), b"") if path.endswith("/infer") else b""
+    return int(declared) if declared.isdigit() and len(declared) < 20 else size
 
 
 async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> memoryview:
