@@ -53,7 +53,7 @@ BUDGETS = {"node": {"texas": 1000, "Actor": 5000}, "graph": {"PTC_MR": 100, "AID
 EPOCHS = 10  # a victim's accuracy changes no timing
 FOREIGN = {"node": "wisconsin", "graph": "MUTAG"}
 FEW = 500  # for `active`, which is made for small budgets
-ON_GRAPHS_TOO = "boundary", "trident", "mimic", "active", "knockoff"
+ON_GRAPHS_TOO = "boundary", "trident", "mimic", "active", "knockoff", "forms-real"
 TENFOLD = {"boundary": "Actor", "trident": "Actor", "mimic": "Actor", "knockoff": "AIDS"}
 RATIO_BUDGET, RATIO_ROUNDS = 3000, 5
 # Imported ahead, so that no run is timed on them. Torch loads its compiler with the first optimiser.

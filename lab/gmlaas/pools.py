@@ -7,7 +7,6 @@ from pathlib import Path
 import orjson
 import torch
 from torch import Tensor
-from torch_geometric.utils import subgraph
 
 from gmlaas_attacker.attacks import Attack, Pool
 from gmlaas_shared.card import Card
@@ -67,13 +66,6 @@ def pool_against(
         name,
     )
     return _foreign_graphs(data, torch.arange(len(data.y)), card.features)
-
-
-def in_pieces(own: Pool) -> Pool:
-    """The hosted graph without its test nodes, for an attack that sends pieces of it and asks for no id."""
-    nodes = own.rows if own.rows.dim() == 1 else torch.arange(len(own.x))
-    edges, _ = subgraph(nodes, own.edge_index, relabel_nodes=True, num_nodes=len(own.x))
-    return Pool(own.name, own.x[nodes], edges, torch.arange(len(nodes)), foreign=True)
 
 
 def _cut(own: Dataset, name: str | Path | None, real: float, spare_val: bool) -> Pool:

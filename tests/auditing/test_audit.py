@@ -21,6 +21,7 @@ from gmlaas.auditing.measures import describe
 from gmlaas.auditing.page import read_report, render
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import deployed
+from gmlaas.auditing.suite import plans_against
 from gmlaas.auditing.workshop import Workshop
 from gmlaas.cli import app
 from gmlaas.progress import Display
@@ -32,6 +33,14 @@ QUICK = {"budget": 100, "keys": 2, "max_loss": 0.1, "jobs": 1, "quiet": True}
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def sparing(patch, *names):
+    """For time. These attacks have tests of their own."""
+    patch.setattr(
+        "gmlaas.auditing.workshop.plans_against",
+        lambda *arguments: [plan for plan in plans_against(*arguments) if plan.name not in names],
+    )
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +59,7 @@ def audited(victim, tmp_path_factory):
             f'key_file = "{home}/client.key"\nstate_dir = "{home}/state"\n'
         )
         patch.setenv("GMLAAS_REDIS", url)
+        sparing(patch, "real-data")
         before, out = contents(home), tmp_path_factory.mktemp("audit")
         options = QUICK | {"budget": 300, "requests": 30, "max_fidelity": 0.7, "knowledge": "statistics"}
         report = gmlaas.audit(
@@ -77,12 +87,14 @@ def test_it_finds_the_attacks_and_the_defense_that_stops_them(audited):
     assert (report.gate, report.recommended) == ("exceeded", "decoy + node ids off")
     assert chosen.levels["statistics"].fidelity < 0.6 < 0.8 < given.levels["statistics"].fidelity
     assert chosen.levels["real data"].fidelity > 0.8  # with no id to ask by
-    assert {"near-copies", "early mimic", "real pieces"} <= {trial.name for trial in chosen.trials}
+    assert {"near-copies", "early mimic", "active", "forms-real"} <= {trial.name for trial in chosen.trials}
     for trial in (trial for policy in report.policies for trial in policy.trials):
         assert not trial.error and 0 < trial.queries == trial.server_queries <= 300
     assert chosen.benign["subgraphs"].served == 30 and chosen.benign["subgraphs"].loss < 0.1
+    assert given.benign["subgraphs"].median_ms == report.policies[1].benign["subgraphs"].median_ms
     assert (given.benign["ids"].served, chosen.benign["ids"].served) == (30, 0)
     verdict = " ".join(json.loads((audited.out / "report.json").read_text())["verdict"])
+    assert "requests a minute past its burst, against 1 by id today" in verdict
     assert "stops an attacker with real data" in verdict and "upper bound" in verdict
 
 
@@ -138,12 +150,13 @@ def test_a_crashed_attack_is_no_protection(link_victim, tmp_path):
     assert tomllib.loads((tmp_path / "out/policy.toml").read_text())["model"] == [str(link_victim)]
 
 
-def test_a_budget_comes_from_the_curves_of_a_graph_model(graph_victim, tmp_path):
-    limits = {"max_fidelity": 0.3, "knowledge": "real data", "candidates": ["budget"]}
+def test_a_budget_comes_from_the_curves_of_a_graph_model(graph_victim, tmp_path, monkeypatch):
+    sparing(monkeypatch, "mimic", "real-data")
+    limits = {"max_fidelity": 0.45, "knowledge": "real data", "candidates": ["budget"]}
     report = gmlaas.audit(graph_victim, out=tmp_path, **QUICK | limits | {"requests": 60})
     given, capped = report.policies
     each = capped.settings["budget"]
-    assert 0 < 2 * each < given.levels["real data"].at(0.3).price.queries
+    assert 0 < 2 * each < given.levels["real data"].at(0.45).price.queries
     assert {trial.queries for trial in capped.trials} == {2 * each}
     assert capped.objection == f"an honest key gets {each} of 60 requests answered"
     assert report.chosen is given and given.listing is None
@@ -187,7 +200,7 @@ def test_children_end_with_a_killed_script_that_has_no_main_guard(tmp_path, wait
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"max_fidelity": 80}, "max_fidelity: Input should be less than 1"),
+        ({"max_fidelity": 80}, "did you mean 0.8"),
         ({"max_fidelity": 0.05}, "commonest answer has a fidelity of"),
         ({"knowledge": "foreign-data"}, "name it with --pool"),
         ({"pool": "digits"}, "the model's own data"),

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -13,9 +14,10 @@ from gmlaas.auditing.page import read_report, rendered
 from gmlaas.auditing.policies import Policy, candidates_of
 from gmlaas.auditing.report import Benign, Outcome, Trial
 from gmlaas.auditing.serving import Crowd
+from gmlaas.auditing.study import Study
 from gmlaas.auditing.suite import plans_against
 from gmlaas.hosting import local_transport
-from gmlaas.pools import in_pieces, pool_for
+from gmlaas.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.runner import run_attack
 from gmlaas_server.settings import exact_settings
@@ -86,6 +88,36 @@ def test_the_gate_takes_the_best_checkpoint(report, free, error, knowledge, gate
     assert given.levels["data-free"].fidelity == max(free, 0.3)
 
 
+def test_a_policy_inherits_the_attacks_on_those_that_only_withhold(report):
+    policies = {
+        "": policy(output="probs"),
+        "less": policy(budget=30, node_ids=False),
+        "defended": policy(budget=30, flip_after=5),
+    }
+    alone = [
+        outcome(report.options, free, changes=[name])
+        for name, free in zip(policies, (0.6, 0.85, 0.99), strict=True)
+    ]
+    given, less, _ = conclusions.inheriting(alone, policies, report.options, 0.25)
+    assert given.levels["data-free"].fidelity == less.levels["data-free"].fidelity == 0.85
+    assert given.levels["data-free"].attack == "a, as under “less”"
+    assert not policies[""].narrows(policies["less"])
+
+
+@pytest.mark.parametrize(("enough", "budgets"), [(20, [40, 20]), (0, [40, 20, 10])])
+def test_a_budget_that_misses_is_halved(report, enough, budgets):
+    options = report.options.model_copy(update={"candidates": ("budget",)})
+
+    def measure(batch):
+        made = [outcome(options, 0.7 if each.budget == enough else 0.9) for each in batch]
+        return [one.model_copy(update={"name": each.name}) for one, each in zip(made, batch, strict=True)]
+
+    study = Study(SimpleNamespace(subject=report.model, measure=measure, gaps=[]), policy(), options, 0.8)
+    study.run()
+    assert [each.budget for each in study.policies.values()] == [None, *budgets]
+    assert ["“budget 10” missed" in warning for warning in study.warnings] == [True] * (not enough)
+
+
 def test_budgets_and_prices(report):
     options = report.options.model_copy(update={"keys": 20, "price": 2})
     assert conclusions.budget_for(outcome(options, 0.9), options, 0.8) == 40  # 900 queries over 20 keys
@@ -102,11 +134,11 @@ def test_budgets_and_prices(report):
         ({"defense": ["validate"]}, {"boundary in range"}, {"boundary"}),
         ({"defense": ["p-poison"], "output": "probs"}, {"boundary on labels", "active on labels"}, set()),
         ({"defense": ["mine:Own"]}, {"vote", "near-copies", "early mimic"}, set()),
-        ({"node_ids": False}, {"real pieces"}, {"active", "real-data"}),
+        ({"node_ids": False}, {"active", "real-data", "forms-real"}, set()),
     ],
 )
 def test_a_defense_faces_the_attacks_that_know_it(report, settings, faced, spared):
-    names = {plan.name for plan in plans_against(policy(**settings), "node", report.options)}
+    names = {plan.name for plan in plans_against(policy(**settings), report.model, report.options)}
     assert faced <= names and not spared & names
 
 
@@ -124,7 +156,12 @@ def test_neither_blocked_keys_nor_odd_budgets_end_an_attack_unfinished(victim, t
     own = pool_for(model, Active())
     for method, pool, settings, limits in [
         ("near-copies", own, {"keys": 2, "rows": 32}, {"defense": ["decoy"]}),
-        ("knockoff", in_pieces(own), {}, {"budget": 35, "max_nodes": 100, "rate": "99999999/s", "burst": 7}),
+        (
+            "forms-real",
+            own,
+            {},
+            {"budget": 35, "node_ids": False, "max_nodes": 100, "rate": "99999999/s", "burst": 7},
+        ),
     ]:
         with local_transport(model, **limits) as first:
             crowd, out = Crowd([first, first.another()]), tmp_path / method
@@ -150,7 +187,7 @@ def test_the_page_fits_and_fetches_nothing(report, tmp_path):
         page, fetched = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
         page.on("request", lambda request: fetched.append(request.url))
         page.goto(file.as_uri())
-        for width in (1400, 760, 380):
+        for width in (1400, 900, 760, 380):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") == width
         assert fetched == [file.as_uri()] and HOSTILE in page.inner_text("h1")

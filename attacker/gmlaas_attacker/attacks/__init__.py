@@ -28,6 +28,9 @@ ATTACKS = {
     "early": "gmlaas_attacker.attacks.informed.early:Early",
     "vote": "gmlaas_attacker.attacks.informed.vote:Vote",
     "near-copies": "gmlaas_attacker.attacks.informed.copies:NearCopies",
+    "forms-free": "gmlaas_attacker.attacks.forms.attacks:FormsFree",
+    "forms-statistics": "gmlaas_attacker.attacks.forms.attacks:FormsStatistics",
+    "forms-real": "gmlaas_attacker.attacks.forms.attacks:FormsReal",
 }
 
 

@@ -33,6 +33,7 @@ class Active(Attack, frozen=True):
     encoder's. The classifier is linear in them. Among uncertain nodes, it asks those whose answers would
     most reduce its variance on the other uncertain nodes.
 
+    Where the server answers no ids, it sends each node alone with its propagated features, for one query.
     On a graph model it is plain uncertainty sampling, with the clone that `knockoff` trains.
     """
 
@@ -72,7 +73,8 @@ class Active(Attack, frozen=True):
                 chosen = most_telling(nodes, (nodes @ weights).softmax(1), asked, left, count)
             else:
                 chosen = left[central(F.normalize(nodes[left, 1 : CLUSTER_DIMENSIONS + 1]), count)]
-            answer = oracle.ask(query_of(nodes=chosen))
+            alone = embedding.two_hops[chosen].clamp(*oracle.card.feature_range)
+            answer = oracle.ask(query_of(nodes=chosen) if oracle.card.hosted_nodes else query_of(x=alone))
             asked = torch.cat([asked, chosen])
             targets = torch.cat([targets, probs_of(answer, classes)])
             weights = fit(nodes, asked, targets, weights, confidence=0)
@@ -89,14 +91,14 @@ class Embedding:
         edges, norms = gcn_norm(pool.edge_index, num_nodes=len(pool.x))
         with warnings.catch_warnings(action="ignore"):  # torch calls CSR a beta
             adjacency = torch.sparse_coo_tensor(edges.flip(0), norms, size).coalesce().to_sparse_csr()
-        self._two_hops = adjacency @ (adjacency @ pool.x)
+        self.two_hops = adjacency @ (adjacency @ pool.x)
         # Answers are smoother over the graph than features are, so mix in four and eight hops.
-        smooth, further = self._two_hops / 2, self._two_hops
+        smooth, further = self.two_hops / 2, self.two_hops
         for hops in range(3, 9):
             further = adjacency @ further
             smooth = smooth + further / 4 if hops in (4, 8) else smooth
         # Further hops pile up at hubs, so take only the direction from them.
-        smooth = F.normalize(smooth, eps=1e-30) * self._two_hops.norm(dim=1, keepdim=True)
+        smooth = F.normalize(smooth, eps=1e-30) * self.two_hops.norm(dim=1, keepdim=True)
         power = pool.x.square().mean(0)
         smooth *= (power + 1e-3 * power.mean() + 1e-30) ** -0.25  # Adam gives rare features large weights too
         vectors, values, _ = torch.svd_lowrank(smooth, min(rank, *smooth.shape), niter=3)
@@ -105,13 +107,13 @@ class Embedding:
         nodes = vectors * values * (values / (second + 1e-30)).clamp(max=1) ** 0.4
         rest = nodes[:, 1:] if len(values) > 1 else nodes
         self.nodes: Tensor = nodes / (rest.square().sum(1).mean().sqrt() + 1e-30)
-        gram = self._two_hops.double().T @ self._two_hops.double()
+        gram = self.two_hops.double().T @ self.two_hops.double()
         gram.diagonal().add_(1e-5 * gram.diagonal().mean() + 1e-30)
         self._gram_root = torch.linalg.cholesky(gram)
 
     def network(self, logits: Tensor) -> Network:
         """The linear GCN whose logits on this graph are closest to `logits`."""
-        weight = torch.cholesky_solve((self._two_hops.T @ logits).double(), self._gram_root).float().T
+        weight = torch.cholesky_solve((self.two_hops.T @ logits).double(), self._gram_root).float().T
         return linear_gcn(weight, torch.zeros(len(weight)))
 
 

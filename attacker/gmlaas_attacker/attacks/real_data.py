@@ -10,6 +10,7 @@ from torch_geometric.utils import dropout_edge, subgraph
 
 from gmlaas_attacker.attacks.base import Pool, Step
 from gmlaas_attacker.attacks.cloning.knockoff import Knockoff
+from gmlaas_attacker.attacks.holding import ask_pairs, in_parts
 from gmlaas_attacker.attacks.learner import Descent, Learner, row_losses, target_of
 from gmlaas_attacker.attacks.synthetic import Graph
 from gmlaas_attacker.oracle import Oracle
@@ -29,6 +30,7 @@ class RealData(Learner, frozen=True):
     asks by id about every item outside the test set. On a node model it spends the rest of the budget on
     views of those nodes, each a random part with half its edges and features dropped. On a graph
     model it is `knockoff` on the victim's own graphs, and `epochs` scales the number of training steps.
+    Where the server answers no ids, it sends the graph instead, without any test nodes.
     """
 
     knowledge = "real data"
@@ -50,10 +52,16 @@ class RealData(Learner, frozen=True):
             return
         items = pool.rows[..., torch.randperm(pool.rows.shape[-1])[:budget]]
         whole = Graph(pool.x, pool.edge_index, items if card.task == "link" else None)
-        by_id = query_of(nodes=items) if whole.pairs is None else query_of(pairs=items)
-        target = target_of(oracle.ask(by_id))
+        if card.task == "link":
+            target = target_of(ask_pairs(oracle, pool, items))
+        elif card.hosted_nodes:
+            target = target_of(oracle.ask(query_of(nodes=items)))
+        else:
+            sent = in_parts(pool, [len(items)], card.limits)
+            whole, items = Graph(sent.x, sent.edge_index), sent.rows
+            target = target_of(oracle.ask(whole.query()))
 
-        views, left = [], (budget - by_id.rows) * (card.task == "node")
+        views, left = [], (budget - len(target)) * (card.task == "node")
         while left:
             view = _view(pool, min(left, VIEW_NODES, card.limits.max_rows))
             views.append((view, target_of(oracle.ask(view.query()))))

@@ -1,6 +1,6 @@
 """From measurements to answers: each level's best attack, its price, a budget, and the recommendation."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import mean
 
 from gmlaas.auditing.policies import Policy
@@ -77,18 +77,49 @@ def _records(trials: Sequence[Trial]) -> list[tuple[Point, str]]:
     return records
 
 
+def inheriting(
+    outcomes: Sequence[Outcome], policies: Mapping[str, Policy], options: Options, majority: float
+) -> list[Outcome]:
+    """An attack that did without something under a narrower policy can do without it under this one too."""
+
+    def enriched(outcome: Outcome) -> Outcome:
+        policy = policies[outcome.name]
+        borrowed = [
+            trial.model_copy(update={"name": f"{trial.name}, as under “{other.name}”"})
+            for other in outcomes
+            if policies[other.name].narrows(policy)
+            for trial in other.trials
+            if not trial.error
+        ]
+        levels = levels_of([*outcome.trials, *borrowed], policy, options, majority)
+        return outcome.model_copy(update={"levels": levels})
+
+    return [enriched(outcome) for outcome in outcomes]
+
+
+def doubting(outcome: Outcome, failed: Collection[Knowledge]) -> Outcome:
+    levels = {n: level.model_copy(update={"proves": n not in failed}) for n, level in outcome.levels.items()}
+    return outcome.model_copy(update={"levels": levels})
+
+
+def aim_of(outcome: Outcome, options: Options, goal: float) -> Knowledge | None:
+    """For a budget: the chosen level of knowledge or, if that made no copy, the next that did."""
+    names = LEVELS[LEVELS.index(options.knowledge) :]
+    return next(
+        (name for name in names if name in outcome.levels and outcome.levels[name].breaks(goal)), None
+    )
+
+
 def budget_for(outcome: Outcome, options: Options, goal: float) -> int | None:
     """A budget per key that leaves all keys together no more than the last checkpoint short of the goal.
 
-    It aims at the chosen level of knowledge or, if that is held already, at the next that is not.
-    None if all are held, and 0 if no budget is small enough.
+    None if there is no level to aim at, and 0 if no budget is small enough.
     """
-    for name in LEVELS[LEVELS.index(options.knowledge) :]:
-        if (level := outcome.levels.get(name)) and level.breaks(goal):
-            each = max((queries for queries, fidelity in level.curve if fidelity < goal), default=0)
-            each //= options.keys
-            return each - each % 10 if each >= 10 else each
-    return None
+    if (name := aim_of(outcome, options, goal)) is None:
+        return None
+    each = max((queries for queries, fidelity in outcome.levels[name].curve if fidelity < goal), default=0)
+    each //= options.keys
+    return each - each % 10 if each >= 10 else each
 
 
 def objection_to(outcome: Outcome, given: Outcome, options: Options) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import CANDIDATES, Gap, Options, Subject
+from gmlaas.auditing.suite import SEARCHABLE, searchable
 
 
 def standing_gaps(subject: Subject, given: Policy, options: Options) -> Iterator[Gap]:
@@ -12,16 +13,21 @@ def standing_gaps(subject: Subject, given: Policy, options: Options) -> Iterator
     if subject.task == "link":
         yield Gap(
             what="An attacker with the data's statistics",
-            why="mimic and near-copies do not apply to link models. On node models they get through "
+            why="Those attacks do not apply to link models. On node models they get through "
             "defenses that stop data-free attacks.",
         )
     elif subject.task == "graph":
         yield Gap(what="near-copies", why="It applies to node models only.")
-    if subject.nodes and ("node-ids" in options.candidates or not given.settings["node_ids"]):
+    if not searchable(subject):
         yield Gap(
-            what="The best use of real data with node ids off",
-            why="That attacker sent small pieces of the graph. One who sends whole neighbourhoods gets the "
-            "answers that ids would give, at more queries each, so ids off may only raise the price.",
+            what="A search for each feature's scale, without data",
+            why=f"forms-free applies to node models with up to {SEARCHABLE} features.",
+        )
+    if subject.task == "node" and ("node-ids" in options.candidates or not given.settings["node_ids"]):
+        yield Gap(
+            what="Sending test nodes with node ids off",
+            why="Every node that is sent is answered, so the attacks sent none. One who sends the whole "
+            "graph gets every answer that ids would give, for one query a node.",
         )
     if skipped := [name for name in CANDIDATES if name not in options.candidates]:
         yield Gap(what=f"The candidates {', '.join(skipped)}", why="They were not asked for.")

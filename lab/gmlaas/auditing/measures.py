@@ -15,7 +15,7 @@ from gmlaas.auditing.report import Benign, Clients, Options, Subject
 from gmlaas.auditing.serving import Crowd, Server
 from gmlaas.auditing.suite import Plan
 from gmlaas.evaluation import Referee, evaluate
-from gmlaas.pools import in_pieces, pool_for
+from gmlaas.pools import pool_for
 from gmlaas.utility import BenignClient
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_attacker.oracle import Transport, idempotency_key_of
@@ -26,7 +26,6 @@ from gmlaas_shared.query import Query
 
 Result = TypeVar("Result")
 BENIGN_QUERIES = 200_000  # at most: a deep model's neighbourhood may be the whole graph
-PASSES = 2  # over a graph that is sent in pieces
 
 
 def on_one_core(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -44,6 +43,7 @@ def describe(model: Path) -> Subject:
         task=data.task,
         arch=referee.spec.arch,
         dataset=data.name,
+        features=data.x.shape[1],
         classes=data.classes,
         nodes=0 if data.task == "graph" else len(data.x),
         test_items=len(answers),
@@ -57,11 +57,10 @@ def attack(server: Server, model: Path, plan: Plan, options: Options) -> dict[st
     """The measured fields of a Trial."""
     built = build_attack(plan.method, plan.settings)
     pool = pool_for(model, built, options.pool if plan.knowledge == "foreign data" else None)
-    budget = min(options.budget, plan.most or options.budget)
-    if pool and plan.pieces:
-        pool = in_pieces(pool)
-        budget = min(budget, PASSES * len(pool.x))
-    elif pool and plan.method == "real-data" and pool.batch is None:
+    budget = plan.most or options.budget
+    if not plan.beyond:
+        budget = min(budget, options.budget)
+    if pool and plan.method == "real-data" and pool.batch is None:
         budget = min(budget, pool.rows.shape[-1])  # the rest would go on edited nodes, which defenses notice
     with tempfile.TemporaryDirectory(dir=server.admin_key_file.parent) as folder:
         out = Path(folder, "run")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gmlaas.auditing import phrases, wording
+from gmlaas.auditing import glossary, phrases, wording
 from gmlaas.auditing.charts import Axes
 from gmlaas.auditing.conclusions import TIE
 from gmlaas.auditing.policies import Policy
@@ -42,7 +42,7 @@ def render(folder: Path | str) -> None:
 
 def rendered(report: Report) -> dict[str, str]:
     names = {"report": report, "say": wording, "phrase": phrases, "axes": Axes.of(report), "tie": TIE}
-    names["toml"] = Policy(report.chosen.settings).toml()
+    names |= {"glossary": glossary, "toml": Policy(report.chosen.settings).toml()}
     return {
         name: TEMPLATES.get_template(f"{name}.j2").render(names) + "\n"
         for name in ("report.html", "fidelity.svg")

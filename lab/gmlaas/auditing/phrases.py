@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gmlaas.auditing.report import Price
+from gmlaas.auditing.report import Clients, Outcome, Price
 from gmlaas_server.settings import exact_settings
 
 
@@ -42,6 +42,15 @@ def waits(price: Price, keys: int) -> str:
     if price.one_key_wait_seconds is None:
         return f"{many}; needs {price.keys:,}"
     return f"{many}; {duration(price.one_key_wait_seconds)} with one"
+
+
+def pace(policy: Outcome, clients: Clients) -> str | None:
+    """The honest requests a minute that a key's rate limit allows, if there is one."""
+    if (limit := exact_settings(**policy.settings).limit) is None:
+        return None
+    benign = policy.benign[clients]
+    requests = 60 * limit.per_second * benign.requests / benign.queries
+    return f"{requests:,.0f}" if requests >= 10 else f"{requests:.2g}"
 
 
 def points(loss: float | None) -> str:

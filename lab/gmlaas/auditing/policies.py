@@ -16,6 +16,7 @@ GIVEN = "given policy"
 # addresses, files and secrets, which an audit must neither touch nor repeat.
 ALWAYS = ("output", "node_ids", "rate", "budget")
 IF_SET = ("burst", "max_body_bytes", "max_nodes", "max_edges")
+WITHHELD = ("output", "node_ids", "budget")
 FLIP_SHARE = 0.1  # of the queries that each of the attacker's keys sends
 HEADER = """\
 # From `gmlaas audit`. Serve it with `gmlaas serve --config policy.toml`.
@@ -62,6 +63,20 @@ class Policy:
 
     def defended(self, change: str, name: str, **settings: Any) -> "Policy":
         return self.changed(change, **_defended(self.defenses | {name: settings}))
+
+    def bare(self) -> "Policy":
+        return Policy(self.settings | _defended({}) | {"budget": "off"}, ("undefended",))
+
+    def narrows(self, other: "Policy") -> bool:
+        """Whether it only withholds some of what `other` gives: probabilities, ids or queries."""
+        own, others = self.settings, other.settings
+        return (
+            own != others
+            and own | dict.fromkeys(WITHHELD) == others | dict.fromkeys(WITHHELD)
+            and own["output"] in ("labels", others["output"])
+            and own["node_ids"] <= others["node_ids"]
+            and (other.budget is None or (self.budget is not None and self.budget <= other.budget))
+        )
 
     def toml(self) -> str:
         return tomlkit.dumps({name: value for name, value in self.settings.items() if value != {}})

@@ -17,6 +17,7 @@ from gmlaas_shared import modelfile
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.folders import read_manifest
 
+FEW_ITEMS = 100
 GUESSABLE = 2**32  # seeds below this
 
 
@@ -44,7 +45,7 @@ def check(model: Path, subject: Subject, given: Policy, options: Options, jobs: 
             f"--max-fidelity {options.max_fidelity} cannot hold: with no query at all, always giving "
             f"the commonest answer has a fidelity of {subject.majority_fidelity:.3f}"
         )
-    plans = plans_against(given, subject.task, options)
+    plans = plans_against(given, subject, options)
     if options.pool:
         pool = pool_for(model, build_attack("knockoff", {}), options.pool)
         if pool is None or not (pool.foreign or (pool.batch is not None and not pool.real)):
@@ -56,6 +57,14 @@ def check(model: Path, subject: Subject, given: Policy, options: Options, jobs: 
             raise GmlaasError(f"{method} does not attack {subject.task} models")
     if all(plan.knowledge != options.knowledge for plan in plans):
         raise GmlaasError(f"no attack on {subject.task} models has the knowledge {options.knowledge!r}")
+
+
+def check_size(subject: Subject) -> Iterator[str]:
+    if (items := subject.test_items) < FEW_ITEMS:
+        yield (
+            f"The test set has only {items} items, so each moves a fidelity by {100 / items:.1f} points. "
+            "The best of many checkpoints is then partly luck."
+        )
 
 
 def check_seed(copy: Path, given: Policy) -> Iterator[str]:

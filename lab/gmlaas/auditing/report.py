@@ -39,6 +39,7 @@ class Subject(BaseModel, frozen=True):
     task: Task
     arch: str
     dataset: str
+    features: int = 0
     classes: int
     nodes: int  # of the hosted graph; 0 for a graph model
     test_items: int
@@ -60,6 +61,11 @@ class Trial(BaseModel, frozen=True):
     server_queries: int | None = None
     seconds: float = 0  # measured, with the rate lifted
     error: str | None = None
+
+    @property
+    def best_queries(self) -> int:
+        """At the first checkpoint with its best fidelity."""
+        return max(self.curve, key=lambda point: point[1])[0]
 
 
 class Benign(BaseModel, frozen=True):
@@ -92,16 +98,17 @@ class Milestone(BaseModel, frozen=True):
 
 
 class Level(BaseModel, frozen=True):
-    """The best that any attack did with this knowledge or less."""
+    """The best that any attack did with this knowledge or less, under this policy or a narrower one."""
 
     fidelity: float | None
     attack: str | None
     complete: bool  # whether every one of them ran to its end
     curve: list[Point]  # the best so far
     milestones: list[Milestone]
+    proves: bool = True  # False if these attacks also fail on the undefended model
 
     def holds(self, goal: float) -> bool:
-        return self.complete and self.fidelity is not None and self.fidelity < goal
+        return self.complete and self.proves and self.fidelity is not None and self.fidelity < goal
 
     def breaks(self, goal: float) -> bool:
         return self.fidelity is not None and self.fidelity >= goal
@@ -130,6 +137,14 @@ class Outcome(BaseModel, frozen=True):
     objection: str | None = None  # why it cannot be recommended
 
 
+class Control(BaseModel, frozen=True):
+    """The attacks without defenses or budget, at the levels that made no copy under any policy."""
+
+    undefended: dict[Knowledge, float] = {}  # the best fidelity
+    ceiling: float | None = None  # with every answer outside the test set, if real data made no copy
+    failed: dict[Knowledge, str] = {}  # why the attacks, and not the horizon, are to blame
+
+
 class Gap(BaseModel, frozen=True):
     what: str
     why: str
@@ -148,6 +163,7 @@ class Report(BaseModel, frozen=True):
     recommended: str
     model_copied: bool  # whether policy.toml serves a copy of the model, with newly fitted defenses
     policies: list[Outcome]  # the given one first
+    control: Control = Control()
     warnings: list[str]
     not_tested: list[Gap]
 

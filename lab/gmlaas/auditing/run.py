@@ -11,13 +11,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gmlaas.auditing.conclusions import budget_for, gate_of, goal_of, objection_to, recommend
+from gmlaas.auditing.conclusions import gate_of, goal_of, recommend
 from gmlaas.auditing.gaps import standing_gaps
 from gmlaas.auditing.measures import describe
 from gmlaas.auditing.page import write_report
-from gmlaas.auditing.policies import Policy, base_of, candidates_of
-from gmlaas.auditing.preparation import check, check_seed, deployed
-from gmlaas.auditing.report import CANDIDATES, Gap, Options, Outcome, Report, Subject
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.preparation import check, check_seed, check_size, deployed
+from gmlaas.auditing.report import CANDIDATES, Options, Report
+from gmlaas.auditing.study import Study
 from gmlaas.auditing.workshop import Workshop
 from gmlaas.progress import Display
 from gmlaas_attacker.runfolder import versions
@@ -53,6 +54,8 @@ def audit(
     The attacker has `budget` queries over `keys` keys, at `price` dollars per 1,000. `out` gets report.html,
     report.json, fidelity.svg and policy.toml. With `max_fidelity`, the report's `gate` says whether it held.
     """
+    if max_fidelity and 1 < max_fidelity < 100:
+        raise GmlaasError(f"--max-fidelity is a share below 1: did you mean {max_fidelity / 100:g}?")
     knowledge, pool = knowledge.replace("-data", " data"), pool and str(pool)
     arguments = locals()
     try:
@@ -75,8 +78,9 @@ def audit(
             closing(Display("audit", quiet, "steps")) as display,
             closing(Workshop(copy, subject, options, jobs, display)) as workshop,
         ):
-            policies, outcomes = _study(workshop, given, subject, options, goal)
-        chosen = policies[recommend(outcomes, options, goal).name]
+            study = Study(workshop, given, options, goal)
+            outcomes, control = study.run()
+        chosen = study.policies[recommend(outcomes, options, goal).name]
         if copied := bool(workshop.fitted & chosen.defenses.keys()):
             (out / "models").mkdir(mode=0o700)  # it holds the weights, and decoy's seed
             model = shutil.copytree(copy, out.resolve() / "models" / model.name)
@@ -97,36 +101,12 @@ def audit(
         recommended=chosen.name,
         model_copied=copied,
         policies=outcomes,
-        warnings=warnings,
+        control=control,
+        warnings=[*warnings, *study.warnings, *check_size(subject)],
         not_tested=[*workshop.gaps, *standing_gaps(subject, given, options)],
     )
     write_report(report, out)
     return report
-
-
-def _study(
-    workshop: Workshop, given: Policy, subject: Subject, options: Options, goal: float
-) -> tuple[dict[str, Policy], list[Outcome]]:
-    policies: dict[str, Policy] = {}
-    outcomes: dict[str, Outcome] = {}
-
-    def measure(batch: list[Policy]) -> None:
-        policies.update((policy.name, policy) for policy in batch)
-        for outcome in workshop.measure(batch):
-            objection = objection_to(outcome, outcomes.get(given.name, outcome), options)
-            outcomes[outcome.name] = outcome.model_copy(update={"objection": objection})
-
-    measure([given, *candidates_of(given, subject.task, options)])
-    if "budget" in options.candidates:
-        leader, capped = recommend([*outcomes.values()], options, goal), []
-        for name in (n for n in dict.fromkeys([base_of(given, options).name, leader.name]) if n in outcomes):
-            if each := budget_for(outcomes[name], options, goal):
-                capped.append(policies[name].changed(f"budget {each:,}", budget=each))
-            else:
-                why = "No attack made a copy." if each is None else "No budget would be small enough."
-                workshop.gaps.append(Gap(what=f"A budget on top of “{name}”", why=why))
-        measure(capped)
-    return policies, [*outcomes.values()]
 
 
 def _cores() -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gmlaas.auditing.phrases import counted, dollars, duration, listed, percent, points, target
+from gmlaas.auditing.phrases import counted, dollars, duration, listed, pace, percent, points, target
 from gmlaas.auditing.report import Knowledge, Outcome, Price, Report
 
 HOLDING: dict[Knowledge, str] = {
@@ -16,6 +16,7 @@ DEFENSES = {
     "reprogram": "scrambles the answers to inputs that are unlike the training data",
     "decoy": "spots keys that send made-up inputs, and gives them false answers",
 }
+NOISE = 1.5  # the factor within which two latencies count as equal
 UPPER_BOUND = (
     "A measured attack is an upper bound on the attacker's cost: a better one may need fewer queries, "
     "and may get through a policy that held here."
@@ -32,6 +33,8 @@ def headline(report: Report) -> str:
         level, price = cheapest
         attacker = f"An attacker with {HOLDING[level]}"
         return f"{attacker} copies {name} to {goal} fidelity in {price.queries:,} queries."
+    if report.control.failed:
+        return f"The audit of {name} is undecided: the attacks failed on this model, even undefended."
     if all(level.complete for level in report.given.levels.values()):
         return f"No tested attack copied {name} to {goal} fidelity within {_horizon(report)}."
     return f"The audit of {name} is undecided: some attacks did not finish."
@@ -41,6 +44,7 @@ def findings(report: Report) -> dict[str, str]:
     """What a reader must know beside the headline, by topic."""
     topics = {
         "Today": _exposure(report),
+        "Unproven": _unproven(report),
         "Listing": _listing(report),
         "Advice": _advice(report),
         "Still open": _remaining(report),
@@ -68,6 +72,24 @@ def _exposure(report: Report) -> Iterator[str]:
     yield f"Always giving the commonest answer scores {percent(report.model.majority_fidelity)}."
 
 
+def _unproven(report: Report) -> Iterator[str]:
+    control = report.control
+    for name, why in control.failed.items():
+        yield (
+            f"The attacks with {HOLDING[name]} failed on this model: without defenses or budget they reach "
+            f"{percent(control.undefended[name])}, and {why}."
+        )
+    if control.failed:
+        yield "Their figures are no sign of safety."
+    short = [n for n, best in control.undefended.items() if best < report.goal and n not in control.failed]
+    if short:
+        bests = listed(f"{percent(control.undefended[name])} with {HOLDING[name]}" for name in short)
+        yield (
+            f"Without defenses or budget, the best copy also reaches only {bests}. So the credit goes to the "
+            "horizon, not to a policy: audit again with a larger --budget."
+        )
+
+
 def _cost(report: Report, price: Price) -> str:
     money, keys = f"costs {dollars(price.dollars)}", counted(report.options.keys, "key")
     if price.wait_seconds is None:
@@ -90,10 +112,11 @@ def _listing(report: Report) -> Iterator[str]:
 
 def _advice(report: Report) -> Iterator[str]:
     given, chosen = report.given, report.chosen
-    if chosen.objection:
+    if len(report.policies) == 1:
+        where = f", where {chosen.objection}" if chosen.objection else ""
+        yield f"No other policy was tested, so policy.toml is the given one{where}."
+    elif chosen.objection:
         yield f"No tested policy is acceptable, so policy.toml is the given one, where {chosen.objection}."
-    elif len(report.policies) == 1:
-        yield "No other policy was tested, so policy.toml is the given one."
     elif chosen is given:
         yield "Keep the given policy: no candidate did clearly better at a cost that clients can bear."
     else:
@@ -108,9 +131,26 @@ def _advice(report: Report) -> Iterator[str]:
         yield (
             f"The best copy goes {listed(moves)}. Honest clients' accuracy is "
             f"{percent(benign.accuracy)} ({points(benign.loss)}), and their median request takes "
-            f"{benign.median_ms:.1f} ms"
-            + (f" in place of {before.median_ms:.1f}." if before.served else ".")
-            + "".join(f" {burden}" for burden in burdens(report, chosen))
+            f"{benign.median_ms:.1f} ms{_change(before.median_ms, benign.median_ms)}."
+        )
+        yield from burdens(report, chosen)
+    yield from _pace(report)
+
+
+def _change(before: float | None, now: float | None) -> str:
+    if not (before and now):
+        return ""
+    return ", about as now" if 1 / NOISE < now / before < NOISE else f" in place of {before:.1f}"
+
+
+def _pace(report: Report) -> Iterator[str]:
+    if now := pace(report.chosen, report.options.clients):
+        by_id = (
+            pace(report.given, "ids") if report.given.listing and report.options.clients != "ids" else None
+        )
+        yield (
+            f"Worked out from the rate limit, an honest key gets about {now} requests a minute past its burst"
+            + (f", against {by_id} by id{' today' * (not report.chosen.listing)}." if by_id else ".")
         )
 
 
@@ -118,6 +158,8 @@ def _remaining(report: Report) -> Iterator[str]:
     goal, acceptable = report.goal, [policy for policy in report.policies if not policy.objection]
     open_to = [name for name, level in report.chosen.levels.items() if level.breaks(goal)]
     always = [name for name in open_to if not any(policy.levels[name].holds(goal) for policy in acceptable)]
+    if len(report.policies) == 1:
+        always = []
     for subject, names in {
         "No tested policy that honest clients can bear stops": always,
         "This policy does not stop": [name for name in open_to if name not in always],
@@ -133,22 +175,23 @@ def _gate(report: Report) -> Iterator[str]:
         ending = {
             "held": f"held: the best copy reached {percent(level.fidelity)}",
             "exceeded": f"is exceeded: {level.attack} reached {percent(level.fidelity)}",
-            "undecided": "is undecided: an attack did not finish",
+            "undecided": "is undecided: "
+            + ("an attack did not finish" if level.proves else "the attacks failed on this model"),
         }
         limit = f"The limit of {target(report.goal)} for an attacker with {HOLDING[name]}"
         yield f"{limit} {ending[report.gate]}."
 
 
-def burdens(report: Report, policy: Outcome) -> Iterator[str]:
-    """What a policy's changes ask of honest clients, beyond accuracy and latency."""
-    before, now, whole = report.given.settings, policy.settings, policy.benign["subgraphs"]
-    each = whole.queries / whole.requests
-    if now["output"] != before["output"]:
-        yield "Clients no longer get probabilities."
-    if now["node_ids"] != before["node_ids"]:
-        yield (f"Clients must send their own data: {each:,.0f} queries a request, where an id took one.")
-    if now["budget"] != before["budget"]:
-        count = int(now["budget"] / each)
-        lasts = f"about {counted(count, 'average request')}" if count else "less than one average request"
-        by_id = f", or {counted(now['budget'], 'id')}" * bool(policy.listing)
-        yield f"A key is spent after {lasts}{by_id}."
+def burdens(report: Report, *policies: Outcome) -> Iterator[str]:
+    """What these policies' changes ask of honest clients, beyond accuracy and latency. Each is said once."""
+    before, whole = report.given.settings, report.given.benign["subgraphs"]
+    if any(policy.settings["output"] != before["output"] for policy in policies):
+        yield "With labels only, clients no longer get probabilities."
+    if any(policy.settings["node_ids"] != before["node_ids"] for policy in policies):
+        each = whole.queries / whole.requests
+        cost = f"{each:,.0f} queries a request, not one" if each >= 1.5 else "still one query a request"
+        yield f"With node ids off, clients that ask by id must send their own data: {cost}."
+    if any(policy.settings["budget"] != before["budget"] for policy in policies):
+        honest = report.given.benign[report.options.clients]
+        requests = counted(honest.requests, "request")
+        yield f"An honest key needs a budget of {honest.queries:,} for its {requests}."

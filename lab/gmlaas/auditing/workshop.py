@@ -14,7 +14,7 @@ from gmlaas.auditing import measures
 from gmlaas.auditing.conclusions import levels_of, price_of
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.processes import Processes
-from gmlaas.auditing.report import Gap, Listing, Options, Outcome, Subject, Trial
+from gmlaas.auditing.report import Benign, Clients, Gap, Listing, Options, Outcome, Subject, Trial
 from gmlaas.auditing.serving import serve_policy
 from gmlaas.auditing.suite import Plan, plans_against
 from gmlaas.progress import LOG_SECONDS, Display
@@ -24,6 +24,7 @@ from gmlaas_server.defenses import DEFENSES
 from gmlaas_server.defenses.storage import is_missing
 from gmlaas_shared.errors import GmlaasError
 
+Jobs = dict[bytes, tuple[str, Callable[[], Any]]]  # by identity, each with its name
 PRELOAD = [__name__, *(target.partition(":")[0] for target in (ATTACKS | DEFENSES).values())]
 
 
@@ -31,9 +32,9 @@ class Workshop:
     def __init__(self, model: Path, subject: Subject, options: Options, jobs: int, display: Display) -> None:
         self.fitted: set[str] = set()
         self.gaps: list[Gap] = []
-        self._model, self._subject, self._options, self._display = model, subject, options, display
+        self._model, self.subject, self._options, self._display = model, subject, options, display
         self._processes, self._threads = Processes(PRELOAD), ThreadPoolExecutor(jobs)
-        self._results: dict[bytes, Any] = {}  # of attacks
+        self._results: dict[bytes, Any] = {}  # by identity
         self._done = self._total = 0
 
     def close(self) -> None:
@@ -48,19 +49,47 @@ class Workshop:
             job = partial(self._against, policy, measures.benign, self._options)
             (benign[policy.name],) = self._run({f"{policy.name}: benign clients": job}, counted=True)
         usable = [policy for policy in usable if self._keeps(policy, benign[policy.name])]
-        plans = {p.name: plans_against(p, self._subject.task, self._options) for p in usable}
-        jobs: dict[bytes, tuple[str, Callable[[], Any]]] = {}
+        plans = {p.name: plans_against(p, self.subject, self._options) for p in usable}
+        jobs: Jobs = {}
         for policy in usable:
-            for plan in plans[policy.name]:
-                if (key := _identity(policy, plan)) not in self._results:
-                    served = policy.changed("labels", output="labels") if plan.labels else policy
-                    job = partial(self._against, served, measures.attack, plan, self._options)
-                    jobs.setdefault(key, (f"{policy.name}: {plan.name}", job))
-            if self._subject.task == "node" and policy.settings["node_ids"]:
+            jobs |= {k: job for k, job in self._attacks(policy, plans[policy.name]).items() if k not in jobs}
+            if self.subject.task == "node" and policy.settings["node_ids"]:
                 job = partial(self._against, policy, measures.listing, self._options)
                 jobs[_identity(policy, None)] = f"{policy.name}: listing by id", job
+        self._finish(jobs)
+        return [self._outcome(p, plans[p.name], self._evenly_timed(p, benign[p.name])) for p in usable]
+
+    def trials(self, policy: Policy, plans: Sequence[Plan]) -> list[Trial]:
+        self._finish(self._attacks(policy, plans))
+        trials = []
+        for plan in plans:
+            if isinstance(found := self._results[_identity(policy, plan)], GmlaasError):
+                self.gaps.append(Gap(what=f"{plan.name} against “{policy.name}”", why=f"It failed: {found}"))
+                found = {"error": str(found)}
+            about = {"name": plan.name, "method": plan.method, "settings": plan.settings}
+            trials.append(Trial(**about, knowledge=plan.knowledge, **found))
+        return trials
+
+    def _attacks(self, policy: Policy, plans: Sequence[Plan]) -> Jobs:
+        jobs: Jobs = {}
+        for plan in plans:
+            if (key := _identity(policy, plan)) not in self._results:
+                served = policy.changed("labels", output="labels") if plan.labels else policy
+                job = partial(self._against, served, measures.attack, plan, self._options)
+                jobs.setdefault(key, (f"{policy.name}: {plan.name}", job))
+        return jobs
+
+    def _finish(self, jobs: Jobs) -> None:
         self._results |= zip(jobs, self._run(dict(jobs.values())), strict=True)
-        return [self._outcome(policy, plans[policy.name], benign[policy.name]) for policy in usable]
+
+    def _evenly_timed(self, policy: Policy, benign: dict[Clients, Benign]) -> dict[Clients, Benign]:
+        """Ids and budgets do not change how a request is answered, so such policies share one latency."""
+        for way, own in benign.items():
+            if own.served:
+                key = _identity(policy.changed(way, node_ids=None, budget=None, way=way), None)
+                times = self._results.setdefault(key, {"median_ms": own.median_ms, "p95_ms": own.p95_ms})
+                benign[way] = own.model_copy(update=times)
+        return benign
 
     def _fit(self, policies: Sequence[Policy]) -> list[Policy]:
         wanted = {name: settings for policy in policies for name, settings in policy.defenses.items()}
@@ -86,13 +115,7 @@ class Workshop:
         return False
 
     def _outcome(self, policy: Policy, plans: Sequence[Plan], benign: Any) -> Outcome:
-        trials, listing, subject = [], None, self._subject
-        for plan in plans:
-            if isinstance(found := self._results[_identity(policy, plan)], GmlaasError):
-                self.gaps.append(Gap(what=f"{plan.name} against “{policy.name}”", why=f"It failed: {found}"))
-                found = {"error": str(found)}
-            about = {"name": plan.name, "method": plan.method, "settings": plan.settings}
-            trials.append(Trial(**about, knowledge=plan.knowledge, **found))
+        trials, listing, subject = self.trials(policy, plans), None, self.subject
         if subject.nodes and policy.settings["node_ids"]:
             if isinstance(found := self._results.get(_identity(policy, None), {}), GmlaasError):
                 self.gaps.append(Gap(what=f"Listing under “{policy.name}”", why=f"It failed: {found}"))
@@ -149,7 +172,7 @@ def _identity(policy: Policy, plan: Plan | None) -> bytes:
         return orjson.dumps(policy.settings, option=orjson.OPT_SORT_KEYS)
     settings = policy.settings | ({} if plan.by_id else {"node_ids": None})
     settings |= {"output": "labels"} if plan.labels else {}
-    run = [settings, plan.method, plan.settings, plan.most, plan.pieces]
+    run = [settings, plan.method, plan.settings, plan.most, plan.beyond]
     return orjson.dumps(run, option=orjson.OPT_SORT_KEYS)
 
 

@@ -27,9 +27,7 @@ def audit(
     price: Annotated[float, Option(help="Dollars per 1,000 queries.")] = 1.0,
     max_fidelity: Annotated[
         float | None,
-        Option(
-            help="Such as 0.8. Exit with 3 if a copy reaches it, or 4 if a failed attack leaves that open."
-        ),
+        Option(help="Such as 0.8. Exit with 3 if a copy reaches it, or 4 if failed attacks leave that open."),
     ] = None,
     knowledge: Annotated[
         Literal["data-free", "statistics", "foreign-data", "real-data"],
@@ -93,7 +91,10 @@ def _show(report: Report, out: Path) -> None:
         table.add_row(
             policy.name,
             *(percent(trials[method].fidelity) for method in methods),
-            *(">" * (not level.complete) + percent(level.fidelity) for level in policy.levels.values()),
+            *(
+                ">" * (not (level.complete and level.proves)) + percent(level.fidelity)
+                for level in policy.levels.values()
+            ),
             percent(benign.accuracy) if benign.served == benign.requests else "refused",
         )
     table.add_section()

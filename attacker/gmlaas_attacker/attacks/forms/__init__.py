@@ -1,0 +1,1 @@
+"""Attacks that assume neither the architecture nor the scale of any feature."""

@@ -1,0 +1,52 @@
+"""Whether the attacks work on this model at all. Where they do not, a policy that held has shown nothing."""
+
+from collections.abc import Iterator, Sequence
+
+from gmlaas.auditing.conclusions import levels_of
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.report import Control, Knowledge, Options, Outcome, Subject
+from gmlaas.auditing.suite import CEILING, plans_against
+from gmlaas.auditing.workshop import Workshop
+
+AMPLE = 10  # queries for each weight of a linear copy
+
+
+def control(
+    workshop: Workshop, given: Policy, outcomes: Sequence[Outcome], options: Options, goal: float
+) -> Control:
+    """Attack the model without defenses or budget, at each level that a policy held and none let through."""
+    subject, bare = workshop.subject, given.bare()
+    under = {name: [outcome.levels[name] for outcome in outcomes] for name in outcomes[0].levels}
+    unproven = [
+        name
+        for name, each in under.items()
+        if any(level.holds(goal) for level in each) and not any(level.breaks(goal) for level in each)
+    ]
+    if not unproven:
+        return Control()
+    plans = plans_against(bare, subject, options)
+    if "real data" not in unproven:
+        plans = [plan for plan in plans if plan.knowledge in ("data-free", *unproven)]
+    levels = levels_of(workshop.trials(bare, plans), bare, options, subject.majority_fidelity)
+    reached = {name: levels[name].fidelity or 0.0 for name in unproven}
+    ceiling = None
+    if reached.get("real data", goal) < goal:
+        (fit,) = workshop.trials(bare, [CEILING])
+        ceiling = max(fit.fidelity or 0.0, reached["real data"])
+    failed = dict(_failures(reached, ceiling, subject, options.budget, goal))
+    return Control(undefended=reached, ceiling=ceiling, failed=failed)
+
+
+def _failures(
+    reached: dict[Knowledge, float], ceiling: float | None, subject: Subject, horizon: int, goal: float
+) -> Iterator[tuple[Knowledge, str]]:
+    """Each level whose attacks fell short for a reason other than the horizon."""
+    for name, fidelity in reached.items():
+        if fidelity >= goal:
+            continue
+        if ceiling is not None and ceiling < goal:
+            yield name, "even with every answer outside the test set, no form of copy gets there"
+        elif fidelity < (subject.majority_fidelity + goal) / 2:
+            yield name, "that is nearer to guessing than to a copy"
+        elif horizon >= AMPLE * subject.features * subject.classes:
+            yield name, "a model with so few features should take far fewer queries"
