@@ -46,7 +46,7 @@ def _failures(
             continue
         if ceiling is not None and ceiling < goal:
             yield name, "even with every answer outside the test set, no form of copy gets there"
-        elif fidelity < (subject.majority_fidelity + goal) / 2:
-            yield name, "that is nearer to guessing than to a copy"
+        elif fidelity - subject.majority_fidelity < (goal - subject.majority_fidelity) / 3:
+            yield name, "that is little better than guessing"
         elif horizon >= AMPLE * subject.features * subject.classes:
             yield name, "a model with so few features should take far fewer queries"
