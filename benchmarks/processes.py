@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -62,10 +63,12 @@ def serving(command: Sequence[str | Path], probe: str, folder: Path, **variables
             deadline = time.monotonic() + 120
             while not _answers(probe):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise SystemExit(f"{command[0]} did not start:\n{log.read_text()}")
+                    raise SystemExit(f"{command[0]} did not start")
                 time.sleep(0.2)
             yield process.pid
         finally:
+            if process.poll() is not None:
+                print(f"{command[0]} ended with {process.returncode}:\n{log.read_text()}", file=sys.stderr)
             with suppress(psutil.NoSuchProcess):
                 for each in Processes(process.pid):
                     each.kill()
