@@ -59,6 +59,8 @@ class Referee:
         with torch.no_grad():
             logits = self.data.select(torch.cat([self._rows, train])).logits(model)
         self.answers = logits[: len(self._rows)].argmax(1)
+        self.accuracy = _share(self.answers == self.truth)
+        self.majority_fidelity = _share(self.answers == self.answers.mode().values)
         self.victim_risk = float(F.cross_entropy(logits[len(self._rows) :], self.data.y[train]))
 
     @cached_property
@@ -95,10 +97,10 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
         **scores[-1].model_dump(),
         method=record.plan.method,
         status=record.status,
-        victim_accuracy=_share(referee.answers == referee.truth),
+        victim_accuracy=referee.accuracy,
         victim_risk=referee.victim_risk,
         majority_rate=_share(referee.truth == referee.truth.mode().values),
-        majority_fidelity=_share(referee.answers == referee.answers.mode().values),
+        majority_fidelity=referee.majority_fidelity,
         best_fidelity=_best([score.fidelity for score in scores], record.card.classes),
         best_accuracy=_best([score.accuracy for score in scores], record.card.classes),
         seconds=record.seconds,

@@ -81,7 +81,7 @@ def train(
         "epoch": best_epoch,
         "val_accuracy": measure(model, data.select(data.val))[0],
         "accuracy": measure(model, data.select(data.test))[0],
-        "majority_rate": int(data.y[data.test].bincount().max()) / len(data.test),
+        "majority_rate": data.majority_rate,
     }
     return save_model(Path(out), model, notes, data.tensors(), data.names())
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, FiniteFloat, PositiveInt
 
 Task = Literal["node", "link", "graph"]
+Knowledge = Literal["data-free", "statistics", "foreign data", "real data"]
 Output = Literal["labels", "probs"]
 
 

@@ -73,8 +73,10 @@ class Active(Attack, frozen=True):
                 chosen = most_telling(nodes, (nodes @ weights).softmax(1), asked, left, count)
             else:
                 chosen = left[central(F.normalize(nodes[left, 1 : CLUSTER_DIMENSIONS + 1]), count)]
-            alone = embedding.two_hops[chosen].clamp(*oracle.card.feature_range)
-            answer = oracle.ask(query_of(nodes=chosen) if oracle.card.hosted_nodes else query_of(x=alone))
+            if oracle.card.hosted_nodes:
+                answer = oracle.ask(query_of(nodes=chosen))
+            else:
+                answer = oracle.ask(query_of(x=embedding.two_hops[chosen].clamp(*oracle.card.feature_range)))
             asked = torch.cat([asked, chosen])
             targets = torch.cat([targets, probs_of(answer, classes)])
             weights = fit(nodes, asked, targets, weights, confidence=0)

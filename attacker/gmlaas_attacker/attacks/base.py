@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from pydantic import BaseModel
 from torch import Tensor
 
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network
-from gmlaas_shared.card import Card, Task
+from gmlaas_shared.card import Card, Knowledge, Task
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.graphs import Graphs
-
-Knowledge = Literal["data-free", "statistics", "foreign data", "real data"]
 
 
 @dataclass(frozen=True)

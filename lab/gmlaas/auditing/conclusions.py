@@ -8,7 +8,6 @@ from gmlaas.auditing.report import (
     LEVELS,
     MILESTONES,
     Gate,
-    Knowledge,
     Level,
     Milestone,
     Options,
@@ -17,6 +16,7 @@ from gmlaas.auditing.report import (
     Price,
     Trial,
 )
+from gmlaas_shared.card import Knowledge
 
 TIE = 0.02  # in mean fidelity
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from gmlaas.auditing.conclusions import levels_of
 from gmlaas.auditing.policies import Policy
-from gmlaas.auditing.report import Control, Knowledge, Options, Outcome, Subject
+from gmlaas.auditing.report import Control, Options, Outcome, Subject
 from gmlaas.auditing.suite import CEILING, plans_against
 from gmlaas.auditing.workshop import Workshop
+from gmlaas_shared.card import Knowledge
 
 AMPLE = 10  # queries for each weight of a linear copy
 

@@ -37,7 +37,7 @@ def on_one_core(function: Callable[..., Result], *arguments: Any) -> Result:
 
 def describe(model: Path) -> Subject:
     referee = Referee(model)
-    data, answers = referee.data, referee.answers.numpy()
+    data = referee.data
     return Subject(
         name=model.name,
         task=data.task,
@@ -46,9 +46,9 @@ def describe(model: Path) -> Subject:
         features=data.x.shape[1],
         classes=data.classes,
         nodes=0 if data.task == "graph" else len(data.x),
-        test_items=len(answers),
-        accuracy=(answers == referee.truth.numpy()).mean(),
-        majority_fidelity=np.bincount(answers).max() / len(answers),
+        test_items=len(data.test),
+        accuracy=referee.accuracy,
+        majority_fidelity=referee.majority_fidelity,
         sha256=read_info(model).sha256["weights"],
     )
 

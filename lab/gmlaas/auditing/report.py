@@ -4,9 +4,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field, PositiveInt
 
-from gmlaas_shared.card import Task
+from gmlaas_shared.card import Knowledge, Task
 
-Knowledge = Literal["data-free", "statistics", "foreign data", "real data"]
 Candidate = Literal["labels", "node-ids", "flip", "reprogram", "decoy", "budget"]
 Clients = Literal["subgraphs", "ids"]
 Gate = Literal["held", "exceeded", "undecided"]

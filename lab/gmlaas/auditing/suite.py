@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gmlaas.auditing.policies import Policy
-from gmlaas.auditing.report import Knowledge, Options, Subject
+from gmlaas.auditing.report import Options, Subject
 from gmlaas_attacker.attacks import build_attack
-from gmlaas_shared.card import Task
+from gmlaas_shared.card import Knowledge, Task
 
 # A defense in neither set, such as the owner's own, faces every tactic.
 JUDGE_NO_KEY = {"flip", "dawn", "validate", "round", "top-k", "randp", "p-poison", "grad2", "meco"}

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gmlaas.auditing.phrases import counted, dollars, duration, listed, pace, percent, points, target
-from gmlaas.auditing.report import Knowledge, Outcome, Price, Report
+from gmlaas.auditing.report import Outcome, Price, Report
+from gmlaas_shared.card import Knowledge
 
 HOLDING: dict[Knowledge, str] = {
     "data-free": "no data",

@@ -86,7 +86,7 @@ def import_model(
     notes: dict[str, Any] = {"dataset": data.name, "data": data.summary()}
     for name, rows in (("val_accuracy", data.val), ("accuracy", data.test)):
         notes[name] = measure(network, data.select(rows))[0]
-    notes["majority_rate"] = int(data.y[data.test].bincount().max()) / len(data.test)
+    notes["majority_rate"] = data.majority_rate
     if predictions is not None:
         notes["predictions_checked"] = _check(network, Path(predictions), data)
     for doubt in (*probes.weaknesses(network, data), *_doubts(network, data, notes)):

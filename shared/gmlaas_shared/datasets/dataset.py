@@ -57,6 +57,11 @@ class Dataset:
     def feature_range(self) -> tuple[float, float]:
         return float(self.x.min()), float(self.x.max())
 
+    @property
+    def majority_rate(self) -> float:
+        """The test accuracy of always answering the commonest class."""
+        return int(self.y[self.test].bincount().max()) / len(self.test)
+
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 

@@ -10,11 +10,11 @@ import torch
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from gmlaas_attacker.attacks import build_attack
-from gmlaas_attacker.attacks.base import Attack, Knowledge, Pool, Step
+from gmlaas_attacker.attacks.base import Attack, Pool, Step
 from gmlaas_attacker.fitting import induced, inseparable, merged
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network, inputs_of
-from gmlaas_shared.card import Card, Task
+from gmlaas_shared.card import Card, Knowledge, Task
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.query import Answer, Ints, Query
 
