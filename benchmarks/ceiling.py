@@ -15,7 +15,8 @@ import redis
 from redis.asyncio import ConnectionPool
 
 from benchmarks.stack import HOST, RedisServer
-from gmlaas_server.evidence import MEMORY, Ledger, pack
+from gmlaas_server.evidence import MEMORY, pack
+from gmlaas_server.ledger import Ledger
 from gmlaas_server.meter import SCRIPT, Charge, Meter, retry_mark
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.store import Store, account_of, new_key

@@ -31,8 +31,9 @@ from benchmarks.results import machine
 from benchmarks.stack import HOST, ROOT, RedisServer, compose_settings, free_port, nginx
 from benchmarks.timing import time_server
 from benchmarks.wires import BINARY, Message
-from gmlaas_server.evidence import MEMORY, Ledger
+from gmlaas_server.evidence import MEMORY
 from gmlaas_server.inference import HostedModel
+from gmlaas_server.ledger import Ledger
 from gmlaas_shared.folders import write_json
 from gmlaas_shared.query import Query
 

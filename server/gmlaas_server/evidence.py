@@ -2,9 +2,7 @@
 
 import base64
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +27,33 @@ class Watch:
     throttle_rate: float  # queries per second
     signals: tuple[str, ...]  # each completes "items with ..."
     bets: int = 1  # e-values per item. Each is multiplied up apart, and the evidence is their mean.
+
+    def header(self, scope: str) -> bytes:
+        """Goes before a request's items. `scope` names the model in the store."""
+        parts = scope, 1 / self.false_alarm, self.action, self.throttle_rate, self.bets
+        return " ".join(map(str, parts)).encode() + b"\n"
+
+    def suspicion(self, key_id: str, model: str, standing: str) -> Suspicion:
+        flagged_at, _, items, history, *numbers = standing.split()
+        wealths, runs = np.array(numbers, float).reshape(-1, 2).T
+        recent = history[-max(1, round(runs[wealths.argmax()])) :]
+        counts = [recent.count(chr(FIRST_SIGNAL + index)) for index in range(len(self.signals))]
+        found, when = sorted(zip(counts, self.signals, strict=True), reverse=True), float(flagged_at)
+        reasons = [Reason(signal=signal, items=count) for count, signal in found if count]
+        causes = "; ".join(f"{reason.items} with {reason.signal}" for reason in reasons)
+        unusual = sum(reason.items for reason in reasons)
+        return Suspicion(
+            key_id=key_id,
+            model=model,
+            action=self.action,
+            level=1 if when else min(1, math.log1p(wealths.mean()) / math.log1p(1 / self.false_alarm)),
+            flagged=bool(when),
+            flagged_at=when or None,
+            items=int(items),
+            recent_items=len(recent),
+            reasons=reasons,
+            why=causes and f"{unusual} of the last {len(recent)} new items were unlike real ones: {causes}",
+        )
 
 
 class Evidence(NamedTuple):
@@ -68,50 +93,3 @@ class Shelf(NamedTuple):
     def of(cls, records: int, size: int, recalled: bool = False) -> "Shelf":
         """Room for so many records of `size` bytes."""
         return cls(records * len(base64.b64encode(bytes(size))), recalled)
-
-
-@dataclass(frozen=True)
-class Ledger:
-    """What Redis keeps per key for one model's defenses."""
-
-    model: str
-    watch: Watch | None = None
-    shelves: Mapping[str, Shelf] = field(default_factory=dict)  # by defense
-
-    @cached_property
-    def header(self) -> bytes:
-        """Goes before a request's items."""
-        if (watch := self.watch) is None:
-            return b""
-        parts = self.model, 1 / watch.false_alarm, watch.action, watch.throttle_rate, watch.bets
-        return " ".join(map(str, parts)).encode() + b"\n"
-
-    def shelving(self, records: Mapping[str, Sequence[bytes]]) -> bytes:
-        """A line per shelf: its name, its limit, and this request's records."""
-        return b"\n".join(
-            b" ".join([f"{self.model}:{name} {shelf.limit}".encode(), *map(base64.b64encode, records[name])])
-            for name, shelf in self.shelves.items()
-        )
-
-    def suspicion(self, key_id: str, standing: str) -> Suspicion:
-        assert self.watch is not None
-        flagged_at, _, items, history, *numbers = standing.split()
-        wealths, runs = np.array(numbers, float).reshape(-1, 2).T
-        recent = history[-max(1, round(runs[wealths.argmax()])) :]
-        counts = [recent.count(chr(FIRST_SIGNAL + index)) for index in range(len(self.watch.signals))]
-        found, when = sorted(zip(counts, self.watch.signals, strict=True), reverse=True), float(flagged_at)
-        reasons = [Reason(signal=signal, items=count) for count, signal in found if count]
-        causes = "; ".join(f"{reason.items} with {reason.signal}" for reason in reasons)
-        unusual = sum(reason.items for reason in reasons)
-        return Suspicion(
-            key_id=key_id,
-            model=self.model,
-            action=self.watch.action,
-            level=1 if when else min(1, math.log1p(wealths.mean()) / math.log1p(1 / self.watch.false_alarm)),
-            flagged=bool(when),
-            flagged_at=when or None,
-            items=int(items),
-            recent_items=len(recent),
-            reasons=reasons,
-            why=causes and f"{unusual} of the last {len(recent)} new items were unlike real ones: {causes}",
-        )

@@ -12,7 +12,8 @@ from gmlaas_server.admission import Threads
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.defenses.storage import open_defense
-from gmlaas_server.evidence import Evidence, Ledger
+from gmlaas_server.evidence import Evidence
+from gmlaas_server.ledger import Ledger
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.backbones.serving import lay_out_for_serving
 from gmlaas_shared.datasets import stored_dataset

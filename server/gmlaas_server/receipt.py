@@ -7,6 +7,10 @@ from gmlaas_shared import errors
 
 OFF = -1  # a budget, rate or burst that is not limited
 BAD_KEY = "the API key is unknown or revoked"
+FLAGGED = (
+    "this key is flagged, because its inputs were unlike the data that the model is meant for; "
+    "nothing was charged. Contact the operator to have it cleared"
+)
 
 
 class Receipt(NamedTuple):
@@ -54,7 +58,7 @@ class Receipt(NamedTuple):
             case "unauthorized":
                 return errors.Unauthorized(BAD_KEY)
             case "blocked":
-                return errors.Unauthorized("the API key is blocked for this model; ask the operator")
+                return errors.Flagged(FLAGGED)
             case "conflict":
                 return errors.Invalid("this Idempotency-Key was already used for a different request")
             case "too-large":

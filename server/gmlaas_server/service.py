@@ -16,8 +16,8 @@ from gmlaas_server.admission import LARGE_BYTES, Place, Result, Room, Threads
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.devices import pick_device
-from gmlaas_server.evidence import Ledger
 from gmlaas_server.inference import HostedModel, Records
+from gmlaas_server.ledger import Ledger
 from gmlaas_server.meter import Charge, retry_mark
 from gmlaas_server.receipt import BAD_KEY, Receipt
 from gmlaas_server.settings import Settings

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from redis.exceptions import RedisError
 
 from gmlaas_server.coalesce import Coalescer
-from gmlaas_server.evidence import Ledger
+from gmlaas_server.ledger import Ledger
 from gmlaas_server.meter import Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
 from gmlaas_server.redisclient import connect, reachable, unavailable

@@ -4,6 +4,7 @@ GmlaasError
 ├── ServerError         the client could not reach a server, or make sense of it
 └── Refusal             a request that was refused and cost nothing
     ├── Unauthorized    401
+    ├── Flagged         403
     ├── NotFound        404
     ├── TooLarge        413
     ├── Invalid         422
@@ -39,6 +40,10 @@ class Refusal(GmlaasError):
 
 class Unauthorized(Refusal):
     status, type = 401, "urn:gmlaas:unauthorized"
+
+
+class Flagged(Refusal):
+    status, type = 403, "urn:gmlaas:flagged"
 
 
 class NotFound(Refusal):

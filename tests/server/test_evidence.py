@@ -124,9 +124,7 @@ async def test_a_retry_keeps_its_verdict_and_records_and_refusals_add_nothing(co
     assert await client.ask(ODD[:6], "second") == 9 and await client.standing() is None
 
 
-@pytest.mark.parametrize(
-    ("action", "refusal"), [("block", errors.Unauthorized), ("throttle", errors.Throttled)]
-)
+@pytest.mark.parametrize(("action", "refusal"), [("block", errors.Flagged), ("throttle", errors.Throttled)])
 async def test_the_request_that_flags_a_key_is_itself_refused(connect, url, action, refusal):
     client = await connect(url, action, rate="off")
     for nodes in (ODD, [0]):
