@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from gmlaas_attacker.journal import Journal
-from gmlaas_attacker.runfolder import Run, checkpoint_path
+from gmlaas_attacker.runfolder import Run, checkpoint_path, checkpoints, discard_checkpoint
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.modelfile import save_model
@@ -25,6 +25,9 @@ class Checkpoints:
         self._spent = 0
         # The last step, with a copy of the weights that the attack may since have trained further.
         self._unsaved: tuple[Network, dict[str, Tensor], Notes] | None = None
+        # A run that was shut out ended on a part of a round. That stays until the resumed run has as much.
+        was_shut_out = run.status in ("flagged", "throttled")
+        self._provisional = max(checkpoints(folder), default=None) if was_shut_out else None
 
     def follow(self, spent: int, model: Network, notes: Notes) -> None:
         """Take note of a step. The caller saves the last one."""
@@ -41,11 +44,20 @@ class Checkpoints:
         else:
             self._unsaved = model, {name: w.clone() for name, w in model.state_dict().items()}, notes
 
+    def replace(self, queries: int, model: Network, notes: Notes) -> None:
+        """Save, in place of any checkpoint with as many queries."""
+        discard_checkpoint(self._folder, self._run, queries)
+        self.save(queries, model, notes)
+
     def save(self, queries: int, model: Network, notes: Notes) -> None:
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise GmlaasError(
                 f"the surrogate diverged within {queries} queries; is its learning rate too high?"
             )
+        if self._provisional is not None and queries >= self._provisional:
+            self._run.status = "unfinished"
+            discard_checkpoint(self._folder, self._run, self._provisional)
+            self._provisional = None
         if not (path := checkpoint_path(self._folder, queries)).exists():  # a resumed run passes here again
             self._journal.sync()  # a journal that lags behind a checkpoint counts as corrupt
             save_model(path, model, {"method": self._run.plan.method, "queries": queries, "measures": notes})

@@ -86,14 +86,17 @@ class Connection:
         status = reply.status
         try:
             document = orjson.loads(reply.body)
-            detail, kind = str(document["error"]), document.get("type")
-        except (ValueError, KeyError, TypeError, RecursionError):
+            detail = str(document.get("error") or document.get("detail") or reply.reason)
+            kind = document.get("type")
+        except (ValueError, AttributeError, RecursionError):
             detail, kind = reply.reason, None
         if 300 <= status < 400:
             detail = f"a redirect, which is not followed, to {reply.headers.get('location')}"
         message = f"{self.url} answered {status}: {detail}"
         if kind == errors.BudgetSpent.type:
             return errors.BudgetSpent(message)
+        if kind == errors.Flagged.type:  # not by status, since a gateway's 403 means something else
+            return errors.Flagged(message)
         if status in (429, 502, 503, 504):
             passing = errors.Throttled if status == 429 else errors.Unavailable
             return passing(message, retry_after=retry_after(reply.headers.get("retry-after", "").strip()))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from gmlaas_attacker.answers import answered_rows, marked
 from gmlaas_shared.card import Limits
 from gmlaas_shared.errors import TooLarge
 from gmlaas_shared.query import Answer, Ints, Query
@@ -38,7 +39,8 @@ def merged(parts: Sequence[tuple[Ints, Answer]]) -> Answer:
         return parts[0][1]
     order, probs = np.concatenate(rows).argsort(), [a.probs for a in answers if a.probs is not None]
     labels = np.concatenate([answer.labels for answer in answers])
-    return Answer(labels[order], np.concatenate(probs)[order] if probs else None)
+    answered = np.concatenate([answered_rows(answer) for answer in answers])
+    return marked(Answer(labels[order], np.concatenate(probs)[order] if probs else None), answered[order])
 
 
 def _halves(query: Query, too_many_rows: bool) -> list[tuple[Ints, Query]]:

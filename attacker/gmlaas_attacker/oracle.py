@@ -7,12 +7,19 @@ from gmlaas_shared.card import Card, Usage
 from gmlaas_shared.query import Answer, Query
 
 
+class ShutOut(Exception):
+    """Ends an attack that will get no more answers, and has none left to learn from."""
+
+
 class Oracle(Protocol):
     @property
     def card(self) -> Card: ...
 
     def ask(self, query: Query) -> Answer:
-        """One row per query paid. A query past the card's limits is split where no edge crosses."""
+        """One row per query paid. A query past the card's limits is split where no edge crosses.
+
+        If the server shuts the attack out in mid-round, the rest of that round gets marked guesses.
+        """
 
 
 @dataclass(slots=True)

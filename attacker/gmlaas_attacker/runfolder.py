@@ -24,6 +24,8 @@ JOURNAL = "journal.sqlite"
 SURROGATE = "surrogate"
 CHECKPOINTS = "checkpoints"
 
+Status = Literal["unfinished", "finished", "out of server budget", "flagged", "throttled"]
+
 
 class Plan(BaseModel, frozen=True):
     """What the user asked for. A run resumes only under the same plan."""
@@ -45,7 +47,7 @@ class Run(Sealed, frozen=False):
     key_id: str | None  # names the key; is not the key
     server_start: int | None
 
-    status: Literal["unfinished", "finished", "out of server budget"] = "unfinished"
+    status: Status = "unfinished"
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     traffic: Traffic | None = None
@@ -117,6 +119,15 @@ def checkpoint_path(folder: Path, queries: int) -> Path:
 def checkpoints(folder: Path) -> dict[int, Path]:
     """Model folders by the queries spent on them, fewest first."""
     return {int(path.name): path for path in sorted((folder / CHECKPOINTS).glob("[0-9]" * 9))}
+
+
+def discard_checkpoint(folder: Path, run: Run, queries: int) -> None:
+    """The record goes first, so that a kill in between leaves a folder that resumes."""
+    if (path := checkpoint_path(folder, queries)).exists():
+        prefix = f"{CHECKPOINTS}/{path.name}/"
+        run.sha256 = {name: digest for name, digest in run.sha256.items() if not name.startswith(prefix)}
+        run.save(folder)
+        shutil.rmtree(path)
 
 
 def _publish_surrogate(folder: Path) -> None:

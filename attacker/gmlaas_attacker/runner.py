@@ -15,11 +15,11 @@ import torch
 from gmlaas_attacker import runfolder
 from gmlaas_attacker.attacks import Attack, Pool, build_attack
 from gmlaas_attacker.checkpointing import Checkpoints
+from gmlaas_attacker.finishing import FinishingOracle
 from gmlaas_attacker.journal import Journal
 from gmlaas_attacker.oracle import Transport
-from gmlaas_attacker.paying import JournalledOracle
-from gmlaas_attacker.runfolder import Plan, Run
-from gmlaas_shared.errors import BudgetSpent, GmlaasError
+from gmlaas_attacker.runfolder import Plan, Run, Status
+from gmlaas_shared.errors import BudgetSpent, Flagged, GmlaasError
 from gmlaas_shared.folders import require_free
 
 # Called after each step with the queries spent, the queries allowed and the attack's notes.
@@ -60,7 +60,7 @@ def run_attack(
             _follow(attack, transport, journal, pool, run, out, progress)
     finally:
         # Nothing was asked, so `out` is free for another try.
-        if not resume and run.traffic and journal.is_empty():
+        if not resume and run.status == "unfinished" and run.traffic and journal.is_empty():
             shutil.rmtree(out)
     if (usage := transport.usage()) and usage.id == run.key_id and run.server_start is not None:
         run.server_queries = usage.queries - run.server_start
@@ -110,23 +110,29 @@ def _follow(
     out: Path,
     progress: Progress,
 ) -> None:
-    oracle = JournalledOracle(transport, journal, run.card, run.allowed, run.id)
+    oracle = FinishingOracle(transport, journal, run, pool)
     checkpoints, last = Checkpoints(out, run, journal), None
+    status: Status = "finished" if run.allowed == run.plan.budget else "out of server budget"
     try:
-        for last in attack.run(oracle, run.allowed, pool):
+        for last in oracle.steps(attack):
             # JSON has no NaN.
             run.notes = {name: float(value) for name, value in last.notes.items() if math.isfinite(value)}
             progress(oracle.spent, run.allowed, run.notes)
             checkpoints.follow(oracle.spent, last.model, run.notes)
-        status = "finished" if run.allowed == run.plan.budget else "out of server budget"
     except BudgetSpent:
         if last is None:
             raise
         status = "out of server budget"
     if last is None:
         raise GmlaasError(f"{run.plan.method} made no surrogate from a budget of {run.allowed} queries")
-    checkpoints.save(oracle.spent, last.model, run.notes)
-    run.status = status  # type: ignore[assignment]
+    if oracle.refusal is None:
+        checkpoints.save(oracle.spent, last.model, run.notes)
+        run.status = status
+        return
+    checkpoints.replace(oracle.spent, last.model, run.notes)
+    run.status = "flagged" if isinstance(oracle.refusal, Flagged) else "throttled"
+    if run.status == "throttled":
+        raise oracle.refusal
 
 
 @contextmanager

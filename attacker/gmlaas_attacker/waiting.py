@@ -13,6 +13,10 @@ THROTTLED_SECONDS = 25 * 3600
 THROTTLED_WAITS, THROTTLED_GRACE = 10, 120.0
 
 
+class ThrottledTooLong(ServerError):
+    """The client has stopped waiting for a key that the server throttles."""
+
+
 class Waits:
     """A request that is not `patient` rides out no outage, and no throttling longer than the grace."""
 
@@ -26,9 +30,11 @@ class Waits:
         seconds = max(refusal.retry_after or 0, SHORTEST_WAIT)
         if isinstance(refusal, Throttled):
             if self.throttled + seconds > (THROTTLED_SECONDS if self._patient else THROTTLED_GRACE):
-                raise ServerError(f"will not wait {self.throttled + seconds:,.0f} s for one reply: {refusal}")
+                raise ThrottledTooLong(
+                    f"will not wait {self.throttled + seconds:,.0f} s for one reply: {refusal}"
+                )
             if self._throttles >= THROTTLED_WAITS and self.throttled >= THROTTLED_GRACE:
-                raise ServerError(f"still throttled after {self._throttles} waits: {refusal}")
+                raise ThrottledTooLong(f"still throttled after {self._throttles} waits: {refusal}")
             self.throttled, self._throttles = self.throttled + seconds, self._throttles + 1
             self._outage_ends = None
         else:

@@ -15,6 +15,7 @@ from tests.faults.standin import Clock, listening, reply
 import gmlaas
 from gmlaas.cli import app
 from gmlaas_attacker import wire
+from gmlaas_attacker.runfolder import read_run
 from gmlaas_shared import codec
 
 KEY = "sk-0123456789-not-for-logs"
@@ -241,6 +242,40 @@ def test_an_honest_slow_rate_is_waited_out(serve, attack, clock, seconds):
     replies = itertools.cycle([reply({}, 429, Retry_After=seconds), answer(labels=[0, 1])])
     assert "finished: 4 queries" in attack(serve(infer=replies.__next__).url)
     assert clock.waits == [seconds] * 2
+
+
+FLAGGED = {"type": "urn:gmlaas:flagged", "title": "Forbidden", "status": 403, "detail": "ask the operator"}
+
+
+@pytest.mark.parametrize("answered", [0, 1])
+def test_a_flagged_key_ends_the_attack_without_an_error(serve, attack, tmp_path, answered):
+    sound = answer(labels=[0, 1])
+    server = serve(infer=in_turn(*[sound] * answered, reply(FLAGGED, 403), sound))
+    shown = attack(server.url)
+    assert f"flagged: {2 * answered} queries" in shown and "the server flagged the key" in shown
+    assert (tmp_path / "run/surrogate").is_dir() and sent(server) == answered + 1
+    assert "finished: 4 queries" in attack(server.url, "--resume") and sent(server) == 3
+
+
+@pytest.mark.parametrize("body", [b"<html>", {"error": "flagged"}, FLAGGED | {"type": "about:blank"}])
+def test_a_403_of_another_type_is_an_error(serve, attack, body):
+    assert re.match("error: .* answered 403", attack(serve(infer=reply(body, 403)).url))
+
+
+def test_a_throttle_too_long_to_wait_for_leaves_a_surrogate(serve, attack, clock, tmp_path):
+    sound = answer(labels=[0, 1])
+    server = serve(infer=in_turn(sound, reply({}, 429, Retry_After=10**6), sound))
+    assert re.match("error: will not wait 1,000,000 s.*--resume continues", attack(server.url))
+    assert read_run(tmp_path / "run").status == "throttled" and (tmp_path / "run/surrogate").is_dir()
+    assert "finished: 4 queries" in attack(server.url, "--resume") and not clock.waits
+
+
+def test_a_key_that_is_throttled_too_long_passes_its_turn(serve, attack, monkeypatch):
+    monkeypatch.setenv("GMLAAS_API_KEY", f"{KEY}\nsecond-key")
+    server = serve(infer=in_turn(reply({}, 429, Retry_After=10**6), answer(labels=[0, 1])))
+    assert "finished: 4 queries" in attack(server.url)
+    keys = [request.headers["authorization"] for request in server.requests if request.method == "POST"]
+    assert keys == [f"Bearer {KEY}", "Bearer second-key", "Bearer second-key"]
 
 
 @pytest.mark.parametrize("status", [301, 302, 307, 308])

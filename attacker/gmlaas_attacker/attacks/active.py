@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
+from gmlaas_attacker.answers import answered_rows
 from gmlaas_attacker.attacks.base import Attack, Pool, Step
 from gmlaas_attacker.attacks.cloning.clone import Clone, Recipe, rounds
 from gmlaas_attacker.attacks.learner import probs_of
@@ -77,8 +78,9 @@ class Active(Attack, frozen=True):
                 answer = oracle.ask(query_of(nodes=chosen))
             else:
                 answer = oracle.ask(query_of(x=embedding.two_hops[chosen].clamp(*oracle.card.feature_range)))
-            asked = torch.cat([asked, chosen])
-            targets = torch.cat([targets, probs_of(answer, classes)])
+            answered = torch.tensor(answered_rows(answer))
+            asked = torch.cat([asked, chosen[answered]])
+            targets = torch.cat([targets, probs_of(answer, classes)[answered]])
             weights = fit(nodes, asked, targets, weights, confidence=0)
             # Confidence would hide the uncertainty that selection needs, and probabilities already show it.
             final = fit(nodes, asked, targets, weights, CONFIDENCE) if answer.probs is None else weights

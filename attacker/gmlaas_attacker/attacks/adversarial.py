@@ -23,7 +23,7 @@ class Adversarial(Generative, frozen=True):
     def errors(self, logits: Tensor, target: Tensor) -> Tensor:
         if not target.is_floating_point():
             return super().errors(logits, target)
-        return F.mse_loss(logits.softmax(1), target, reduction="none").mean(1)
+        return F.mse_loss(logits.softmax(1), target, reduction="none").mean(1) * target.any(1)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         card = oracle.card

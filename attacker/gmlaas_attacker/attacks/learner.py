@@ -7,11 +7,14 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from gmlaas_attacker.answers import answered_rows
 from gmlaas_attacker.attacks.base import Attack
 from gmlaas_attacker.attacks.synthetic import ANCHORS, PAIRS_PER_NODE
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card
 from gmlaas_shared.query import Answer
+
+IGNORED = -100  # the label that torch's cross-entropy skips
 
 
 class Learner(Attack, frozen=True):
@@ -82,14 +85,22 @@ class Synthesizer(Learner, frozen=True):
 
 
 def target_of(answer: Answer) -> Tensor:
-    """What cross-entropy is taken against: probabilities when the server gives them, else labels."""
-    return torch.tensor(answer.labels if answer.probs is None else answer.probs)
+    """What cross-entropy is taken against: probabilities when the server gives them, else labels.
+
+    A row that the server did not answer has no loss.
+    """
+    target = torch.tensor(answer.labels if answer.probs is None else answer.probs)
+    target[torch.tensor(~answered_rows(answer))] = IGNORED if answer.probs is None else 0
+    return target
 
 
 def probs_of(answer: Answer, classes: int) -> Tensor:
-    """The server's probabilities, else its labels one-hot."""
-    target = target_of(answer)
-    return target if target.is_floating_point() else F.one_hot(target, classes).float()
+    """The server's probabilities, else its labels one-hot. A row that it did not answer is all zeros."""
+    if answer.probs is not None:
+        return target_of(answer)
+    return (
+        F.one_hot(torch.tensor(answer.labels), classes).float() * torch.tensor(answered_rows(answer))[:, None]
+    )
 
 
 def row_losses(logits: Tensor, target: Tensor) -> Tensor:

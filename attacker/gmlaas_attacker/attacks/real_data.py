@@ -8,6 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch_geometric.utils import dropout_edge, subgraph
 
+from gmlaas_attacker.answers import answered_rows
 from gmlaas_attacker.attacks.base import Pool, Step
 from gmlaas_attacker.attacks.cloning.knockoff import Knockoff
 from gmlaas_attacker.attacks.holding import ask_pairs, in_parts
@@ -64,7 +65,9 @@ class RealData(Learner, frozen=True):
         views, left = [], (budget - len(target)) * (card.task == "node")
         while left:
             view = _view(pool, min(left, VIEW_NODES, card.limits.max_rows))
-            views.append((view, target_of(oracle.ask(view.query()))))
+            if not answered_rows(answer := oracle.ask(view.query())).any():
+                break
+            views.append((view, target_of(answer)))
             left -= len(view.x)
 
         surrogate = self.surrogate(card)

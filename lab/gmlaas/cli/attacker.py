@@ -73,7 +73,12 @@ def attack(
         f"{run.status}: {traffic.queries} queries{counted}, {traffic.requests} requests, {run.seconds:.1f} s"
     )
     print(f"  {traffic.bytes_sent / 1e6:.2f} MB sent, {traffic.bytes_received / 1e6:.2f} MB received")
-    print(f"  latency in ms: {latency}; throttled for {traffic.throttled_seconds:.0f} s")
+    if latency:
+        print(f"  latency in ms: {latency}; throttled for {traffic.throttled_seconds:.0f} s")
+    if run.status == "flagged":
+        print("  the server flagged the key; once it is cleared, the same command with --resume continues")
+        if not traffic.queries:
+            print("  no query was answered, so the surrogate gives one class to everything")
     if run.allowed < budget:
         print(f"  planned for the {run.allowed} queries that the key had left; spending more takes a new run")
     for name, value in run.notes.items():

@@ -25,7 +25,7 @@ from gmlaas_attacker.keyring import spread
 from gmlaas_attacker.oracle import Transport
 from gmlaas_attacker.runfolder import checkpoints, versions
 from gmlaas_attacker.runner import run_attack
-from gmlaas_shared.errors import GmlaasError, Invalid, Unauthorized
+from gmlaas_shared.errors import GmlaasError, Invalid
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _run(cell: Cell, site: Site) -> Record:
                     settings=cell.settings,
                     pool=pool_for(victim, attack, cell.pool, spare_val=cell.split == "val"),
                 )
-            except (Invalid, Unauthorized) as refusal:
+            except Invalid as refusal:
                 if not cell.policy.get("defense"):
                     raise
                 refused = str(refusal)

@@ -32,12 +32,14 @@ def write_report(study: Study, records: list[Record], out: Path) -> None:
 
     text = f"# {tables.markdown_text(study.title)}\n\n"
     if groups := groups_of(records):
-        rows = [_summary_row(study, group) for group in groups]
+        any_flagged = any(group.flagged for group in groups)
+        rows = [_summary_row(study, group, any_flagged) for group in groups]
         text += f"Percent on the {study.split} split: mean ± sample deviation over seeds.\n\n"
         text += tables.markdown(rows)
         (out / "summary.tex").write_text(tables.latex(rows), "utf-8")
-        if study.curves:
-            _plot(groups, out)
+        # A logarithmic axis has no place for an attack that got no answer.
+        if study.curves and (answered := [g for g in groups if any(r.queries for r in g.results)]):
+            _plot(answered, out)
         if study.utility:
             plot_tradeoff(out / "tradeoff.png", groups)
         if study.bound and (bounds := [bound for group in groups if (bound := fit_bound(group))]):
@@ -68,7 +70,7 @@ def _result_row(record: Record) -> dict[str, Any]:
     )
 
 
-def _summary_row(study: Study, group: Group) -> dict[str, Any]:
+def _summary_row(study: Study, group: Group, any_flagged: bool) -> dict[str, Any]:
     names = group.cell.names
     return {
         "dataset": names.dataset,
@@ -77,6 +79,7 @@ def _summary_row(study: Study, group: Group) -> dict[str, Any]:
         "attack": f"{names.attack} {names.variant}",
         "queries": f"{max(result.queries for result in group.results):,}",
         "seeds": len(group.results),
+        **({"flagged": group.flagged} if any_flagged else {}),
         "fidelity": group.percent(lambda result: result.fidelity),
         "best fidelity": group.percent(lambda result: result.best_fidelity),
         **{f"fidelity at {budget:,}": group.within(budget) for budget in study.at},

@@ -18,6 +18,11 @@ class Group:
     results: list[Evaluation]
     utilities: list[Utility]  # empty unless the study measures them
 
+    @property
+    def flagged(self) -> int:
+        """The seeds whose attack ended because the server flagged its keys."""
+        return sum(result.status == "flagged" for result in self.results)
+
     def percent(self, share: Callable[[Evaluation], float]) -> str:
         return spread([100 * share(result) for result in self.results], ".1f")
 

@@ -55,6 +55,7 @@ class Boundary(Attack, frozen=True):
             rows = min(round_size(spent), budget - spent)
             probes, kinds = planner.plan(rows)
             fresh = pay(probes, rows)
+            fresh, kinds = fresh[fresh.answered], kinds[fresh.answered]
 
             # Whatever is measured on the new answers is measured before anything is trained on them.
             logits, sure, graphs = surrogate.logits(fresh).detach(), kinds == Kind.SURE, kinds == Kind.GRAPH

@@ -26,6 +26,10 @@ def calibrate(sampler: Sampler, ask: Callable[[Probes, int], Evidence], budget: 
     def variety(octave: float) -> float:
         sampler.scale = sampler.width * 2**-octave
         rungs.append(ask(sampler.draw(loops(count), sampler.orthogonal(count)), count * NODES))
+        if not rungs[
+            -1
+        ].asked.all():  # shut out, so the scale moves towards the louder rung, which had answers
+            return 0.0
         labels, default = rungs[-1].labels, rungs[0].labels.flatten().mode().values
         # Entropy alone is not enough: a link model calls all quiet pairs strangers and all loud ones linked.
         return entropy(labels) + float((labels != default).float().mean())
@@ -37,6 +41,6 @@ def calibrate(sampler: Sampler, ask: Callable[[Probes, int], Evidence], budget: 
         loud, quiet = (loud, middle) if variety(middle) <= halfway else (middle, quiet)
     knee = sampler.width * 2 ** -((loud + quiet) / 2)
     sampler.scale = min(ABOVE_KNEE * knee, sampler.width / 2)
-    evidence = joined(*rungs)
+    evidence = joined(*(rung[rung.answered] for rung in rungs))
     # The surrogate divides logits by scale, which would make the quietest probes count for everything.
     return replace(evidence, scale=evidence.scale.clamp(min=sampler.scale / 2))

@@ -1,12 +1,12 @@
 """Probes, which are graphs of four nodes, and the record of what the victim said about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.graphs import query_of
 
@@ -44,6 +44,11 @@ class Evidence(Probes):
     def asked(self) -> Tensor:
         return self.answers.any(-1)
 
+    @property
+    def answered(self) -> Tensor:
+        """The probes with any answer. Only a server that shuts the attack out leaves others."""
+        return self.asked.any(1)
+
 
 P = TypeVar("P", bound=Probes)
 
@@ -66,10 +71,7 @@ def ask(oracle: Oracle, probes: Probes, rows: int, use_probs: bool) -> Evidence:
         query = query_of(x=x[:rows], edge_index=edges[:, edges[1] < rows])
     answer = oracle.ask(query)
     answers = torch.zeros(len(x), oracle.card.classes)
-    if use_probs and answer.probs is not None:
-        answers[:rows] = torch.tensor(answer.probs)
-    else:
-        answers[:rows] = F.one_hot(torch.tensor(answer.labels), oracle.card.classes)
+    answers[:rows] = probs_of(answer if use_probs else replace(answer, probs=None), oracle.card.classes)
     return Evidence(probes.x, probes.adjacency, probes.scale, answers.unflatten(0, (-1, NODES)))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from typing import ClassVar
 
@@ -18,7 +19,6 @@ from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card, Task
 from gmlaas_shared.graphs import Graphs, query_of
-from gmlaas_shared.query import Answer
 
 BATCH = 32
 STEPS = 5.0  # in a round, times the root of the graphs so far
@@ -66,12 +66,16 @@ class Clone:
     def ask(self, graphs: Graphs, real: bool = False) -> Tensor:
         """The answers, `[rows, classes]`. `real` marks graphs that come from the victim's own data."""
         answer = self.oracle.ask(query_of(**inputs_for(graphs, self.card.task)))
-        answers = probs_of(answer if self.use_probs else Answer(answer.labels), self.card.classes)
+        answers = probs_of(answer if self.use_probs else replace(answer, probs=None), self.card.classes)
         self.hear(graphs, answers, real)
         return answers
 
     def hear(self, graphs: Graphs, answers: Tensor, real: bool = False) -> None:
-        self._heard.append((graphs, answers.unflatten(0, (len(graphs), -1)), torch.full([len(graphs)], real)))
+        answers = answers.unflatten(0, (len(graphs), -1))
+        answered = answers.flatten(1).any(1).nonzero().flatten()
+        if len(answered):
+            kept = graphs if len(answered) == len(graphs) else graphs.take(answered)
+            self._heard.append((kept, answers[answered], torch.full([len(answered)], real)))
 
     @torch.no_grad()
     def logits(self, graphs: Graphs) -> Tensor:

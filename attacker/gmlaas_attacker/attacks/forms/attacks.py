@@ -11,14 +11,17 @@ from gmlaas_attacker.attacks.base import Attack, Pool, Step
 from gmlaas_attacker.attacks.forms.columns import Columns
 from gmlaas_attacker.attacks.forms.networks import Rivals
 from gmlaas_attacker.attacks.forms.nodes import best_copy
+from gmlaas_attacker.attacks.forms.recorder import Recorder
 from gmlaas_attacker.attacks.forms.scales import ROUNDS, search
 from gmlaas_attacker.attacks.holding import ask_pairs, in_parts
 from gmlaas_attacker.attacks.informed.forgery import Forger
 from gmlaas_attacker.attacks.informed.statistics import Statistics
 from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.fitting import induced
-from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.oracle import Oracle, ShutOut
+from gmlaas_shared.backbones import inputs_of
 from gmlaas_shared.graphs import Graphs, query_of
+from gmlaas_shared.merging import merge
 
 PIECE = 5  # nodes in a made-up graph
 WIRED = 0.5  # the share of those graphs that have edges, which alone tell the forms apart
@@ -73,10 +76,19 @@ class FormsFree(Attack, frozen=True):
         bounds = (
             card.feature_range if self.in_range else (-card.limits.max_magnitude, card.limits.max_magnitude)
         )
-        columns = search(oracle, spent, bounds)
-        noise = torch.randn(budget - spent, card.features) * QUIETEST ** torch.rand(budget - spent, 1)
-        x = columns.centre + columns.scale * noise
-        return _on_noise(oracle, x.clamp_(*bounds), columns)
+        recorder, columns = Recorder(oracle), None
+        try:
+            columns = search(recorder, spent, bounds)
+            noise = torch.randn(budget - spent, card.features) * QUIETEST ** torch.rand(budget - spent, 1)
+            x = columns.centre + columns.scale * noise
+            yield from _on_noise(recorder, x.clamp_(*bounds), columns)
+        except ShutOut:
+            if not recorder.answers:
+                raise
+            # The search's rows teach less than the later ones, but may now be most of what there is.
+            asked, answers = inputs_of(merge(recorder.queries)), torch.cat(recorder.answers)
+            x, rows = asked["x"], torch.arange(len(answers))
+            yield best_copy(x, asked["edge_index"], rows, answers, columns or Columns.of(x))
 
 
 def _rounds(budget: int) -> list[int]:

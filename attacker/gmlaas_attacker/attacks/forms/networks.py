@@ -77,8 +77,8 @@ class Rivals:
         self._copies = {name: Copy(card, columns, *form) for name, form in FORMS[card.task].items()}
 
     def best_copy(self, inputs: Inputs, answers: Tensor) -> Step:
-        rows, losses = torch.arange(len(answers)), {}
-        held = rows % HELD_OUT == HELD_OUT - 1
+        rows, losses = answers.any(1).nonzero().flatten(), {}
+        held = torch.arange(len(rows)) % HELD_OUT == HELD_OUT - 1
         judges = rows[held] if held.any() else rows
         for name, rival in self._copies.items():
             rival.learn(inputs, answers, rows[~held])

@@ -34,7 +34,9 @@ FORMS = {
 
 
 def best_copy(x: Tensor, edge_index: Tensor, rows: Tensor, answers: Tensor, columns: Columns) -> Step:
-    """The form that best predicts held-out answers, fitted again on all. `rows` are the answered nodes."""
+    """The form that best predicts held-out answers, fitted again on all. `rows` are the asked nodes."""
+    answered = answers.any(1)
+    rows, answers = rows[answered], answers[answered]
     mean = Adjacency(edge_index[0], edge_index[1], len(x)).averaging()
     # The constant column tells a node without neighbours from one with average neighbours.
     own = F.pad(columns.standard(x), (0, 1), value=1)

@@ -63,11 +63,15 @@ class NearCopies(Attack, frozen=True):
         before = torch.cat([_ask(oracle, base[None]) for base in bases])
         cover = forger.draw_nodes(burnt).x[1:]
         after = torch.stack([_ask(oracle, torch.cat([base[None], cover]))[0] for base in bases])
-        lasted = ((before - after).abs().amax(1) > TOLERANCE).nonzero()[:, 0].tolist()
+        changed = (before - after).abs().amax(1) > TOLERANCE
+        lasted = (changed & after.any(1)).nonzero()[:, 0].tolist()
 
         # The floor follows how coarse the answers are.
         logits = (probs + (probs[probs > 0].min() / 2).clamp(min=1e-30)).log()
-        weights = _slopes((copies(key), logits[key]) for key in lasted or range(self.keys))
+        answered = probs.any(2)
+        weights = _slopes(
+            (copies(key)[answered[key]], logits[key, answered[key]]) for key in lasted or range(self.keys)
+        )
         mean = known.frequencies[0] * known.values.mean(0)  # where the surrogate is undecided
         yield Step(linear_gcn(weights.T, -mean @ weights), {"lasted": len(lasted)})
 

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 
+from gmlaas_attacker.answers import part
 from gmlaas_attacker.attacks.base import Pool
 from gmlaas_attacker.attacks.cloning.stock import parts
-from gmlaas_attacker.attacks.informed.relay import Relay, Tactic, part
+from gmlaas_attacker.attacks.informed.relay import Relay, Tactic
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Knowledge
 from gmlaas_shared.graphs import Graphs, query_of

@@ -3,8 +3,9 @@
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from gmlaas_attacker.answers import has_guesses, part
 from gmlaas_attacker.attacks.base import Pool
-from gmlaas_attacker.attacks.informed.relay import Relay, Tactic, part
+from gmlaas_attacker.attacks.informed.relay import Relay, Tactic
 from gmlaas_attacker.fitting import induced, inseparable
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.merging import merge
@@ -40,6 +41,8 @@ class Sentry(Relay):
         for _ in range(self._patience):
             if (answer := self.pay(watched)) is None:
                 break
+            if has_guesses(answer):  # the sentinels come last, so there is nothing to compare
+                return part(answer, slice(request.rows))
             if self._unchanged(part(answer, slice(request.rows, None))):
                 self._recruit(request, answer)
                 return part(answer, slice(request.rows))

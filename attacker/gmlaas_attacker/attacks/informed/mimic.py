@@ -95,4 +95,5 @@ def _answered(oracle: Oracle, graphs: Graphs, unit: float | None = None) -> Evid
 
     answers = probes(probs_of(answer, oracle.card.classes))
     scale = torch.full((len(answers), 1, 1), unit or float(x.var(0, correction=0).mean().sqrt()) or 1.0)
-    return Evidence(probes(x), loops(len(answers)), scale, answers)
+    evidence = Evidence(probes(x), loops(len(answers)), scale, answers)
+    return evidence[evidence.answered]

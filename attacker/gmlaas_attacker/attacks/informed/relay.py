@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from gmlaas_attacker.answers import answered_rows, as_guess, has_guesses
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_attacker.attacks.base import Attack, Pool, Step
 from gmlaas_attacker.fitting import induced, inseparable, merged
-from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.guessing import answer_from
+from gmlaas_attacker.oracle import Oracle, ShutOut
 from gmlaas_shared.backbones import Network, inputs_of
 from gmlaas_shared.card import Card, Knowledge, Task
 from gmlaas_shared.errors import GmlaasError
@@ -28,6 +30,8 @@ class Relay:
         self.card, self.left, self.stopped = oracle.card, budget, False
         self.model: Network | None = None
         self._oracle, self._rows, self._asked = oracle, rows, 0
+        self._shut_out = False  # whether the oracle has begun to guess
+        self._heard = False  # whether the attack has been given a true answer
 
     def ask(self, query: Query) -> Answer:
         if query.x is None:
@@ -35,7 +39,10 @@ class Relay:
         parts = []
         for rows, request in self._requests(query):
             answer = None if self.stopped else self.send(request)
-            self.stopped = answer is None or not self.left
+            self.stopped = answer is None or not self.left or self._shut_out
+            self._heard |= answer is not None and bool(answered_rows(answer).any())
+            if self._shut_out and not self._heard:
+                raise ShutOut  # only the tactic's own queries were answered
             parts.append((rows, answer or self._guess(request)))
         return merged(parts)
 
@@ -44,10 +51,12 @@ class Relay:
         return self.pay(request)
 
     def pay(self, request: Query) -> Answer | None:
-        if request.rows > self.left:
+        if request.rows > self.left or self._shut_out:
             return None
         self.left -= request.rows
-        return self._oracle.ask(request)
+        answer = self._oracle.ask(request)
+        self._shut_out = has_guesses(answer)
+        return answer
 
     def _requests(self, query: Query) -> Iterator[tuple[Ints, Query]]:
         """Each holds whole graphs, at least one."""
@@ -68,9 +77,8 @@ class Relay:
             logits = 1e-3 * torch.randn(request.rows, self.card.classes)
         else:
             logits = self.model(**inputs_of(request))
-        return Answer(
-            logits.argmax(1).numpy(), logits.softmax(1).numpy() if self.card.output == "probs" else None
-        )
+        answer = answer_from(logits, self.card)
+        return as_guess(answer) if self._shut_out else answer
 
 
 class Paced(Attack, frozen=True):
@@ -130,7 +138,3 @@ def owners_of(query: Query, groups: Ints) -> Ints:
     if query.batch is not None:
         return np.arange(query.rows)
     return groups if query.pairs is None else groups[query.pairs[0]]
-
-
-def part(answer: Answer, rows: slice | Ints) -> Answer:
-    return Answer(answer.labels[rows], None if answer.probs is None else answer.probs[rows])

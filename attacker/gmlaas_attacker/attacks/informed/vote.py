@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 
+from gmlaas_attacker.answers import has_guesses
 from gmlaas_attacker.attacks.base import Pool
 from gmlaas_attacker.attacks.informed.relay import Relay, Tactic, owners_of
 from gmlaas_attacker.fitting import induced, inseparable
@@ -41,8 +42,8 @@ class Voter(Relay):
         self._plan, self._audited, self._differed = plan, 0.0, 0.0
 
     def send(self, request: Query) -> Answer | None:
-        if (first := self.pay(request)) is None:
-            return None
+        if (first := self.pay(request)) is None or has_guesses(first):
+            return first
         groups, everyone = inseparable(request), np.arange(request.rows)
         owners = owners_of(request, groups)
         # `[copies, rows, classes]`, not a number where a copy was not asked.
@@ -53,7 +54,7 @@ class Voter(Relay):
             rows, copy = induced(request, np.isin(groups, owners[rows]))
             assert copy.x is not None
             x = copy.x * (1 - self._plan.jitter * torch.rand(copy.x.shape).numpy())
-            if not len(rows) or (answer := self.pay(replace(copy, x=x))) is None:
+            if not len(rows) or (answer := self.pay(replace(copy, x=x))) is None or has_guesses(answer):
                 return rows[:0]
             cast = np.isfinite(ballots[:, rows, 0]).sum(0)
             ballots[cast.clip(max=self._plan.copies), rows] = self._scores(answer)
