@@ -11,13 +11,15 @@ from pydantic import BaseModel
 from scipy.stats import mannwhitneyu
 
 from gmlaas_server.defenses.dawn import Sample, marked, wrong_labels
+from gmlaas_server.identity import model_identity
 from gmlaas_server.predictor import Predictor
+from gmlaas_server.scopes import Served
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.store import Store
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.merging import merge
-from gmlaas_shared.modelfile import load_model, load_untrusted
+from gmlaas_shared.modelfile import load_model, load_untrusted, read_info
 from gmlaas_shared.query import Floats, Ints, Query
 
 BATCH = 128  # stored items in one forward pass
@@ -54,11 +56,13 @@ def verify(suspect: Path | str, victim: Path | str, *, redis: str, level: float 
     for name in ("task", "features", "classes"):
         if (own := getattr(copy.network.spec, name)) != (wanted := getattr(original.network.spec, name)):
             raise GmlaasError(f"{suspect} has {name} {own}, but {victim} has {wanted}")
-    model = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
+    name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
+    model = Served(name, model_identity(victim), read_info(victim).sha256)
     found = asyncio.run(_compare_keys(Store(exact_settings(redis=redis)), model, copy, original))
     if not found:
         raise GmlaasError(
-            f"Redis holds no marks of a model named {model}; was it served with --defense dawn?"
+            f"the store holds no marks of the model in {victim}: "
+            "--victim must be the very model that was served with --defense dawn, not a retrained one"
         )
     verdicts = []
     for (key_id, name), comparison in found.items():
@@ -68,17 +72,27 @@ def verify(suspect: Path | str, victim: Path | str, *, redis: str, level: float 
 
 
 async def _compare_keys(
-    store: Store, model: str, suspect: Predictor, victim: Predictor
+    store: Store, model: Served, suspect: Predictor, victim: Predictor
 ) -> dict[tuple[str, str], Comparison]:
     try:
-        await store.open()
-        return {
-            (key.id, key.name): compare(distinct_samples(records), suspect, victim)
-            for key in await store.all_usage()
-            if (records := await store.records(key.id, model, "dawn"))
-        }
+        scope, found = await store.scope(model), {}
+        for key in await store.all_usage():
+            samples = distinct_samples(await store.records(key.id, scope, "dawn"))
+            if samples := [sample for sample in samples if _fits(sample.query, victim)]:
+                found[key.id, key.name] = compare(samples, suspect, victim)
+        return found
     finally:
         await store.close()
+
+
+def _fits(query: Query, victim: Predictor) -> bool:
+    """A store from format 1 may hold the items of several models that had the same name."""
+    task = "graph" if query.batch is not None else "link" if query.pairs is not None else "node"
+    if task != victim.network.spec.task:
+        return False
+    if query.x is not None:
+        return bool(query.x.shape[1] == victim.network.spec.features)
+    return all(ids.max() < len(victim.data.x) for ids in query.arrays().values())
 
 
 def distinct_samples(records: Sequence[bytes]) -> list[Sample]:

@@ -13,6 +13,7 @@ from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.defenses.storage import open_defense
 from gmlaas_server.evidence import Evidence
+from gmlaas_server.identity import model_identity
 from gmlaas_server.ledger import Ledger
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.backbones.serving import lay_out_for_serving
@@ -51,7 +52,8 @@ class HostedModel:
         # It may replace the logits. Filters that ran before it would be undone, which would show the flag.
         self._filters = sorted(self.defenses.items(), key=lambda each: each[0] not in watches)
         shelves = {name: shelf for name, defense in self.defenses.items() if (shelf := defense.shelf())}
-        self.ledger = Ledger(name, next(iter(watches.values()), None), shelves)
+        self.identity = model_identity(folder)
+        self.ledger = Ledger(name, self.identity, next(iter(watches.values()), None), shelves)
         # Starting to score costs as much as ten small queries.
         self._scorings = Coalescer(self._run_scorings, patience=8)
         self._built_in = self._predictor.network.shares_batches

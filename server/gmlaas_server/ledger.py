@@ -11,18 +11,19 @@ from gmlaas_shared.suspicion import Suspicion
 
 @dataclass(frozen=True)
 class Ledger:
-    model: str
+    model: str  # its name, for the operator
+    scope: str  # its name in the store
     watch: Watch | None = None
     shelves: Mapping[str, Shelf] = field(default_factory=dict)  # by defense
 
     @cached_property
     def header(self) -> bytes:
-        return self.watch.header(self.model) if self.watch else b""
+        return self.watch.header(self.scope) if self.watch else b""
 
     def shelving(self, records: Mapping[str, Sequence[bytes]]) -> bytes:
         """A line per shelf: its name, its limit, and this request's records."""
         return b"\n".join(
-            b" ".join([f"{self.model}:{name} {shelf.limit}".encode(), *map(base64.b64encode, records[name])])
+            b" ".join([f"{self.scope}:{name} {shelf.limit}".encode(), *map(base64.b64encode, records[name])])
             for name, shelf in self.shelves.items()
         )
 

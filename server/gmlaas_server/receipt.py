@@ -60,7 +60,9 @@ class Receipt(NamedTuple):
             case "blocked":
                 return errors.Flagged(FLAGGED)
             case "conflict":
-                return errors.Invalid("this Idempotency-Key was already used for a different request")
+                return errors.Invalid(
+                    "this Idempotency-Key was already used for a different request or model"
+                )
             case "too-large":
                 return errors.TooLarge(f"{rows} queries can never fit the rate limit's burst of {self.burst}")
             case "budget":

@@ -7,23 +7,26 @@ import os
 import re
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from blake3 import blake3
 from scipy.special import softmax
 
 from gmlaas_server.admission import LARGE_BYTES, Place, Result, Room, Threads
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.devices import pick_device
+from gmlaas_server.identity import policy_identity
 from gmlaas_server.inference import HostedModel, Records
 from gmlaas_server.ledger import Ledger
-from gmlaas_server.meter import Charge, retry_mark
+from gmlaas_server.meter import Charge, Retries
 from gmlaas_server.receipt import BAD_KEY, Receipt
+from gmlaas_server.scopes import Served
 from gmlaas_server.settings import Settings
 from gmlaas_server.store import ID_LENGTH, Store, account_of
 from gmlaas_shared import errors
 from gmlaas_shared.card import Card, Limits, Usage
+from gmlaas_shared.modelfile import read_info
 from gmlaas_shared.query import Answer, Floats, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.
@@ -35,11 +38,13 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.device = pick_device(settings.device)
+        self._folders = _named(settings.model)
         self._models = {
             name: HostedModel(path, self.device, settings.active_defenses(), name)
-            for name, path in _named(settings.model).items()
+            for name, path in self._folders.items()
         }
-        self.store = Store(settings, [model.ledger for model in self._models.values()])
+        self.store = Store(settings)
+        self._retries: dict[str, Retries] = {}  # by model
         limits = Limits(
             max_rows=settings.max_nodes,
             max_nodes=settings.max_nodes,
@@ -71,8 +76,19 @@ class Service:
     async def open(self) -> None:
         stored, chosen = await self.store.open(), self.settings.secret
         secret = chosen.get_secret_value().encode() if chosen else stored
-        for name, model in self._models.items():
-            model.open(hmac.digest(secret, name.encode(), "sha256"))
+        served = [self._served(name, secret) for name in self._models]
+        scopes = await self.store.scopes(served)
+        for name, identity, _, policy in served:
+            model, scope = self._models[name], scopes[name]
+            model.ledger = replace(model.ledger, scope=scope.name)
+            model.open(hmac.digest(secret, scope.name.encode(), "sha256"))
+            self._retries[name] = Retries(scope.name, "") if scope.old_receipts else Retries(identity, policy)
+        self.store.ledgers = [model.ledger for model in self._models.values()]
+
+    def _served(self, name: str, secret: bytes) -> Served:
+        folder, identity = self._folders[name], self._models[name].identity
+        policy = policy_identity(folder, self.settings, secret)
+        return Served(name, identity, read_info(folder).sha256, policy)
 
     async def authenticate(self, key: str) -> str:
         """The key's account."""
@@ -125,7 +141,7 @@ class Service:
                 defense.check(query)
             if idempotency_key is None:
                 return ""
-            return retry_mark(idempotency_key, query.digest(lambda: blake3(card.name.encode())))
+            return self._retries[card.name].mark(idempotency_key, query)
 
         retry = await self.run(account, size, vet)
         self._in_flight += 1
@@ -178,7 +194,7 @@ class Service:
 
     async def _recall(self, ledger: Ledger, key_id: str, marks: str) -> Records:
         return {
-            name: await self._recalls.lead((key_id, ledger.model, name, mark))
+            name: await self._recalls.lead((key_id, ledger.scope, name, mark))
             for (name, shelf), mark in zip(ledger.shelves.items(), marks.split(","), strict=False)
             if shelf.recalled
         }

@@ -4,7 +4,8 @@ import asyncio
 import base64
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from redis.exceptions import RedisError
@@ -14,12 +15,13 @@ from gmlaas_server.ledger import Ledger
 from gmlaas_server.meter import Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
 from gmlaas_server.redisclient import connect, reachable, unavailable
+from gmlaas_server.scopes import META, Scope, Served, find_scopes, upgrade
 from gmlaas_server.settings import Rate, Settings, parse_rate
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import GmlaasError, NotFound
 from gmlaas_shared.suspicion import Suspicion
 
-FORMAT = 1
+FORMAT = 2
 KEY_PREFIX = "gml_"
 ID_LENGTH = 12
 
@@ -34,27 +36,38 @@ def account_of(key: str) -> str:
 
 
 class Store:
-    def __init__(self, settings: Settings, ledgers: Sequence[Ledger] = ()) -> None:
-        self._ledgers = ledgers
+    def __init__(self, settings: Settings) -> None:
+        self.ledgers: Sequence[Ledger] = ()  # of the models being served
         self._redis: Any = connect(settings.redis.get_secret_value() if settings.redis else None)
         budget = OFF if settings.budget is None else settings.budget
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
         self._meter = Meter(self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts)
-        self._secret = secrets.token_hex(32)
+        self._meta = {"format": str(FORMAT), "secret": secrets.token_hex(32)}
         self._seconds = self._redis.connection_pool.connection_kwargs.get("socket_timeout")
         self._lookups = Coalescer(self._run_lookups)
 
     async def open(self) -> bytes:
-        """Check the stored format, and return the secret that all replicas share."""
-        try:
+        """Get ready to serve, and return the secret that all replicas share."""
+        with _starting():
+            if await self._format() == 1:
+                await upgrade(self._redis)
+                await self._redis.hset(META, "format", FORMAT)
             await self._write_meta()
-            meta = await self._redis.hgetall("gmlaas:meta")
-        except (RedisError, OSError) as error:
-            raise GmlaasError(f"cannot use Redis: {error}") from None
-        if int(meta["format"]) > FORMAT:
-            raise GmlaasError(f"Redis holds state in format {meta['format']}, which needs a newer gmlaas")
-        self._secret = str(meta["secret"])
-        return self._secret.encode()
+            self._meta = await self._redis.hgetall(META)
+        return self._meta["secret"].encode()
+
+    async def scopes(self, models: Sequence[Served]) -> dict[str, Scope]:
+        """Where the state of each model that is about to be served is kept, by its name."""
+        with _starting():
+            scopes = await find_scopes(self._redis, models, keep=True)
+            self._meta = await self._redis.hgetall(META)
+        return scopes
+
+    async def scope(self, model: Served) -> str:
+        """Where a model's state is kept. It needs no `open`, and changes nothing."""
+        with _starting():
+            await self._format()
+            return (await find_scopes(self._redis, [model], keep=False))[model.name].name
 
     async def close(self) -> None:
         await self._meter.close()
@@ -114,29 +127,29 @@ class Store:
             for account in accounts.values():
                 pipe.hgetall(f"gmlaas:key:{account}:standing")
             found = [
-                ledger.suspicion(key_id, standings[ledger.model])
+                ledger.suspicion(key_id, standings[ledger.scope])
                 for key_id, standings in zip(accounts, await pipe.execute(), strict=True)
-                for ledger in self._ledgers
-                if ledger.watch and ledger.model in standings
+                for ledger in self.ledgers
+                if ledger.watch and ledger.scope in standings
             ]
         return sorted(found, key=lambda each: (-each.level, each.key_id, each.model))
 
     async def clear(self, key_id: str) -> Usage:
         """Forget a key's flags and evidence, and the records that its answers depend on."""
         names = ["standing"]
-        for ledger in self._ledgers:
-            names.append(f"seen:{ledger.model}")
-            names += [f"records:{ledger.model}:{name}" for name, on in ledger.shelves.items() if on.recalled]
+        for ledger in self.ledgers:
+            names.append(f"seen:{ledger.scope}")
+            names += [f"records:{ledger.scope}:{name}" for name, on in ledger.shelves.items() if on.recalled]
         with reachable():
             key = f"gmlaas:key:{(account := await self._account(key_id))}"
             pipe = self._redis.pipeline().unlink(*(f"{key}:{name}" for name in names))
             _, fields = await pipe.hgetall(key).execute()
         return self._usage(account, fields)
 
-    async def records(self, key_id: str, model: str, defense: str, mark: str = "+inf") -> list[bytes]:
+    async def records(self, key_id: str, scope: str, defense: str, mark: str = "+inf") -> list[bytes]:
         """A defense's records of a key, oldest first, up to a receipt's mark."""
         with reachable():
-            shelf = f"gmlaas:key:{await self._account(key_id)}:records:{model}:{defense}"
+            shelf = f"gmlaas:key:{await self._account(key_id)}:records:{scope}:{defense}"
             return list(map(base64.b64decode, await self._redis.zrangebyscore(shelf, 0, mark)))
 
     async def charge(self, charge: Charge) -> Receipt:
@@ -155,8 +168,16 @@ class Store:
 
     async def _write_meta(self) -> None:
         """Changes nothing, unless Redis is new or has come back empty."""
-        await self._redis.hsetnx("gmlaas:meta", "format", FORMAT)
-        await self._redis.hsetnx("gmlaas:meta", "secret", self._secret)
+        pipe = self._redis.pipeline(transaction=False)
+        for field, value in self._meta.items():
+            pipe.hsetnx(META, field, value)
+        await pipe.execute()
+
+    async def _format(self) -> int:
+        found = int(await self._redis.hget(META, "format") or FORMAT)
+        if found > FORMAT:
+            raise GmlaasError(f"the store holds state in format {found}, which needs a newer gmlaas")
+        return found
 
     async def _update(self, key_id: str, changes: dict[str, int]) -> Usage:
         with reachable():
@@ -175,6 +196,15 @@ class Store:
         shown: dict[str, Any] = {name: None if value == OFF else value for name, value in limits.items()}
         remaining = None if shown["budget"] is None else max(0, shown["budget"] - int(fields["queries"]))
         return Usage.model_validate({**fields, **shown, "id": account[:ID_LENGTH], "remaining": remaining})
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    """Before any client is served, the operator is told the cause."""
+    try:
+        yield
+    except (RedisError, OSError) as error:
+        raise GmlaasError(f"cannot use Redis: {error}") from None
 
 
 def _rate_fields(rate: Rate | None) -> dict[str, float]:

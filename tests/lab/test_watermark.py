@@ -140,7 +140,7 @@ def test_an_item_counts_once_whatever_its_neighbours(victim):
 def test_a_retry_changes_nothing_and_storage_is_bounded(victim, redis_url):
     def stored():
         with redis.from_url(redis_url) as store:
-            (shelf,) = store.keys("*:records:digits:dawn")
+            (shelf,) = store.keys("*:records:*:dawn")
             return store.zrange(shelf, 0, -1)
 
     with watermarking(victim, redis_url, max_bytes=20_000, **ALL_SAMPLED) as transport:
@@ -171,7 +171,7 @@ def test_verify_names_the_key_that_made_the_clone_and_no_other(victim, link_vict
 
     for suspect, original, level, cause in [
         (link_victim, victim, 0.01, "has task link"),
-        (link_victim, link_victim, 0.01, "no marks of a model named links"),
+        (link_victim, link_victim, 0.01, "no marks of the model in .*links"),
         (tmp_path, victim, 0.01, "not a model folder"),
         (victim, victim, 5, "between 0 and 1"),
     ]:

@@ -154,7 +154,7 @@ async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url
     assert not any(key.encode() in name + direct.dump(name) for name in direct.scan_iter())
     assert direct.ttl(f"gmlaas:key:{account_of(key)}:receipts") > 0
 
-    direct.hset("gmlaas:meta", "format", 2)
+    direct.hset("gmlaas:meta", "format", 3)
     with pytest.raises(errors.GmlaasError, match="newer gmlaas"):
         await store.open()
     direct.shutdown(nosave=True)

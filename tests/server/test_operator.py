@@ -2,7 +2,6 @@
 
 import shutil
 import socket
-import sys
 import threading
 
 import httpx
@@ -14,8 +13,6 @@ from typer.testing import CliRunner
 import gmlaas
 from gmlaas.cli import app
 from gmlaas_server.app import create_app
-from gmlaas_server.defenses import Defense
-from gmlaas_server.evidence import Evidence, Watch, pack
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 
@@ -26,23 +23,11 @@ WHY = "4 of the last 4 new items were unlike real ones: 4 with <b>odd</b> ids"
 expect.set_options(timeout=60_000)
 
 
-class Odd(Defense, frozen=True):
-    """Four odd ids flag a key."""
-
-    def watch(self):
-        return Watch(0.01, "log", 1, ("even ids", "<b>odd</b> ids"))
-
-    def evidence(self, queries, secret):
-        ids = (query.nodes for query in queries)
-        return [Evidence(pack(own.astype("u8") << 16, own % 2 * 2.5 - 0.25, own % 2)) for own in ids]
-
-
 @pytest.fixture
 def url(victim, monkeypatch, wait_for):
     """A server in a thread, which starts in a fraction of a process's time."""
-    monkeypatch.setitem(sys.modules, "watching", sys.modules[__name__])
     monkeypatch.setenv("GMLAAS_ADMIN_KEY", ADMIN_KEY)
-    service = Service(exact_settings(model=[victim], defense=["watching:Odd"], device="cpu"))
+    service = Service(exact_settings(model=[victim], defense=["tests.server.plugins:Odd"], device="cpu"))
     server = uvicorn.Server(uvicorn.Config(create_app(service, ADMIN_KEY), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
