@@ -1,6 +1,7 @@
 """How long one request waits for a server that refuses it for now."""
 
 import time
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from gmlaas_shared.errors import Refusal, ServerError, Throttled
@@ -49,6 +50,8 @@ def retry_after(value: str) -> float | None:
     try:
         if value.isdecimal():
             return min(float(value), 1e12)
-        return parsedate_to_datetime(value).timestamp() - time.time()
+        date = parsedate_to_datetime(value)
+        # The asctime form names no zone, but every HTTP date is in UTC.
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     except (ValueError, OverflowError):
         return None

@@ -4,6 +4,7 @@ import json
 import socket
 import ssl
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from email.utils import formatdate
@@ -14,6 +15,7 @@ from tests.faults.standin import Clock, listening, reply
 
 from gmlaas_attacker.connection import Connection
 from gmlaas_attacker.http import Hints, HttpTransport
+from gmlaas_attacker.waiting import retry_after
 from gmlaas_shared.errors import GmlaasError, ServerError
 from gmlaas_shared.query import Query
 
@@ -74,6 +76,21 @@ def test_waits_follow_retry_after_and_keep_the_idempotency_key(plain, monkeypatc
     answer, cost = transport.send(QUERY, "k")
     assert (answer.labels.tolist(), clock.waits, cost.requests, cost.throttled) == ([0, 2], [7, 2, 30], 4, 37)
     assert {request.headers["idempotency-key"] for request in received} == {"k"}
+
+
+@pytest.mark.parametrize("zone", ["UTC0", "EST5", "JST-9"])
+@pytest.mark.parametrize(
+    "date", ["Tue, 14 Nov 2023 22:14:20 GMT", "Tuesday, 14-Nov-23 22:14:20 GMT", "Tue Nov 14 22:14:20 2023"]
+)
+def test_every_form_of_http_date_is_in_utc(monkeypatch, zone, date):
+    Clock.of_the_client(monkeypatch)
+    try:
+        with monkeypatch.context() as local:
+            local.setenv("TZ", zone)
+            time.tzset()
+            assert retry_after(date) == 60
+    finally:
+        time.tzset()
 
 
 def test_answers_keep_to_the_kind_of_the_first(plain):
