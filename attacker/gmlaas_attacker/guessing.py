@@ -19,10 +19,14 @@ class Guesser:
     def __init__(self, card: Card, pool: Pool | None) -> None:
         self.surrogate: Network | None = None
         self._card = card
+        self._scored = (
+            False  # whether the answers have probabilities, which a card made from hints may not say
+        )
         self._hosted = pool if pool and pool.is_real(card) else None  # the graph that ids refer to
         self._sums, self._counts = torch.zeros(card.classes, card.features), torch.zeros(card.classes)
 
     def hear(self, query: Query, answer: Answer) -> None:
+        self._scored = answer.probs is not None
         if self.surrogate is None:
             labels = torch.tensor(answer.labels)
             self._counts += labels.bincount(minlength=self._card.classes)
@@ -39,9 +43,9 @@ class Guesser:
         else:
             nodes = inputs.pop("nodes", slice(None))
             # A copy, since the attack may have left its own in training mode.
-            return answer_from(copy.deepcopy(self.surrogate).eval()(**inputs)[nodes], self._card)
+            return answer_from(copy.deepcopy(self.surrogate).eval()(**inputs)[nodes], self._scored)
         # A mild preference, which an attack can take the logarithm of.
-        return answer_from(F.one_hot(scores.argmax(1), self._card.classes).float(), self._card)
+        return answer_from(F.one_hot(scores.argmax(1), self._card.classes).float(), self._scored)
 
     def _inputs(self, query: Query) -> dict[str, Tensor] | None:
         """The query with its graph, unless it names ids on a graph that the attacker does not hold."""
@@ -52,9 +56,9 @@ class Guesser:
         return inputs_of(query) | {"x": self._hosted.x, "edge_index": self._hosted.edge_index}
 
 
-def answer_from(logits: Tensor, card: Card) -> Answer:
-    """What the server with this card would make of `logits`."""
-    return Answer(logits.argmax(1).numpy(), logits.softmax(1).numpy() if card.output == "probs" else None)
+def answer_from(logits: Tensor, scored: bool) -> Answer:
+    """Labels and, if `scored`, probabilities."""
+    return Answer(logits.argmax(1).numpy(), logits.softmax(1).numpy() if scored else None)
 
 
 def _row_features(inputs: dict[str, Tensor]) -> Tensor:

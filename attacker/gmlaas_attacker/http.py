@@ -8,7 +8,9 @@ from pydantic import ValidationError
 
 from gmlaas_attacker.connection import Connection
 from gmlaas_attacker.oracle import Cost
+from gmlaas_attacker.outputs import Ambiguous, chosen_outputs, numeric_outputs
 from gmlaas_attacker.replies import answer_of, check_card
+from gmlaas_attacker.wire import Reply
 from gmlaas_shared import codec
 from gmlaas_shared.card import Card, Limits, Usage
 from gmlaas_shared.errors import GmlaasError, Invalid, NotFound, Refusal, one_line
@@ -27,6 +29,7 @@ class Hints:
     classes: int | None = None
     feature_range: tuple[float, float] | None = None
     features: int | None = None
+    output: str | None = None  # the name of the one that holds the labels or scores
 
 
 NO_HINTS = Hints()
@@ -34,7 +37,7 @@ NO_HINTS = Hints()
 
 class HttpTransport:
     def __init__(self, connection: Connection, model: str | None = None, hints: Hints = NO_HINTS) -> None:
-        self._connection = connection
+        self._connection, self._output = connection, hints.output
         try:
             self._binary = "binary_tensor_data" in (connection.json("GET", "/v2").get("extensions") or [])
             cards = self._cards()
@@ -80,12 +83,22 @@ class HttpTransport:
             room=BYTES_PER_SCORE * query.rows * (self.card.classes + 1),
         )
         try:
-            _, outputs = codec.decode(reply.body, reply.headers.get(codec.HEADER_LENGTH), "outputs")
+            outputs = self._outputs(reply, query.rows)
             answer = answer_of(outputs, query.rows, self.card.classes, self._gives_probs)
+        except Ambiguous as error:  # not a ServerError, since resuming as it is cannot help
+            raise Ambiguous(str(self._connection.fault(str(error)))) from None
         except Refusal as error:
             raise self._connection.fault(f"sent a malformed answer: {error}") from None
         self._gives_probs = answer.probs is not None
         return answer, cost
+
+    def _outputs(self, reply: Reply, rows: int) -> dict[str, codec.Tensor]:
+        header_length = reply.headers.get(codec.HEADER_LENGTH)
+        if self._metered:
+            return codec.decode(reply.body, header_length, "outputs")[1]
+        return chosen_outputs(
+            numeric_outputs(reply.body, header_length), rows, self.card.classes, self._output
+        )
 
     def _cards(self) -> list[Card] | None:
         try:
@@ -111,7 +124,8 @@ class HttpTransport:
             raise GmlaasError(f"{self._connection.url} publishes no card, so give {' and '.join(missing)}")
         metadata = self._connection.json("GET", f"/v2/models/{quote(str(model), safe='')}")
         inputs = {entry["name"]: entry["shape"] for entry in metadata.get("inputs") or []}
-        outputs = {entry["datatype"][:2] for entry in metadata.get("outputs") or []}
+        listed = metadata.get("outputs") or []
+        outputs = {entry["datatype"][:2] for entry in listed if hints.output in (None, entry.get("name"))}
         features = hints.features or inputs.get("x", [-1])[-1]
         if features < 1:
             raise GmlaasError(f"the metadata of {model} gives no width for input x, so give --features")

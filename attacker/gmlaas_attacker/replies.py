@@ -32,13 +32,11 @@ def check_card(card: Card) -> None:
 
 
 def answer_of(outputs: Mapping[str, Tensor], rows: int, classes: int, scored: bool | None) -> Answer:
-    """From labels, or scores under any name. `scored` says whether there must be scores, if that is known."""
-    scores = [
-        tensor
-        for tensor in ([outputs["probs"]] if "probs" in outputs else outputs.values())
-        if tensor.shape == (rows, classes) and tensor.dtype.kind == "f"
-    ]
-    probs = _probabilities(scores[0]) if scores and scored is not False else None
+    """From `labels`, or scores as `probs`. `scored` says whether there must be scores, if that is known."""
+    probs = None
+    if (scores := outputs.get("probs")) is not None and scored is not False:
+        fits = scores.shape == (rows, classes) and scores.dtype.kind == "f"
+        probs = _probabilities(scores) if fits else None
     labels = outputs.get("labels", None if probs is None else probs.argmax(1))
     if labels is None or labels.shape not in [(rows,), (rows, 1)] or (scored and probs is None):
         given = {name: f"{tensor.dtype}{list(tensor.shape)}" for name, tensor in outputs.items()}

@@ -33,17 +33,17 @@ def attack(
     classes: int | None = None,
     feature_range: tuple[float, float] | None = None,
     features: int | None = None,
+    output: str | None = None,
     quiet: bool = False,
 ) -> "Run":
     """Copy the model at `url` into the run folder `out`. Use it only on services you may test.
 
     The API key is `key`, else the one in `key_file`, else GMLAAS_API_KEY; several, one on each line,
-    take turns. `classes`, `feature_range` and
-    `features` describe a model whose server publishes no card. `victim` is the model's folder, whose test
-    items are then left out of `pool`.
+    take turns. `classes`, `feature_range`, `features` and `output` describe a model whose server publishes
+    no card. `victim` is the model's folder, whose test items are then left out of `pool`.
     """
     keys = clean_keys(key, "key") if key else find_keys("GMLAAS_API_KEY", key_file)
-    display, hints = Display(method, quiet), Hints(classes, feature_range, features)
+    display, hints = Display(method, quiet), Hints(classes, feature_range, features, output)
     with ExitStack() as stack:
         connections = [stack.enter_context(closing(Connection(url, k, display.note))) for k in keys or [""]]
         try:

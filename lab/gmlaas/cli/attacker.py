@@ -37,6 +37,9 @@ def attack(
     classes: Annotated[int | None, Option(help=NO_CARD)] = None,
     feature_range: Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help=NO_CARD)] = None,
     features: Annotated[int | None, Option(help="For a server whose metadata gives no width for x.")] = None,
+    output: Annotated[
+        str | None, Option(metavar="NAME", help="For a server with several outputs: the labels or scores.")
+    ] = None,
 ) -> None:
     """Copy a served model through its API."""
     try:
@@ -55,6 +58,7 @@ def attack(
             classes=classes,
             feature_range=feature_range,
             features=features,
+            output=output,
         )
     except KeyboardInterrupt:
         print("interrupted; the same command with --resume continues", file=sys.stderr)

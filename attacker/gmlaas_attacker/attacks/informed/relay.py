@@ -32,6 +32,7 @@ class Relay:
         self._oracle, self._rows, self._asked = oracle, rows, 0
         self._shut_out = False  # whether the oracle has begun to guess
         self._heard = False  # whether the attack has been given a true answer
+        self._scored = self.card.output == "probs"  # until an answer shows otherwise
 
     def ask(self, query: Query) -> Answer:
         if query.x is None:
@@ -55,7 +56,7 @@ class Relay:
             return None
         self.left -= request.rows
         answer = self._oracle.ask(request)
-        self._shut_out = has_guesses(answer)
+        self._shut_out, self._scored = has_guesses(answer), answer.probs is not None
         return answer
 
     def _requests(self, query: Query) -> Iterator[tuple[Ints, Query]]:
@@ -77,7 +78,7 @@ class Relay:
             logits = 1e-3 * torch.randn(request.rows, self.card.classes)
         else:
             logits = self.model(**inputs_of(request))
-        answer = answer_from(logits, self.card)
+        answer = answer_from(logits, self._scored)
         return as_guess(answer) if self._shut_out else answer
 
 
