@@ -90,6 +90,7 @@ def test_odd_models_get_a_warning(bring, caplog):
         dataset="digits:0,1",
         task="graph",
         arguments=sizes,
+        classes=[0, 1],  # random weights may suit the other order
         out="g",
     )
     assert "depends on the other graphs" in caplog.text

@@ -164,9 +164,12 @@ def test_other_weights_are_refused_and_no_pickle_runs(bring, small, save, messag
     assert not Path("ran").exists()
 
 
-def test_a_wrong_class_order_is_noticed_and_the_right_one_keeps_the_models_columns(bring, small, caplog):
+def test_a_wrong_class_order_is_refused_and_the_right_one_keeps_the_models_columns(bring, small, caplog):
     shifted, order = returning("h.roll(1, 1)"), [9, *range(9)]
-    assert bring(shifted).notes["accuracy"] < 0.1
+    with pytest.raises(GmlaasError, match="far more often with --classes 9,0,1,2,3,4,5,6,7,8"):
+        bring(shifted)
+    assert not list(Path().glob("*out*"))
+    assert bring(shifted, classes=range(10)).notes["accuracy"] < 0.1
     assert "--classes 9,0,1,2,3,4,5,6,7,8" in caplog.text
     assert bring(shifted, classes=order, out="right").notes["accuracy"] > 0.8
     assert torch.equal(logits_of("out", small[0]), logits_of("right", small[0]))

@@ -3,7 +3,6 @@
 import inspect
 import json
 import logging
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 from torch import nn
 
 from gmlaas_server.importing import outputs, probes
+from gmlaas_server.importing.order import BestOrder
 from gmlaas_server.importing.sources import Sources, locate_factory
 from gmlaas_server.importing.weights import load_weights, read_saved
 from gmlaas_server.training import measure
@@ -50,8 +50,8 @@ def import_model(
     """Save `factory(**arguments)` with these weights, its code and its data, as a victim in `out`.
 
     `factory` is `package.module:name` or `file.py:name`. `classes` has the dataset's label for each output
-    column. If the model disagrees with the file `predictions`, nothing is saved. `layers` is how many hops
-    of a neighbourhood a benign client sends.
+    column, and is needed where the dataset's own order is plainly wrong. If the model disagrees with the file
+    `predictions`, nothing is saved. `layers` is how many hops of a neighbourhood a benign client sends.
     """
     require_free(Path(out))
     factory, folder = locate_factory(factory)
@@ -89,7 +89,14 @@ def import_model(
     notes["majority_rate"] = data.majority_rate
     if predictions is not None:
         notes["predictions_checked"] = _check(network, Path(predictions), data)
-    for doubt in (*probes.weaknesses(network, data), *_doubts(network, data, notes)):
+    labelled = data.select(torch.cat([data.train, data.val, data.test]))
+    order = BestOrder(labelled.logits(network), labelled.labels, data)
+    if order.is_plainly_right and not classes:
+        raise GmlaasError(
+            f"the model's classes are not in the order of {data.name}'s: it is right far more often with "
+            f"{order.option}. Give that, or the order that you know to be right"
+        )
+    for doubt in (*probes.weaknesses(network, data), *_doubts(order, notes)):
         logging.getLogger(__name__).warning("warning: %s", doubt)
     sources.require_complete()
     return _save(Path(out), network, notes, data)
@@ -139,17 +146,16 @@ def _check(network: ImportedNetwork, file: Path, data: Dataset) -> int:
     )
     if outputs.disagreement(saved.batch.logits(network), saved, data) is None:
         hint = f"They agree {'with' if recipe.floor is None else 'without'} --normalize-features."
-    elif order := outputs.better_order(logits, saved.batch, data):
-        hint = f"Far more agree with --classes {shlex.quote(order)}."
+    elif (order := BestOrder(logits, saved.batch.labels, data)).is_far_better:
+        hint = f"Far more agree with {order.option}."
     else:
         hint = "Are the weights, the features, the edges and the class order those that it was run with?"
     raise GmlaasError(f"the model disagrees with {file} on {fault}. {hint}")
 
 
-def _doubts(network: ImportedNetwork, data: Dataset, notes: Mapping[str, Any]) -> Iterator[str]:
-    known = data.select(torch.cat([data.train, data.val]))
-    if order := outputs.better_order(known.logits(network), known, data):
-        yield f"the model is right far more often with --classes {shlex.quote(order)}"
+def _doubts(order: BestOrder, notes: Mapping[str, Any]) -> Iterator[str]:
+    if order.is_far_better:
+        yield f"the model is right far more often with {order.option}"
     elif notes["accuracy"] <= notes["majority_rate"]:
         yield "the model does no better than the majority class; is this the data that it was trained on?"
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from gmlaas_server.importing.weights import read_saved
@@ -83,7 +82,7 @@ def disagreement(logits: Tensor, saved: Predictions, data: Dataset) -> str | Non
     wrong = logits.amax(1) - logits.gather(1, labels[:, None])[:, 0] > TOLERANCE
     if wrong.any():
         row = int(wrong.nonzero()[0])
-        theirs, ours = (_class_name(data, int(label)) for label in (labels[row], logits[row].argmax()))
+        theirs, ours = (data.class_name(int(label)) for label in (labels[row], logits[row].argmax()))
         return (
             f"{_count(wrong)}: {_item(row, saved.batch, data)} has class {theirs}, but the model gives {ours}"
         )
@@ -95,23 +94,9 @@ def disagreement(logits: Tensor, saved: Predictions, data: Dataset) -> str | Non
         column = int((probs - expected)[row].abs().argmax())
         return (
             f"{_count(wrong)}: {_item(row, saved.batch, data)} has probability {expected[row, column]:.3f} "
-            f"for class {_class_name(data, column)}, but the model gives {probs[row, column]:.3f}"
+            f"for class {data.class_name(column)}, but the model gives {probs[row, column]:.3f}"
         )
     return None
-
-
-def better_order(logits: Tensor, batch: Batch, data: Dataset) -> str | None:
-    """A value for --classes under which the model is right far more often."""
-    cells = logits.argmax(1) * data.classes + batch.labels
-    counts = cells.bincount(minlength=data.classes**2).view(data.classes, -1)
-    columns, classes = linear_sum_assignment(counts.numpy(), maximize=True)
-    if data.task == "link" or counts[columns, classes].sum() - counts.trace() < 0.1 * len(logits):
-        return None
-    return ",".join(_class_name(data, number) for number in classes)
-
-
-def _class_name(data: Dataset, number: int) -> str:
-    return data.class_names[number] if data.class_names else str(number)
 
 
 def _count(wrong: Tensor) -> str:

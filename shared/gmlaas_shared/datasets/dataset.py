@@ -68,6 +68,9 @@ class Dataset:
     def names(self) -> dict[str, tuple[str, ...]]:
         return {key: names for key, names in (("classes", self.class_names), ("ids", self.ids)) if names}
 
+    def class_name(self, number: int) -> str:
+        return self.class_names[number] if self.class_names else str(number)
+
     def summary(self) -> str:
         counts = {
             "graphs": len(self.y) * (self.task == "graph"),
