@@ -226,6 +226,13 @@ def labelled(*labels):
         (["0", "-1", "1"], "missing = [-1]", ("0", "1"), [0, -1, 1]),
         (["EU", "NA", "AS"], None, ("AS", "EU"), [1, -1, 0]),
         (["EU", "NA", "AS"], "missing = []", ("AS", "EU", "NA"), [1, 2, 0]),
+        *(
+            (["2", word, "1"], None, ("1", "2"), [1, -1, 0])
+            for word in ("unknown", "[UNK]", "Unlabeled", "no_label", "Not Available", "n.a.", "??")
+        ),
+        (["2", "unknown", "1"], "missing = []", ("1", "2", "unknown"), [1, 2, 0]),
+        (["2", "other", "1"], 'missing = ["other"]', ("1", "2"), [1, -1, 0]),
+        (["unknown virus", "Na+", "+"], None, ("+", "Na+", "unknown virus"), [2, 1, 0]),
     ],
 )
 def test_labels(load, caplog, labels, options, names, y):
@@ -243,6 +250,11 @@ def test_labels(load, caplog, labels, options, names, y):
 def test_doubtful_labels_are_refused(load, labels, cause):
     with pytest.raises(GmlaasError, match=cause):
         load(*labelled(*labels))
+
+
+def test_a_placeholder_that_missing_leaves_out_is_pointed_out(load, caplog):
+    assert load(*labelled("a", "x", "Unknown"), options='missing = ["x"]').class_names == ("Unknown", "a")
+    assert "read 'Unknown' as a class" in caplog.text
 
 
 def test_a_feature_that_is_the_label_or_the_row_number_is_pointed_out(load, caplog):

@@ -1,6 +1,8 @@
 """Labels as people write them, as class numbers."""
 
-from typing import NamedTuple
+import json
+import re
+from typing import Literal, NamedTuple
 
 import polars as pl
 import torch
@@ -11,7 +13,15 @@ from gmlaas_shared.datasets.files.options import Context, note
 from gmlaas_shared.errors import GmlaasError
 
 PLACEHOLDERS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "-1")
+# Compared by their letters alone, so that `[Unknown]`, `no_label` and `N.A.` match too.
+UNKNOWN = {
+    *("na", "nan", "nil", "null", "none", "missing", "tbd", "nolabel", "nodata"),
+    *("unk", "unknown", "unlabelled", "unlabeled", "undefined", "unspecified", "unassigned", "unclassified"),
+    *("notknown", "notlabelled", "notlabeled", "notavailable", "notapplicable", "notspecified", "notset"),
+}
 MANY_CLASSES = 20
+
+MinusOne = Literal["class", "no label"] | None  # what -1 is, where the file format settles that
 
 
 class Labels(NamedTuple):
@@ -28,11 +38,11 @@ def whole(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^(-?\d+)[.,]0+$", "$1")
 
 
-def labels_of(text: pl.Series, where: str, options: Context) -> Labels:
+def labels_of(text: pl.Series, where: str, options: Context, minus_one: MinusOne = None) -> Labels:
     """Classes are in order of value if all are numbers, else of their names."""
     text = whole(text)
     found = text.drop_nulls().unique().sort().to_list()
-    missing = _placeholders(found, where, options) if options.missing is None else options.missing
+    missing = missing_among(found, where, options, minus_one)
     names = pl.Series([name for name in found if name not in missing], dtype=pl.String)
     if not (values := names.cast(pl.Float64, strict=False)).has_nulls():
         names = names.gather(values.arg_sort())
@@ -48,15 +58,36 @@ def labels_of(text: pl.Series, where: str, options: Context) -> Labels:
     return Labels(y.to_torch(), tuple(names))
 
 
-def _placeholders(found: list[str], where: str, options: Context) -> list[str]:
-    missing = [name for name in found if name.lower() in PLACEHOLDERS]
-    numbers = set(found).difference(missing)
-    if "-1" in missing and numbers == {"0", "1"}:
-        hint = options.hint('missing = ["-1"]')
-        raise GmlaasError(f"{where}: -1 beside 0 and 1 may be a class or no label; {hint}, or `missing = []`")
-    if "-1" in missing and (numbers in ({"1"}, {"+1"}) or "-2" in numbers):
-        missing.remove("-1")
-    if missing:
-        hint = options.hint("missing = []")
-        note(f"{where}: read {', '.join(map(repr, missing))} as no label; if that is a class, {hint}")
-    return missing
+def missing_among(found: list[str], where: str, options: Context, minus_one: MinusOne) -> list[str]:
+    """Those of these labels that stand for none. A guess is noted, whichever way it goes."""
+    words = [name for name in found if name != "-1" and _is_placeholder(name)]
+    if options.missing is not None:
+        # An empty list says that every label is a class. Any other may just have left one out.
+        if options.missing and (kept := [name for name in words if name not in options.missing]):
+            note(f"{where}: read {_quoted(kept)} as a class, since `missing` in {options.file} lacks it")
+        return options.missing
+    guessed, settled = list(words), ["-1"] if minus_one == "no label" else []
+    if "-1" in found and minus_one is None:
+        others = set(found).difference(words, ["-1"])
+        if others == {"0", "1"}:
+            hint = f"{options.hint(_missing_line(['-1', *words]))}, or `{_missing_line(words)}`"
+            raise GmlaasError(f"{where}: -1 beside 0 and 1 may be a class or no label; {hint}")
+        if others not in ({"1"}, {"+1"}) and "-2" not in others:
+            guessed.append("-1")
+    if guessed:
+        hint = options.hint(_missing_line([name for name in settled if name in found]))
+        note(f"{where}: read {_quoted(guessed)} as no label; if that is a class, {hint}")
+    return guessed + settled
+
+
+def _is_placeholder(name: str) -> bool:
+    letters = re.sub(r"[\s_./<>()\[\]#?-]", "", name.lower())
+    return name.lower() in PLACEHOLDERS or letters in UNKNOWN or not name.strip("?-.")
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _missing_line(names: list[str]) -> str:
+    return f"missing = {json.dumps(names)}"

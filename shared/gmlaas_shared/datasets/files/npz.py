@@ -14,7 +14,7 @@ from torch import Tensor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset
 from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges
-from gmlaas_shared.datasets.files.labels import Labels, labels_of, unlabelled
+from gmlaas_shared.datasets.files.labels import Labels, labels_of, missing_among, unlabelled
 from gmlaas_shared.datasets.files.options import Context, note
 from gmlaas_shared.datasets.files.splits import NO_PART
 from gmlaas_shared.datasets.files.table import as_text, first
@@ -150,14 +150,16 @@ def _labels(arrays: Arrays, rows: int, options: Context) -> Labels:
     if (key := arrays.key("y", "labels", "label", "node_labels")) is None:
         return unlabelled(rows)
     text = arrays.text(key, rows)
-    if options.missing is None and (text == "0").any():  # classes that count from 0 leave -1 for none
-        options = options.model_copy(update={"missing": ["-1"]})
-    y, names = labels_of(text, f"{arrays.path}, array {key!r}", options)
+    from_zero = (text == "0").any()  # classes that count from 0 leave -1 for none
+    y, names = labels_of(text, f"{arrays.path}, array {key!r}", options, "no label" if from_zero else None)
     if arrays.key("class_names") and all(map(str.isdecimal, names)):
         given = tuple(arrays.text("class_names", None).fill_null(""))
         if len(set(given)) != len(given) or any(int(name) >= len(given) for name in names):
             raise arrays.error("class_names", f"it must have a different name for each class of {key!r}")
-        return Labels(torch.tensor([*map(int, names), UNLABELLED])[y], given)
+        missing = missing_among(list(given), f"{arrays.path}, array 'class_names'", options, "class")
+        kept = tuple(name for name in given if name not in missing)
+        numbers = [kept.index(given[int(name)]) if given[int(name)] in kept else UNLABELLED for name in names]
+        return Labels(torch.tensor([*numbers, UNLABELLED])[y], kept)
     return Labels(y, names)
 
 

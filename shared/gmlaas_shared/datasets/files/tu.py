@@ -45,8 +45,7 @@ def read_tu(name: str, files: dict[str, Path], options: Context, task: Task | No
     labels = unlabelled(len(graphs))
     if "graph_labels" in files:
         table = read("graph_labels", len(graphs), "graphs")
-        rules = options.model_copy(update={"missing": options.missing or []})  # here -1 is a class
-        labels = labels_of(table.text("1"), str(table.path), rules)
+        labels = labels_of(table.text("1"), str(table.path), options, minus_one="class")
     edges = tidy_edges(edges[:, edges[0] != edges[1]], len(batch), files["A"], options)
     ids = tuple(map(str, graphs.tolist()))
     return assemble(
