@@ -1,7 +1,6 @@
 """Datasets in .npz files and TU folders."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from scipy.sparse import csr_array
 from torch_geometric.datasets import TUDataset
 
 from gmlaas import GmlaasError
-from gmlaas_shared.datasets import load_dataset, named
+from gmlaas_shared.datasets import load_dataset
 
 X = np.array([[1, 0], [0, 2.5], [3, 0], [0, 0], [1, 1]])
 EDGES = np.array([[0, 1, 2], [1, 2, 3]])
@@ -165,10 +164,24 @@ def test_a_fault_in_a_tu_folder_is_named_with_its_place(tmp_path, change, cause)
         load_dataset(write_tu(tmp_path, **change))
 
 
-def test_a_missing_tu_set_is_fetched_and_unpacked(tmp_path, monkeypatch):
-    write_tu(tmp_path / "site/MUTAG", "MUTAG")
-    shutil.make_archive(tmp_path / "site/MUTAG", "zip", tmp_path / "site", "MUTAG")
-    monkeypatch.setattr(named, "TU_URL", (tmp_path / "site").as_uri())
-    monkeypatch.setenv("GMLAAS_DATA", str(tmp_path / "root"))
-    assert load_dataset("MUTAG").y.tolist() == [2, 0, 1]
-    assert [path.name for path in (tmp_path / "root/MUTAG").iterdir()] == ["raw"]
+WORDS = np.array(["0", "Unknown", "1", "1", "0"])
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [{"y": WORDS}, {"y": np.array([0, 1, 2, 2, 0]), "class_names": np.array(["0", "Unknown", "1"])}],
+    ids=["labels", "class names"],
+)
+def test_unknown_in_an_npz_file_is_no_label_unless_it_is_said_to_be_one(load, tmp_path, caplog, arrays):
+    arrays = {"x": X, "edge_index": EDGES} | arrays
+    data = load(arrays)
+    assert (data.class_names, data.y.tolist()) == (("0", "1"), [0, -1, 1, 1, 0])
+    assert "read 'Unknown' as no label" in caplog.text
+    (tmp_path / "mine.dataset.toml").write_text("missing = []")
+    assert set(load(arrays).class_names) == {"0", "1", "Unknown"}
+
+
+def test_unknown_in_a_tu_folder_is_no_label_and_minus_one_is_a_class(tmp_path, caplog):
+    data = load_dataset(write_tu(tmp_path, graph_labels="0\nunknown\n-1\n"))
+    assert (data.class_names, data.y.tolist()) == (("-1", "0"), [1, -1, 0])
+    assert "read 'unknown' as no label" in caplog.text

@@ -7,7 +7,6 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from filelock import FileLock
 
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Dataset, merged, random_split
+from gmlaas_shared.datasets.downloads import fetch_archive, fetch_files
 from gmlaas_shared.datasets.files import find_source
 from gmlaas_shared.datasets.files.options import Context
 from gmlaas_shared.datasets.wholegraphs import pixel_graphs
@@ -44,8 +44,9 @@ def load_named(wanted: str, task: Task | None) -> Dataset:
         # PyG writes its processed files in place, so two first loads must not overlap.
         with FileLock(root / f".{name}.lock"), redirect_stdout(sys.stderr):
             return LOADERS[name](root, name)
-    except Exception as error:  # PyG passes on whatever its downloaders and parsers raise
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
+    except Exception as error:  # downloads, archives and PyG's parsers raise all kinds
+        kind = "" if isinstance(error, GmlaasError) else f"{type(error).__name__}: "
+        cause = " ".join(f"{kind}{error}".split())
         raise GmlaasError(f"cannot load or download {name} under {root} (GMLAAS_DATA): {cause}") from None
 
 
@@ -73,6 +74,8 @@ def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
     from torch_geometric import datasets
 
     source = getattr(datasets, loader)
+    # PyG's own downloads check nothing. It makes none when every raw file is there.
+    fetch_files(root, *_raw_files(loader, name, source.url))
     dataset = source(str(root / name)) if loader == "Actor" else source(str(root), name)
     graph = dataset[0]
     if "train_mask" in graph:  # where there are ten public splits, the first
@@ -83,11 +86,26 @@ def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
     return Dataset(name, dataset.num_classes, graph.x, graph.edge_index, graph.y, *split)
 
 
+def _raw_files(loader: str, name: str, site: str) -> tuple[str, dict[str, str]]:
+    """The folder in which this PyG loader looks, and the URL of each file that it needs."""
+    folder, site = f"{name}/raw", site.rstrip("/")
+    if loader == "Planetoid":
+        parts = ["x", "tx", "allx", "y", "ty", "ally", "graph", "test.index"]
+        paths = [f"ind.{name.lower()}.{part}" for part in parts]
+    elif loader == "Amazon":
+        paths = [f"amazon_electronics_{name.lower()}.npz"]
+    else:
+        folder, stem = (folder, "film") if loader == "Actor" else (folder.lower(), name.lower())
+        paths = [f"new_data/{stem}/out1_{part}.txt" for part in ("node_feature_label", "graph_edges")]
+        paths += [f"splits/{stem}_split_0.6_0.2_{split}.npz" for split in range(10)]
+    return folder, {Path(path).name: f"{site}/{path}" for path in paths}
+
+
 def _arxiv(root: Path, name: str) -> Dataset:
     """ogbn-arxiv (Hu et al. 2020) in the layout of the `ogb` package, with citations made undirected."""
     folder = root / "ogbn_arxiv"
     if not folder.exists():
-        _download(ARXIV_URL, folder)
+        fetch_archive(root, folder.name, ARXIV_URL)
 
     def read(file: str, dtype: type = np.int64) -> torch.Tensor:
         return torch.from_numpy(np.loadtxt(folder / f"{file}.csv.gz", dtype, delimiter=",", ndmin=2))
@@ -102,21 +120,13 @@ def _tu(root: Path, name: str) -> Dataset:
     from gmlaas_shared.datasets.files.tu import read_tu
 
     if not (folder := root / name / "raw").exists():
-        _download(f"{TU_URL}/{name}.zip", folder)
+        if name == "COLLAB_1000":
+            raise GmlaasError(f"it is published nowhere, so put its TU files in {name}/raw")
+        fetch_archive(root, f"{name}/raw", f"{TU_URL}/{name}.zip")
     if (source := find_source(folder)) is None:
         raise FileNotFoundError(folder / f"{name}_A.txt")
     data = read_tu(name, source.files, Context(directed=True, node_attributes=False, features=[]))
     return replace(data, class_names=(), ids=())
-
-
-def _download(url: str, folder: Path) -> None:
-    """A zip file that holds one folder, of its own name."""
-    from torch_geometric.data import download_url, extract_zip
-
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder.parent) as scratch:
-        extract_zip(download_url(url, scratch, log=False), scratch, log=False)
-        Path(scratch, Path(url).stem).rename(folder)
 
 
 LOADERS: dict[str, Callable[[Path, str], Dataset]] = {
