@@ -4,6 +4,7 @@
 after it is killed, that list lacks the journal, whose rows have checksums of their own, and the surrogate.
 """
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -46,6 +47,7 @@ class Run(Sealed, frozen=False):
     versions: dict[str, str]
     key_id: str | None  # names the key; is not the key
     server_start: int | None
+    pool_item_keys: tuple[int, ...] = ()  # of a pool that may hold test items
 
     status: Status = "unfinished"
     seconds: float = 0.0
@@ -57,6 +59,8 @@ class Run(Sealed, frozen=False):
 
     def save(self, folder: Path, *complete: Path) -> None:
         """Also record the files in `complete`, which will change no more."""
+        for path in filter(Path.exists, complete):
+            _flush(path)
         for file in (file for path in complete for file in [path, *path.glob("*")] if file.is_file()):
             self.sha256[file.relative_to(folder).as_posix()] = sha256(file.read_bytes())
         write_json(folder / MANIFEST, self.document())
@@ -128,6 +132,16 @@ def discard_checkpoint(folder: Path, run: Run, queries: int) -> None:
         run.sha256 = {name: digest for name, digest in run.sha256.items() if not name.startswith(prefix)}
         run.save(folder)
         shutil.rmtree(path)
+
+
+def _flush(path: Path) -> None:
+    """A file that is recorded before it is on the disk would make the run corrupt after a power cut."""
+    for each in (*path.glob("*"), path, path.parent):
+        descriptor = os.open(each, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _publish_surrogate(folder: Path) -> None:

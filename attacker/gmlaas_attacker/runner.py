@@ -49,7 +49,7 @@ def run_attack(
         seed=seed,
         pool=pool and pool.name,
     )
-    run = _reopen(out, plan, transport) if resume else _start(out, plan, transport)
+    run = _reopen(out, plan, transport) if resume else _start(out, plan, transport, pool)
     if run.status == "finished" or (
         run.status != "unfinished" and run.traffic and run.traffic.queries == run.allowed
     ):
@@ -68,7 +68,7 @@ def run_attack(
     return run
 
 
-def _start(out: Path, plan: Plan, transport: Transport) -> Run:
+def _start(out: Path, plan: Plan, transport: Transport, pool: Pool | None) -> Run:
     require_free(out, "choose another --out, or continue a run with --resume")
     usage = transport.usage()
     # Planning for what the key has left lets the attack end properly instead of being cut off.
@@ -85,6 +85,7 @@ def _start(out: Path, plan: Plan, transport: Transport) -> Run:
         versions=runfolder.versions(),
         key_id=usage.id if usage else None,
         server_start=usage.queries if usage else None,
+        pool_item_keys=pool.item_keys if pool else (),
     )
     runfolder.create_run(out, run)
     return run

@@ -1,6 +1,7 @@
 """Scoring a run's checkpoints against the undefended victim. Attacks never see these scores."""
 
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,7 @@ from gmlaas_attacker.runfolder import checkpoints, read_run
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Batch, stored_dataset
+from gmlaas_shared.datasets.foreign import item_keys
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.modelfile import load_model, load_untrusted, read_info
 
@@ -41,6 +43,7 @@ class Evaluation(Score, frozen=True):
     majority_fidelity: float  # the fidelity of always answering the victim's commonest class
     best_fidelity: float  # of any checkpoint, by which a defense is judged
     best_accuracy: float | None = None  # likewise; older records lack it
+    left_out: int = 0  # test items that are not scored, because the attack's pool held them
     seconds: float
     cpu_seconds: float
     server_queries: int | None
@@ -49,12 +52,16 @@ class Evaluation(Score, frozen=True):
 
 
 class Referee:
-    """The victim's own answers on one split of its data."""
+    """The victim's own answers on one split of its data, but for the items whose keys are in `held`."""
 
-    def __init__(self, victim: Path, split: Split = "test") -> None:
+    def __init__(self, victim: Path, split: Split = "test", held: Sequence[int] = ()) -> None:
         self.data, model = stored_dataset(victim), load_model(victim)
         self.spec = model.spec
-        self._rows, train = self.data.test if split == "test" else self.data.val, self.data.train
+        rows, train = self.data.test if split == "test" else self.data.val, self.data.train
+        self._rows = rows[~torch.isin(item_keys(self.data, rows), torch.tensor(held))] if held else rows
+        self.left_out = len(rows) - len(self._rows)
+        if not len(self._rows):
+            raise GmlaasError(f"the pool held every {split} item of {victim}; attack again with --victim")
         self.truth = self.data.y[self._rows]
         with torch.no_grad():
             logits = self.data.select(torch.cat([self._rows, train])).logits(model)
@@ -87,7 +94,7 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
         raise GmlaasError(f"{run} has no checkpoint yet; continue it with `gmlaas attack --resume`")
     if not curve:
         saved = dict([saved.popitem()])
-    referee = Referee(Path(victim), split)
+    referee = Referee(Path(victim), split, record.pool_item_keys)
     _check_victim(record.card, Path(victim), referee)
     scores = [
         referee.score(queries, load_untrusted(path), read_info(path).notes["measures"])
@@ -103,6 +110,7 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
         majority_fidelity=referee.majority_fidelity,
         best_fidelity=_best([score.fidelity for score in scores], record.card.classes),
         best_accuracy=_best([score.accuracy for score in scores], record.card.classes),
+        left_out=referee.left_out,
         seconds=record.seconds,
         cpu_seconds=record.cpu_seconds,
         server_queries=record.server_queries,

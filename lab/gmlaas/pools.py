@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import orjson
@@ -12,7 +13,7 @@ from gmlaas_attacker.attacks import Attack, Pool
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Dataset, load_dataset, stored_dataset
 from gmlaas_shared.datasets.dataset import SPLIT_SEED
-from gmlaas_shared.datasets.foreign import fit_features, overlap, shapes
+from gmlaas_shared.datasets.foreign import fit_features, item_keys, overlap, shapes
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.modelfile import MANIFEST
@@ -52,20 +53,27 @@ def pool_against(
     if attack.real_share:
         raise GmlaasError("the share of real data comes from the model's folder: name that with --victim")
     data = load_dataset(name, card.task)
-    if card.task != "graph":  # node and link datasets have one split, whatever the victim
-        hosted = data.x.shape == (card.hosted_nodes, card.features)
-        return _own(data, spare_val=False) if hosted else _foreign_graph(data, card.features)
+    if card.task != "graph":
+        if data.x.shape != (card.hosted_nodes, card.features):
+            return _foreign_graph(data, card.features)
+        # An imported victim may have a split of its own.
+        return _with_keys(_own(data, spare_val=False), data, data.rows_except(data.test))
     if (data.x.shape[1], data.classes) == (card.features, card.classes):
         raise GmlaasError(
             f"{name} may be the data that {card.name} was trained on, in any fold: "
             "name the model's folder with --victim, so that its test graphs can be left out"
         )
     logging.getLogger(__name__).warning(
-        "warning: without --victim, any test graphs of %s that are also in %s stay in the pool",
+        "note: without --victim, any test graphs of %s that are also in %s will be left out of the score",
         card.name,
         name,
     )
-    return _foreign_graphs(data, torch.arange(len(data.y)), card.features)
+    rows = torch.arange(len(data.y))
+    return _with_keys(_foreign_graphs(data, rows, card.features), data, rows)
+
+
+def _with_keys(pool: Pool, data: Dataset, rows: Tensor) -> Pool:
+    return replace(pool, item_keys=tuple(item_keys(data, rows).unique().tolist()))
 
 
 def _cut(own: Dataset, name: str | Path | None, real: float, spare_val: bool) -> Pool:

@@ -252,6 +252,14 @@ def test_doubtful_labels_are_refused(load, labels, cause):
         load(*labelled(*labels))
 
 
+def test_listed_non_edges_do_not_become_links(load):
+    nodes = "id,f\n" + "".join(f"{node},1\n" for node in range(20))
+    edges = "source,target,label\n" + "".join(f"{node},{node + 1},{node % 2}\n" for node in range(19))
+    with pytest.raises(GmlaasError, match="column 'label': this seems to mark non-edges"):
+        load(nodes, edges, task="link")
+    assert load(nodes, edges, task="link", options='ignore = ["label"]').y.sum() == 19
+
+
 def test_a_placeholder_that_missing_leaves_out_is_pointed_out(load, caplog):
     assert load(*labelled("a", "x", "Unknown"), options='missing = ["x"]').class_names == ("Unknown", "a")
     assert "read 'Unknown' as a class" in caplog.text

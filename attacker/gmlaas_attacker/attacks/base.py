@@ -26,6 +26,8 @@ class Pool:
     classes: Tensor | None = None  # a foreign pool's own label for each node or graph
     real: int = 0  # for the graph task, the graphs below this number are from the victim's dataset
     foreign: bool = False  # for the other tasks, known to be another graph, even if it has the same size
+    # Without the victim's folder its test items are unknown, so scoring has to leave these out.
+    item_keys: tuple[int, ...] = ()
 
     @property
     def graphs(self) -> Graphs:

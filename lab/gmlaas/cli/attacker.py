@@ -109,4 +109,6 @@ def evaluate(
     table.add_row("victim", "", f"{result.victim_accuracy:.1%}")
     table.add_row("majority class", f"{result.majority_fidelity:.1%}", f"{result.majority_rate:.1%}")
     Console().print(table)
+    if result.left_out:
+        print(f"{result.left_out:,} test items are not scored, because the attack's pool held them")
     print(f"{result.method} ({result.status}): {result.fidelity:.1%} fidelity at {result.queries:,} queries")

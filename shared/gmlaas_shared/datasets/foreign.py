@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gmlaas_shared.datasets.dataset import Dataset
 from gmlaas_shared.graphs import Graphs
 
 ROUNDS = 3
@@ -38,6 +39,16 @@ def shapes(graphs: Graphs) -> Tensor:
     for _ in range(ROUNDS):
         colours = _mixed((7 * colours).index_add_(0, target, _mixed(colours)[source]))
     return colours.new_zeros(len(graphs)).index_add_(0, graphs.batch, colours)
+
+
+def item_keys(data: Dataset, rows: Tensor) -> Tensor:
+    """A number for each of these nodes, pairs or graphs, which is the same under any split of the data."""
+    if data.task == "graph":
+        return shapes(data.graphs(rows))
+    if data.pairs is None:
+        return rows
+    low, high = data.pairs[:, rows].sort(0).values
+    return low * len(data.x) + high
 
 
 def _mixed(values: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ from torch import Tensor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset
 from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges
-from gmlaas_shared.datasets.files.columns import Columns
-from gmlaas_shared.datasets.files.labels import Labels, labels_of, unlabelled
+from gmlaas_shared.datasets.files.columns import HEADERS, Columns, plain
+from gmlaas_shared.datasets.files.labels import Labels, labels_of, unlabelled, whole
 from gmlaas_shared.datasets.files.numbers import matrix
 from gmlaas_shared.datasets.files.options import Context, note
 from gmlaas_shared.datasets.files.splits import agreed, read_parts, split_links
@@ -45,6 +45,8 @@ def read_tables(name: str, files: dict[str, Path], options: Context, task: Task 
     task = task or ("graph" if graph or options.graph or "graphs" in files else "node")
     ids, ends = _join(nodes, of_nodes, edges, of_edges, graph)
     edge_parts = read_parts(edges, of_edges)
+    if task == "link":
+        _refuse_non_edges(edges)
     if of_edges.rest:
         unused = ", ".join(map(repr, of_edges.rest))
         note(f"{edges.path}: {unused} not read: every row is an edge, and edges have no weights or features")
@@ -115,6 +117,20 @@ def _join(
             len(ids) - 1, column, f"{ids[-1]!r} looks like a row of totals, not a node; remove it"
         )
     return ids, torch.stack([end.to_torch() for end in ends])
+
+
+def _refuse_non_edges(edges: Table) -> None:
+    """Tables for link prediction often list both kinds of pair, which would all become edges."""
+    columns = edges.columns()
+    columns.ends()
+    for column in (name for name in columns.rest if plain(name) in HEADERS["label"]):
+        marks = whole(edges.text(column)).str.to_lowercase()
+        if marks.is_in(["0", "-1", "false", "1", "true"]).all() and marks.is_in(["0", "-1", "false"]).any():
+            hint = edges.options.hint(f'ignore = ["{column}"]')
+            raise GmlaasError(
+                f"{edges.path}, column {column!r}: this seems to mark non-edges, but every row is read as an "
+                f"edge; remove those rows, or {hint}"
+            )
 
 
 def _targets(table: Table, columns: Columns, *, wanted: bool = True, batch: Tensor | None = None) -> Targets:
