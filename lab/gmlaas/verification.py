@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ from gmlaas_server.defenses.dawn import Sample, marked, wrong_labels
 from gmlaas_server.identity import model_identity
 from gmlaas_server.predictor import Predictor
 from gmlaas_server.scopes import Served
-from gmlaas_server.settings import exact_settings
+from gmlaas_server.settings import exact_settings, load_settings
 from gmlaas_server.store import Store
+from gmlaas_server.storefile import StoreFile
+from gmlaas_server.storefolder import store_paths
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.merging import merge
@@ -42,9 +45,17 @@ class Verdict(Comparison, frozen=True):
     trained_on: bool  # false means "not shown", never "shown not to be"
 
 
-def verify(suspect: Path | str, victim: Path | str, *, redis: str, level: float = 0.01) -> list[Verdict]:
+def verify(
+    suspect: Path | str,
+    victim: Path | str,
+    *,
+    redis: str | None = None,
+    state_dir: Path | str | None = None,
+    level: float = 0.01,
+) -> list[Verdict]:
     """Test a model folder, or a run's surrogate, against each key with stored items; the likeliest first.
 
+    The items are read from the server's `redis` or, if it had none, from its `state_dir`.
     `level` bounds the chance of naming any key whose answers played no part in the suspect's training.
     """
     if not 0 < level < 1:
@@ -58,7 +69,9 @@ def verify(suspect: Path | str, victim: Path | str, *, redis: str, level: float 
             raise GmlaasError(f"{suspect} has {name} {own}, but {victim} has {wanted}")
     name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
     model = Served(name, model_identity(victim), read_info(victim).sha256)
-    found = asyncio.run(_compare_keys(Store(exact_settings(redis=redis)), model, copy, original))
+    found: dict[tuple[str, str], Comparison] = {}
+    for store in _stores(redis, state_dir):
+        found |= asyncio.run(_compare_keys(store, model, copy, original))
     if not found:
         raise GmlaasError(
             f"the store holds no marks of the model in {victim}: "
@@ -71,12 +84,26 @@ def verify(suspect: Path | str, victim: Path | str, *, redis: str, level: float 
     return sorted(verdicts, key=lambda verdict: verdict.uncorrected_p)
 
 
+def _stores(redis: str | None, state_dir: Path | str | None) -> Iterator[Store]:
+    if redis:
+        yield Store(exact_settings(redis=redis))
+        return
+    folder = load_settings(state_dir=state_dir).state_dir
+    if not (paths := store_paths(folder)):
+        raise GmlaasError(f"{folder} holds no store: give the server's --state-dir, or its --redis")
+    for path in paths:
+        store = Store(exact_settings())
+        with closing(StoreFile(path, read_only=True)) as file:  # its server may be running
+            store.embedded.load(file)
+        yield store
+
+
 async def _compare_keys(
     store: Store, model: Served, suspect: Predictor, victim: Predictor
 ) -> dict[tuple[str, str], Comparison]:
     try:
         scope, found = await store.scope(model), {}
-        for key in await store.all_usage():
+        for key in await store.reports():
             samples = distinct_samples(await store.records(key.id, scope, "dawn"))
             if samples := [sample for sample in samples if _fits(sample.query, victim)]:
                 found[key.id, key.name] = compare(samples, suspect, victim)

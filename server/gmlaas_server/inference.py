@@ -1,33 +1,30 @@
 """A model being served, with its defenses: where and with whom each query is computed."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from scipy.special import softmax
 
 from gmlaas_server.admission import Threads
+from gmlaas_server.altered import altered_rows
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.defenses.storage import open_defense
 from gmlaas_server.evidence import Evidence
 from gmlaas_server.identity import model_identity
 from gmlaas_server.ledger import Ledger
+from gmlaas_server.passes import BATCH_SIZE, SHARED_SIZE, Passes, groups, size_of
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.backbones.serving import lay_out_for_serving
+from gmlaas_shared.card import Output
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.merging import merge
 from gmlaas_shared.modelfile import load_model
-from gmlaas_shared.query import Floats, Query
-
-# A pass of this size takes about a millisecond. Up to it, queries share a pass on the event loop;
-# past it a thread keeps the loop free for other clients.
-BATCH_SIZE = 512
-SHARED_SIZE = 8 * BATCH_SIZE  # of the queries in one scoring or pass
-SHARED_VALUES = 2**19  # a pass copies their features, which should stay in the cache
+from gmlaas_shared.query import Answer, Floats, Query
 
 Result = TypeVar("Result")
 Records = Mapping[str, Sequence[bytes]]  # by defense
@@ -44,7 +41,12 @@ class HostedModel:
         others = {name: other for name, defense in self.defenses.items() if (other := defense.replacement())}
         if len(others) > 1:
             raise GmlaasError(f"{' and '.join(others)} each replace the model, so only one of them can be on")
-        self._predictor = next(iter(others.values()), victim)
+        self._victim = Passes(victim)
+        self._served = next((Passes(other) for other in others.values()), self._victim)
+        self._predictors = [victim, *others.values()]
+        self._alters = bool(others) or any(
+            each.overrides("filter", "publish") for each in self.defenses.values()
+        )
         watches = {name: watch for name, defense in self.defenses.items() if (watch := defense.watch())}
         if len(watches) > 1:
             raise GmlaasError(f"{' and '.join(watches)} each flag keys, so only one of them can be on")
@@ -53,25 +55,24 @@ class HostedModel:
         self._filters = sorted(self.defenses.items(), key=lambda each: each[0] not in watches)
         shelves = {name: shelf for name, defense in self.defenses.items() if (shelf := defense.shelf())}
         self.identity = model_identity(folder)
-        self.ledger = Ledger(name, self.identity, next(iter(watches.values()), None), shelves)
+        assessors = {name: each.assess for name, each in self.defenses.items() if each.overrides("assess")}
+        self.ledger = Ledger(name, self.identity, next(iter(watches.values()), None), shelves, assessors)
         # Starting to score costs as much as ten small queries.
         self._scorings = Coalescer(self._run_scorings, patience=8)
-        self._built_in = self._predictor.network.shares_batches
+        self._built_in = all(each.network.shares_batches for each in self._predictors)
         self._threads = Threads(2 if self._built_in else 1)  # an owner's code need not be thread-safe
-        self._plain = not others
-        self._pass_size = min(SHARED_SIZE, SHARED_VALUES // self.spec.features)
         if self._built_in:
-            lay_out_for_serving(self._predictor.network)
-        self._graphs, self._hosted_pairs = Coalescer(self._run_batches), Coalescer(self._run_batches)
-        self._ahead = Coalescer(self._run_apart)
+            for predictor in self._predictors:
+                lay_out_for_serving(predictor.network)
 
     def open(self, secret: bytes) -> None:
         self.secret = secret
-        self._predictor.open(secret)
+        for predictor in self._predictors:
+            predictor.open(secret)
 
     def is_quick(self, query: Query) -> bool:
         """Whether to work on it in the loop. What an imported model costs is unknown, ids apart."""
-        return _size(query) <= BATCH_SIZE and (self._built_in or query.nodes is not None)
+        return size_of(query) <= BATCH_SIZE and (self._built_in or query.nodes is not None)
 
     async def evidence(self, query: Query, key_id: str, *, alone: bool) -> Evidence:
         if (watcher := self._watcher) is None:
@@ -88,73 +89,73 @@ class HostedModel:
 
     def start(self, query: Query) -> asyncio.Future[Floats] | None:
         """Begin a small pass of the victim before its charge is back. Cancel it, or give it to `logits`."""
-        if query.nodes is not None or not (self._plain and self.is_quick(query)):
+        if query.nodes is not None or self._served is not self._victim or not self.is_quick(query):
             return None
-        return self._ahead.submit(query)
+        return self._victim.soon(query)
 
     async def logits(
+        self, query: Query, context: Context, *, alone: bool, started: asyncio.Future[Floats] | None = None
+    ) -> Floats:
+        """Of the victim, or of the model that replaces it, before any filter.
+
+        `alone` makes the result the same to the last bit every time; a shared pass may round otherwise.
+        """
+        return await (started or self._pass(self._served, query, context.key_id, alone))
+
+    async def answer(
         self,
         query: Query,
+        logits: Floats,
         context: Context,
-        recalled: Records | None = None,
+        recalled: Records,
+        output: Output,
         *,
         alone: bool,
-        started: asyncio.Future[Floats] | None = None,
-    ) -> Floats:
-        """`alone` makes the result the same to the last bit every time; a shared pass may round otherwise."""
+    ) -> tuple[Answer, int]:
+        """What to serve for these `logits`, and in how many rows it differs from the victim's own answer."""
+        if not self._alters:
+            return _plain_answer(logits, output), 0
+        replaced = self._served is not self._victim
+        true_logits = await self._pass(self._victim, query, context.key_id, alone) if replaced else logits
 
-        def work() -> Floats:
-            return self._filter(query, self._predictor.logits(query), context, recalled)
+        def work() -> tuple[Answer, int]:
+            true = _plain_answer(true_logits, output)  # first, because a filter may work in place
+            served = self._defended_answer(query, logits, context, recalled, output)
+            return served, altered_rows(true, served)
 
+        return await self._compute(query, context.key_id, work)
+
+    async def _pass(self, passes: Passes, query: Query, key_id: str, alone: bool) -> Floats:
         if not self.is_quick(query):
-            return await self._threads.run(context.key_id, work)
-        if started is None and (alone or query.nodes is not None):
-            return work()
-        batches = self._hosted_pairs if query.x is None else self._graphs
-        return self._filter(query, await (started or batches.submit(query)), context, recalled)
+            return await self._threads.run(key_id, lambda: passes.predictor.logits(query))
+        if alone or query.nodes is not None:
+            return passes.predictor.logits(query)
+        return await passes.shared(query)
 
     async def _compute(self, query: Query, key_id: str, work: Callable[[], Result]) -> Result:
         return work() if self.is_quick(query) else await self._threads.run(key_id, work)
 
-    def _filter(self, query: Query, logits: Floats, context: Context, recalled: Records | None) -> Floats:
+    def _defended_answer(
+        self, query: Query, logits: Floats, context: Context, recalled: Records, output: Output
+    ) -> Answer:
         for name, defense in self._filters:
-            own = replace(context, records=recalled[name]) if recalled and name in recalled else context
+            own = replace(context, records=recalled[name]) if name in recalled else context
             logits = defense.filter(query, logits, own)
-        return logits
+        answer = _plain_answer(logits, output)
+        if (probs := answer.probs) is None:
+            return answer
+        for defense in self.defenses.values():
+            probs = defense.publish(probs)
+        return Answer(probs.argmax(1), probs)
 
     async def _run_scorings(self, queries: list[Query]) -> list[Evidence]:
         assert self._watcher is not None
-        groups = _groups(queries, SHARED_SIZE)
-        return [each for group in groups for each in self._watcher.evidence(group, self.secret)]
-
-    async def _run_apart(self, queries: list[Query]) -> list[Floats]:
-        return [self._predictor.logits(query) for query in queries]
-
-    async def _run_batches(self, queries: list[Query]) -> list[Floats]:
-        results: list[Floats] = []
-        for group in _groups(queries, self._pass_size):
-            if results:
-                await asyncio.sleep(0)  # for health checks, and requests that are still arriving
-            logits, start = self._predictor.logits(merge(group)), 0
-            for query in group:
-                results.append(logits[start : (start := start + query.rows)])
-        return results
+        batches = groups(queries, SHARED_SIZE)
+        return [each for group in batches for each in self._watcher.evidence(group, self.secret)]
 
 
-def _size(query: Query) -> int:
-    """Work, in nodes. An edge or a pair moves one hidden vector, a small part of a node's projection."""
-    edges = 0 if query.edge_index is None else query.edge_index.shape[1]
-    return (0 if query.x is None else len(query.x)) + (edges + query.rows) // 16
-
-
-def _groups(queries: list[Query], limit: int) -> Iterator[list[Query]]:
-    group: list[Query] = []
-    total = 0
-    for query in queries:
-        if total + (size := _size(query)) > limit and group:
-            yield group
-            group, total = [], 0
-        group.append(query)
-        total += size
-    if group:
-        yield group
+def _plain_answer(logits: Floats, output: Output) -> Answer:
+    if output == "labels":
+        return Answer(logits.argmax(1))
+    probs = softmax(logits, axis=1)
+    return Answer(probs.argmax(1), probs)

@@ -31,6 +31,10 @@ class Charge(NamedTuple):
     shelving: bytes = b""
     trial: bool = False  # only ask whether it would be refused
 
+    @property
+    def receipt_name(self) -> str:
+        return self.retry.partition(" ")[0]
+
 
 class Retries(NamedTuple):
     """What a retry must share with the first request, besides the query, to be free."""

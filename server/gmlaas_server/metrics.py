@@ -11,6 +11,9 @@ from prometheus_client.registry import Collector
 
 REGISTRY = CollectorRegistry()
 QUERIES = Counter("gmlaas_queries", "Rows answered, retries included.", ["model"], registry=REGISTRY)
+ALTERED = Counter(
+    "gmlaas_altered_answers", "Rows that a defense altered, retries left out.", ["model"], registry=REGISTRY
+)
 REFUSALS = Counter("gmlaas_refusals", "Requests refused.", ["reason"], registry=REGISTRY)
 SECONDS = Histogram(
     "gmlaas_request_seconds",

@@ -1,4 +1,4 @@
-"""The client of Redis or of its embedded stand-in, and what its failures mean."""
+"""The client of Redis, and what a store's failures mean."""
 
 import logging
 import time
@@ -12,14 +12,11 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
+from gmlaas_server.storefile import SaveError
 from gmlaas_shared.errors import GmlaasError, Unavailable
 
 
-def connect(url: str | None) -> Redis:
-    if url is None:
-        from fakeredis import FakeAsyncRedis, FakeServer
-
-        return FakeAsyncRedis(server=FakeServer(), decode_responses=True, max_connections=2**31)
+def connect(url: str) -> Redis:
     try:
         if "@" in url and "@" not in urlsplit(url).netloc:
             raise ValueError  # part of the password would be taken for the host, and shown in errors
@@ -50,10 +47,11 @@ def reachable() -> Iterator[None]:
 
 def unavailable(error: Exception) -> Unavailable:
     """The cause goes to the log alone: clients are not told where Redis is."""
-    _log_once(str(error) or "it did not answer in time", minute=int(time.monotonic() // 60))
+    what = "Saving" if isinstance(error, SaveError) else "Redis"
+    _log_once(what, str(error) or "it did not answer in time", minute=int(time.monotonic() // 60))
     return Unavailable("the metering store is unavailable", retry_after=1)
 
 
 @lru_cache(maxsize=16)
-def _log_once(cause: str, minute: int) -> None:
-    logging.getLogger(__name__).warning("Redis failed, so requests get 503: %s", cause)
+def _log_once(what: str, cause: str, minute: int) -> None:
+    logging.getLogger(__name__).warning("%s failed, so requests get 503: %s", what, cause)

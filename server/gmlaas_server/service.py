@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from scipy.special import softmax
-
+from gmlaas_server import metrics
 from gmlaas_server.admission import LARGE_BYTES, Place, Result, Room, Threads
+from gmlaas_server.altered import Altered
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.devices import pick_device
@@ -27,7 +27,7 @@ from gmlaas_server.store import ID_LENGTH, Store, account_of
 from gmlaas_shared import errors
 from gmlaas_shared.card import Card, Limits, Usage
 from gmlaas_shared.modelfile import read_info
-from gmlaas_shared.query import Answer, Floats, Query, check
+from gmlaas_shared.query import Answer, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.
 TRUST_SECONDS = 1.0
@@ -73,6 +73,10 @@ class Service:
         self._threads = Threads()
         self._recalls = Coalescer(self._run_recalls)
 
+    @property
+    def identities(self) -> set[str]:
+        return {model.identity for model in self._models.values()}
+
     async def open(self) -> None:
         stored, chosen = await self.store.open(), self.settings.secret
         secret = chosen.get_secret_value().encode() if chosen else stored
@@ -83,6 +87,7 @@ class Service:
             model.ledger = replace(model.ledger, scope=scope.name)
             model.open(hmac.digest(secret, scope.name.encode(), "sha256"))
             self._retries[name] = Retries(scope.name, "") if scope.old_receipts else Retries(identity, policy)
+            metrics.ALTERED.labels(name)  # so that it shows 0 rather than nothing
         self.store.ledgers = [model.ledger for model in self._models.values()]
 
     def _served(self, name: str, secret: bytes) -> Served:
@@ -146,17 +151,11 @@ class Service:
         retry = await self.run(account, size, vet)
         self._in_flight += 1
         try:
-            logits, receipt = await self._logits(model, query, Charge(account, query.rows, retry))
+            return await self._answer(model, query, Charge(account, query.rows, retry))
         finally:
             self._in_flight -= 1
-        if card.output != "probs":
-            return Answer(logits.argmax(1)), receipt
-        probs = softmax(logits, axis=1)
-        for defense in model.defenses.values():
-            probs = defense.publish(probs)
-        return Answer(probs.argmax(1), probs), receipt
 
-    async def _logits(self, model: HostedModel, query: Query, charge: Charge) -> tuple[Floats, Receipt]:
+    async def _answer(self, model: HostedModel, query: Query, charge: Charge) -> tuple[Answer, Receipt]:
         ledger, key_id, outliers, started = model.ledger, charge.account[:ID_LENGTH], None, None
         paid, alone = self._paid.pop(charge.account, None), bool(charge.retry)
         if ledger.watch or ledger.shelves:
@@ -177,9 +176,15 @@ class Service:
         self._trust(charge.account)
         self._paid[charge.account] = receipt
         context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
-        recalled = await self._recall(ledger, key_id, receipt.marks) if receipt.marks else None
+        recalled = await self._recall(ledger, key_id, receipt.marks) if receipt.marks else {}
         alone = alone or self._in_flight == 1
-        return await model.logits(query, context, recalled, alone=alone, started=started), receipt
+        logits = await model.logits(query, context, alone=alone, started=started)
+        answer, altered = await model.answer(
+            query, logits, context, recalled, self.settings.output, alone=alone
+        )
+        if altered:
+            self.store.altered.add(Altered(charge.account, ledger.model, altered, charge.receipt_name))
+        return answer, receipt
 
     async def _charge(self, charge: Charge) -> Receipt:
         receipt = await self.store.charge(charge)

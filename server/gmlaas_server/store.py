@@ -4,21 +4,26 @@ import asyncio
 import base64
 import hashlib
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
 from redis.exceptions import RedisError
 
+from gmlaas_server.altered import AlteredCounts
 from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.embedded import Embedded
 from gmlaas_server.ledger import Ledger
 from gmlaas_server.meter import Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
 from gmlaas_server.redisclient import connect, reachable, unavailable
 from gmlaas_server.scopes import META, Scope, Served, find_scopes, upgrade
 from gmlaas_server.settings import Rate, Settings, parse_rate
+from gmlaas_server.suspicions import Suspicions
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import GmlaasError, NotFound
+from gmlaas_shared.keyreport import KeyReport
 from gmlaas_shared.suspicion import Suspicion
 
 FORMAT = 2
@@ -38,13 +43,18 @@ def account_of(key: str) -> str:
 class Store:
     def __init__(self, settings: Settings) -> None:
         self.ledgers: Sequence[Ledger] = ()  # of the models being served
-        self._redis: Any = connect(settings.redis.get_secret_value() if settings.redis else None)
+        self.embedded = Embedded()  # idle if there is a Redis
+        self._redis: Any = (
+            connect(settings.redis.get_secret_value()) if settings.redis else self.embedded.client()
+        )
         budget = OFF if settings.budget is None else settings.budget
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
         self._meter = Meter(self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts)
         self._meta = {"format": str(FORMAT), "secret": secrets.token_hex(32)}
         self._seconds = self._redis.connection_pool.connection_kwargs.get("socket_timeout")
         self._lookups = Coalescer(self._run_lookups)
+        self._suspicions = Suspicions(self._redis)
+        self.altered = AlteredCounts(self._redis)
 
     async def open(self) -> bytes:
         """Get ready to serve, and return the secret that all replicas share."""
@@ -70,13 +80,17 @@ class Store:
             return (await find_scopes(self._redis, [model], keep=False))[model.name].name
 
     async def close(self) -> None:
+        await self.altered.flush()
         await self._meter.close()
         await self._redis.aclose()
+        await self.embedded.close()
 
     async def ping(self) -> None:
         """A write, as PING also succeeds on a Redis that is full or read-only."""
         with reachable():
             await self._write_meta()
+            if self.embedded.failure:
+                await self.embedded.save()
 
     async def swap_terms(self, terms: str) -> str | None:
         """Note what this server enforces, and return what the last one to start did."""
@@ -98,6 +112,7 @@ class Store:
             await self._write_meta()
             pipe = self._redis.pipeline().hset(f"gmlaas:key:{account}", mapping=fields)
             await pipe.hset("gmlaas:keys", account[:ID_LENGTH], account).execute()
+            await self.embedded.save()
         return self._usage(account, fields)
 
     async def usage(self, account: str) -> Usage | None:
@@ -106,33 +121,35 @@ class Store:
                 fields = await self._lookups.submit(account)
         return self._usage(account, fields) if fields else None
 
-    async def all_usage(self) -> list[Usage]:
+    async def reports(self) -> list[KeyReport]:
+        """Every key, as only the operator may see it."""
+        await self.altered.flush()
+        by_key = defaultdict(list)
+        for suspicion in await self.suspicions():
+            by_key[suspicion.key_id].append(suspicion)
         with reachable():
             accounts, pipe = await self._redis.hvals("gmlaas:keys"), self._redis.pipeline()
             for account in accounts:
                 pipe.hgetall(f"gmlaas:key:{account}")
-            usages = map(self._usage, accounts, await pipe.execute())
-        return sorted(usages, key=lambda usage: (usage.name, usage.id))
+            found = await pipe.execute()
+        reports = []
+        for account, fields in zip(accounts, found, strict=True):
+            usage, altered = self._usage(account, fields), int(fields.get("altered", 0))
+            reports.append(KeyReport(**dict(usage), altered=altered, suspicions=by_key[usage.id]))
+        return sorted(reports, key=lambda report: (report.name, report.id))
 
     async def revoke(self, key_id: str) -> Usage:
         return await self._update(key_id, {"revoked": 1})
 
     async def reset(self, key_id: str) -> Usage:
-        return await self._update(key_id, {"queries": 0, "requests": 0, "throttled": 0, "stamp": 0})
+        await self.altered.flush()
+        zeroed = "queries", "requests", "throttled", "altered", "stamp"
+        return await self._update(key_id, dict.fromkeys(zeroed, 0))
 
     async def suspicions(self) -> list[Suspicion]:
-        """Each key's standing with each watched model that has judged it, the most suspect first."""
+        """Each key's standing with each defense that has judged it, the most suspect first."""
         with reachable():
-            accounts, pipe = await self._redis.hgetall("gmlaas:keys"), self._redis.pipeline()
-            for account in accounts.values():
-                pipe.hgetall(f"gmlaas:key:{account}:standing")
-            found = [
-                ledger.suspicion(key_id, standings[ledger.scope])
-                for key_id, standings in zip(accounts, await pipe.execute(), strict=True)
-                for ledger in self.ledgers
-                if ledger.watch and ledger.scope in standings
-            ]
-        return sorted(found, key=lambda each: (-each.level, each.key_id, each.model))
+            return await self._suspicions.read(self.ledgers)
 
     async def clear(self, key_id: str) -> Usage:
         """Forget a key's flags and evidence, and the records that its answers depend on."""
@@ -144,6 +161,7 @@ class Store:
             key = f"gmlaas:key:{(account := await self._account(key_id))}"
             pipe = self._redis.pipeline().unlink(*(f"{key}:{name}" for name in names))
             _, fields = await pipe.hgetall(key).execute()
+            await self.embedded.save()
         return self._usage(account, fields)
 
     async def records(self, key_id: str, scope: str, defense: str, mark: str = "+inf") -> list[bytes]:
@@ -153,6 +171,8 @@ class Store:
             return list(map(base64.b64decode, await self._redis.zrangebyscore(shelf, 0, mark)))
 
     async def charge(self, charge: Charge) -> Receipt:
+        if self.embedded.failure:  # a restart would forget the charge
+            raise unavailable(self.embedded.failure)
         try:
             return await self._meter.charge(charge)
         except (RedisError, OSError) as error:
@@ -183,6 +203,7 @@ class Store:
         with reachable():
             name = f"gmlaas:key:{(account := await self._account(key_id))}"
             _, fields = await self._redis.pipeline().hset(name, mapping=changes).hgetall(name).execute()
+            await self.embedded.save()
         return self._usage(account, fields)
 
     async def _account(self, key_id: str) -> str:

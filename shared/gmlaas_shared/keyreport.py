@@ -5,7 +5,8 @@ from gmlaas_shared.suspicion import Suspicion
 
 
 class KeyReport(Usage, frozen=True):
-    suspicions: list[Suspicion]  # one for each model that has judged the key, the highest first
+    altered: int = 0  # of its queries, those whose answer a defense altered
+    suspicions: list[Suspicion]  # one for each model and defense that has judged the key, the highest first
 
     @property
     def flagged(self) -> bool:

@@ -31,6 +31,11 @@ def plain(folder):
     return Predictor(gmlaas.load_model(folder), stored_dataset(folder))
 
 
+def report(transport):
+    (key,) = transport._loop.run_until_complete(transport._service.store.reports())
+    return key
+
+
 def test_prada_tests_the_distances_to_the_nearest_earlier_query_of_the_class():
     """The first query of each class is at the origin, and each later one on an axis of its own."""
     lengths = np.random.default_rng(0).normal(10, 1, 125)
@@ -50,6 +55,10 @@ def test_prada_catches_small_steps_from_seeds_and_leaves_real_nodes_alone(victim
             early = transport.send(Query(x[:50]), "early")[0].labels
             assert (early == model.logits(Query(x[:50])).argmax(1)).all()
             labels = transport.send(Query(x), "late")[0].labels
+            assert (
+                report(transport).flagged == (x is steps) and "prada: " in report(transport).suspicions[0].why
+            )
+            assert report(transport).altered == (labels != model.logits(Query(x)).argmax(1)).sum()
             assert low <= (labels == model.logits(Query(x)).argmax(1)).mean() <= high
             assert (transport.send(Query(x[:50]), "early")[0].labels == early).all()
 
@@ -63,6 +72,17 @@ def test_adage_spares_one_community_and_punishes_all(fitted):
             for query, retry in [(narrow, "a"), (broad, "b"), (narrow, "c"), (narrow, "a")]
         ]
     assert agreements[0] == agreements[3] > 0.8 and max(agreements[1:3]) < 0.05
+
+
+def test_a_key_that_adage_harms_is_shown_as_flagged_until_it_is_cleared(fitted):
+    with local_transport(fitted["node"], defense=["adage"], device="cpu") as transport:
+        for nodes, flagged in [([0], False), (range(500), True)]:
+            transport.send(Query(nodes=np.array(nodes)), str(nodes))
+            key = report(transport)
+            assert key.flagged == flagged == (key.altered > 0)
+        assert "of its labels are wrong" in key.suspicions[0].why
+        transport._loop.run_until_complete(transport._service.store.clear(key.id))
+        assert report(transport).suspicions == [] and report(transport).altered == key.altered
 
 
 @pytest.mark.parametrize("name", ["prada", "adage"])

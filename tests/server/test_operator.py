@@ -1,5 +1,6 @@
 """Suspicion as the operator sees it: the admin routes, `gmlaas keys`, the metrics, and the page."""
 
+import re
 import shutil
 import socket
 import threading
@@ -27,7 +28,8 @@ expect.set_options(timeout=60_000)
 def url(victim, monkeypatch, wait_for):
     """A server in a thread, which starts in a fraction of a process's time."""
     monkeypatch.setenv("GMLAAS_ADMIN_KEY", ADMIN_KEY)
-    service = Service(exact_settings(model=[victim], defense=["tests.server.plugins:Odd"], device="cpu"))
+    policy = {"defense": ["tests.server.plugins:Odd", "prada"], "flip_after": 3, "flip_prob": 1}
+    service = Service(exact_settings(model=[victim], device="cpu", **policy))
     server = uvicorn.Server(uvicorn.Config(create_app(service, ADMIN_KEY), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
@@ -72,6 +74,24 @@ def test_a_flag_is_explained_counted_and_cleared_for_the_operator_alone(url):
     assert flagged() == 1 and "revoked" in keys("revoke", "thief") and flagged() == 0
 
 
+def test_altered_answers_are_counted_for_the_operator_alone(url):
+    def counted():
+        return float(re.search(r'altered_answers_total{model="digits"} (.+)', metrics())[1])
+
+    def metrics():
+        return call(f"{url}/metrics", ADMIN_KEY).text
+
+    with gmlaas.Keys(url) as keys:
+        key, before = keys.create("customer"), counted()
+        reply = call(f"{url}/v1/models/digits/predict", key, "POST", json={"nodes": [0, 2, 4, 6, 8]})
+        assert keys.show("customer").altered == counted() - before == 2
+        assert re.search(r"customer +5 +2 ", CliRunner().invoke(app, ["keys", "list", "--url", url]).stdout)
+        for seen in (reply, call(f"{url}/v1/usage", key), call(f"{url}/v1/models", key)):
+            assert "alter" not in f"{seen.headers}{seen.text}"
+        keys.reset("customer")
+        assert keys.show("customer").altered == 0
+
+
 @pytest.fixture
 def page():
     with sync_playwright() as playwright:
@@ -109,8 +129,8 @@ def test_the_page_signs_in_follows_traffic_clears_and_revokes(url, page):
     expect(row.locator(".name")).to_have_text(HOSTILE)
     assert (ask(url, key, [1, 3, 5, 7]), ask(url, key, range(10))) == (200, 429)
     expect(row.locator(".throttled")).to_have_text("1")
-    expect(row.locator(".state, .queries, .budget, .level")).to_have_text(
-        ["flagged", "4", "4 of 100", "100%"]
+    expect(row.locator(".state, .queries, .altered, .share, .budget, .level")).to_have_text(
+        ["flagged", "4", "1", "25% of answers", "4 of 100", "100%"]
     )
     expect(row).to_contain_text(WHY)
     assert page.locator("img, b").count() == 0 and page.title() == "gmlaas keys"
@@ -121,7 +141,7 @@ def test_the_page_signs_in_follows_traffic_clears_and_revokes(url, page):
     press("Revoke", confirm=False)
     press("Clear", confirm=True)
     expect(row.locator(".state, .level")).to_have_text(["active", "not judged"])
-    expect(row.get_by_role("button", name="Clear")).to_be_enabled()  # prada and adage show no suspicion
+    expect(row.get_by_role("button", name="Clear")).to_be_enabled()
     press("Revoke", confirm=True)
     expect(page.locator("#totals")).to_have_text("0 flagged, 1 active, 1 revoked")
     expect(row.get_by_role("button", name="Clear")).to_be_disabled()

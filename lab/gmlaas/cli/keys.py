@@ -14,6 +14,7 @@ import gmlaas
 
 if TYPE_CHECKING:
     from gmlaas_shared.keyreport import KeyReport
+    from gmlaas_shared.suspicion import Suspicion
 
 app = Typer(help="Manage a running server's API keys.", no_args_is_help=True)
 
@@ -42,7 +43,7 @@ def list_keys(
     url: Url = DEFAULT_URL,
     admin_key_file: AdminKeyFile = None,
 ) -> None:
-    """Show each key's use, and why any was flagged."""
+    """Show each key's use, how many of its answers were altered, and why any was flagged."""
     with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
         reports = keys.list()
     if json:
@@ -82,7 +83,7 @@ def clear(which: Which, url: Url = DEFAULT_URL, admin_key_file: AdminKeyFile = N
 
 
 def _print(reports: "list[KeyReport]", *, explain_all: bool) -> None:
-    columns = "id", "name", "queries", "budget", "rate", "throttled", "suspicion", "state"
+    columns = "id", "name", "queries", "altered", "budget", "rate", "throttled", "suspicion", "state"
     table = Table(*columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
     for column in table.columns:
         column.no_wrap, column.overflow = column.header != "name", "fold"
@@ -93,11 +94,17 @@ def _print(reports: "list[KeyReport]", *, explain_all: bool) -> None:
         )
         level = f"{int(100 * key.suspicions[0].level)}%" if key.suspicions else "-"
         state = "revoked" if key.revoked else "flagged" if key.flagged else "active"
-        table.add_row(key.id, key.name, str(key.queries), *limits, str(key.throttled), level, state)
+        counts = str(key.queries), str(key.altered)
+        table.add_row(key.id, key.name, *counts, *limits, str(key.throttled), level, state)
     Console(markup=False, emoji=False).print(table)
     for each in (each for key in reports for each in key.suspicions if each.flagged or explain_all):
-        verdict = f"not flagged after {each.items} distinct items"
-        if each.flagged_at:
-            when = datetime.fromtimestamp(each.flagged_at, UTC)
-            verdict = f"flagged at {when:%Y-%m-%d %H:%M:%S} UTC (action: {each.action})"
-        print(f"\n{each.key_id} on {each.model}: {verdict}" + f"\n  {each.why}" * bool(each.why))
+        print(f"\n{each.key_id} on {each.model}: {_verdict(each)}" + f"\n  {each.why}" * bool(each.why))
+
+
+def _verdict(suspicion: "Suspicion") -> str:
+    if not suspicion.flagged:
+        return f"not flagged after {suspicion.items} distinct items" if suspicion.items else "not flagged"
+    if suspicion.flagged_at is None:
+        return f"flagged (action: {suspicion.action})"
+    when = datetime.fromtimestamp(suspicion.flagged_at, UTC)
+    return f"flagged at {when:%Y-%m-%d %H:%M:%S} UTC (action: {suspicion.action})"

@@ -1,5 +1,7 @@
 """ADAGE-style coverage: the more of the data a key has touched, the worse its answers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -16,6 +18,9 @@ from gmlaas_shared.backbones import inputs_of
 from gmlaas_shared.backbones.base import graph_sums
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.query import Floats, Query
+from gmlaas_shared.suspicion import Assessment
+
+CAUGHT = 0.05  # the harm grows gradually; a key is shown as flagged from this share of swapped labels
 
 
 class Adage(Defense, frozen=True):
@@ -55,9 +60,18 @@ class Adage(Defense, frozen=True):
         touched = torch.cdist(_embeddings(self._victim, query), self._centres).argmin(1).unique()
         return [community.to_bytes(2) for community in touched.tolist()]
 
+    def assess(self, records: Sequence[bytes]) -> Assessment:
+        swapped, touched = self._swapped(records), f"{len(records)} of {len(self._centres)} communities"
+        return Assessment(
+            swapped / CAUGHT, f"it has touched {touched}, so {swapped:.1%} of its labels are wrong"
+        )
+
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
-        share = len(context.records) / len(self._centres)
-        return Flip(prob=expit(10 * (2 * share - 1))).filter(query, logits, context)
+        return Flip(prob=self._swapped(context.records)).filter(query, logits, context)
+
+    def _swapped(self, records: Sequence[bytes]) -> float:
+        share = len(records) / len(self._centres)
+        return float(expit(10 * (2 * share - 1)))
 
 
 def _embeddings(victim: Predictor, query: Query) -> Tensor:

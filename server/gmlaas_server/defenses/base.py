@@ -14,6 +14,7 @@ from gmlaas_server.evidence import Evidence, Shelf, Watch
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.query import Floats, Query
+from gmlaas_shared.suspicion import Assessment
 
 State = dict[str, Tensor]
 
@@ -60,7 +61,11 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     @property
     def needs_fit(self) -> bool:
-        return type(self).fit is not Defense.fit
+        return self.overrides("fit")
+
+    def overrides(self, *steps: str) -> bool:
+        """Whether it has its own version of any of these methods."""
+        return any(getattr(type(self), step) is not getattr(Defense, step) for step in steps)
 
     def fit(self, victim: Predictor, pool: Graphs | None) -> State:
         """Learn offline, leaving `victim` as it is. `pool` holds graphs from another distribution."""
@@ -93,6 +98,10 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
         This comes before the charge, so `context` has only the secret and the key's id.
         """
+        raise NotImplementedError
+
+    def assess(self, records: Sequence[bytes]) -> Assessment:
+        """How near a key with these records is to being caught, for a defense whose `filter` acts on them."""
         raise NotImplementedError
 
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:

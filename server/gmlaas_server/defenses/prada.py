@@ -1,5 +1,6 @@
 """PRADA: spotting a key by the distances between its queries."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -12,6 +13,7 @@ from gmlaas_server.defenses.flip import Flip
 from gmlaas_server.evidence import Shelf
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.query import Floats, Query
+from gmlaas_shared.suspicion import Assessment
 
 WIDTH = 65  # a record is a class and 64 numbers
 KEPT = 1000
@@ -20,7 +22,7 @@ FIRST, EVERY = 100, 25  # distances before the first test, and between tests
 
 class Prada(Defense, frozen=True):
     """PRADA-style detection (Juuti et al. 2019). Each query's distance to the nearest kept one of its class
-    is noted; a key is caught when the Shapiro-Wilk W of its distances falls below `delta`.
+    is noted; a key is caught when the Shapiro-Wilk W of its distances falls to `delta`.
 
     Differences from the paper, which is about images: an item is a node's features, or their sum over a pair
     or a graph, in a random projection; repeats count once; only a key's first 1,000 items are judged, at
@@ -52,9 +54,16 @@ class Prada(Defense, frozen=True):
         sketches = np.column_stack([labels, items.astype(np.float64) @ self._projection]).astype("<f4")
         return [sketch.tobytes() for sketch in sketches]
 
+    def assess(self, records: Sequence[bytes]) -> Assessment:
+        tested = len(records) // EVERY * EVERY
+        if tested <= FIRST:
+            return Assessment(0, f"{len(records)} distinct items are too few to test")
+        w = float(lowest_w(b"".join(records[:tested])))
+        why = f"the distances between its first {tested} items have W = {w:.3f}; the limit is {self.delta:g}"
+        return Assessment((1 - w) / (1 - self.delta), why)
+
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
-        tested = len(context.records) // EVERY * EVERY
-        if tested <= FIRST or lowest_w(b"".join(context.records[:tested])) >= self.delta:
+        if self.assess(context.records).level < 1:
             return logits
         return Flip(prob=1 - 1 / logits.shape[1]).filter(query, logits, context)
 

@@ -1,7 +1,6 @@
 """`/admin` and `/metrics`, behind the admin key."""
 
 import hmac
-from collections import defaultdict
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -14,7 +13,7 @@ from gmlaas_server.routes import openapi
 from gmlaas_server.routes.exchange import bearer, read_body
 from gmlaas_server.service import Service
 from gmlaas_server.settings import Count, RateText
-from gmlaas_server.store import Store, new_key
+from gmlaas_server.store import new_key
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import Invalid, Unauthorized, Unavailable, one_line
 from gmlaas_shared.jsontext import parse_object
@@ -55,8 +54,8 @@ def router(service: Service, admin_key: str) -> APIRouter:
 
     @routes.get("/admin/keys", openapi_extra=openapi.ADMIN)
     async def list_keys() -> dict[str, list[KeyReport]]:
-        """Each key's use, and its standing with each model whose defense has judged it."""
-        return {"keys": await _reports(store)}
+        """Each key's use, its altered answers, and its standing with each defense that has judged it."""
+        return {"keys": await store.reports()}
 
     @routes.post("/admin/keys/{key_id}/revoke", openapi_extra=openapi.ADMIN)
     async def revoke_key(key_id: str) -> Usage:
@@ -76,15 +75,9 @@ def router(service: Service, admin_key: str) -> APIRouter:
     async def prometheus() -> Response:
         flagged = {}
         with suppress(Unavailable):  # the other figures matter most while Redis is down
-            found = [each for key in await _reports(store) if not key.revoked for each in key.suspicions]
-            flagged = {name: sum(s.flagged for s in found if s.model == name) for name in service.cards}
+            live = [key for key in await store.reports() if not key.revoked]
+            pairs = {(key.id, each.model) for key in live for each in key.suspicions if each.flagged}
+            flagged = {name: sum(model == name for _, model in pairs) for name in service.cards}
         return Response(metrics.render(flagged), media_type=CONTENT_TYPE_LATEST)
 
     return routes
-
-
-async def _reports(store: Store) -> list[KeyReport]:
-    by_key = defaultdict(list)
-    for suspicion in await store.suspicions():
-        by_key[suspicion.key_id].append(suspicion)
-    return [KeyReport(**dict(usage), suspicions=by_key[usage.id]) for usage in await store.all_usage()]

@@ -5,6 +5,7 @@ const ORDER = ["flagged", "active", "revoked"];
 
 const find = (selector, root = document) => root.querySelector(selector);
 const number = (value) => value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 2 } : {});
+const percent = (share) => share.toLocaleString("en", { style: "percent", maximumSignificantDigits: 2 });
 
 let adminKey = null; // in memory alone, so a reload signs out
 let latest = 0; // a slow reply must not overwrite a newer one, or outlive signing out
@@ -62,6 +63,8 @@ function rowOf(key) {
     state: stateOf(key),
     queries: number(key.queries),
     pace: pace > 0 ? `${number(Math.ceil(pace))}/s now` : "",
+    altered: number(key.altered),
+    share: key.altered && key.queries ? `${percent(key.altered / key.queries)} of answers` : "",
     throttled: number(key.throttled),
     rate: key.rate === null ? "no limit" : `limit ${number(key.rate)}/s`,
     budget: key.budget === null ? "no limit" : `${number(key.queries)} of ${number(key.budget)}`,
@@ -75,7 +78,7 @@ function rowOf(key) {
   const spent = key.budget ? key.queries / key.budget : 1;
   Object.assign(find(".spent", row), { hidden: key.budget === null, value: spent });
   Object.assign(find(".evidence", row), { hidden: level === undefined, value: level ?? 0 });
-  find(".clear", row).disabled = key.revoked; // some defenses keep records but show no suspicion
+  find(".clear", row).disabled = key.revoked; // a plug-in may keep records but show no suspicion
   find(".revoke", row).disabled = key.revoked;
   row.dataset.state = stateOf(key);
   return row;
@@ -83,8 +86,8 @@ function rowOf(key) {
 
 function explain({ model, action, flagged, flagged_at, why }) {
   if (!flagged) return why && `${model}: ${why}.`;
-  const when = new Date(1000 * flagged_at).toLocaleString();
-  return `${model}: flagged ${when} (action: ${action}).${why && ` ${why}.`}`;
+  const when = flagged_at ? ` ${new Date(1000 * flagged_at).toLocaleString()}` : "";
+  return `${model}: flagged${when} (action: ${action}).${why && ` ${why}.`}`;
 }
 
 function newRow({ id, name }) {
