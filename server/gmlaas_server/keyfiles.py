@@ -3,6 +3,7 @@
 import re
 import secrets
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,11 +21,12 @@ def admin_key(path: Path) -> str:
         return read_key(path)
 
 
-async def provide_first_key(path: Path, store: Store) -> bool:
+async def provide_first_key(path: Path, store: Store, elsewhere: Sequence[Path] = ()) -> bool:
     """Make `path` hold a key that the store knows, and say whether that key still works.
 
     A key that the store does not know is never registered again, which would give it a fresh budget. It may
     still be good in another store, so it moves to `path`.old, and comes back when that store does.
+    The files `elsewhere` may hold this store's first key from when it was served on another port.
     """
     spare = path.with_name(f"{path.name}.old")
     with _locked(path):
@@ -33,7 +35,7 @@ async def provide_first_key(path: Path, store: Store) -> bool:
             raise GmlaasError(f"{path} holds something other than a client key; choose another --key-file")
         if keys and spare.exists():
             keys += spare.read_text().split()
-        for key in keys:
+        for key in [*keys, *(key for other in elsewhere for key in other.read_text().split())]:
             if usage := await store.usage(account_of(key)):
                 break
         else:

@@ -6,6 +6,7 @@ import shlex
 import socket
 import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from gmlaas_server.replicas import warn_of_differences
 from gmlaas_server.routes.openapi import example_queries
 from gmlaas_server.service import Service
 from gmlaas_server.settings import Settings, load_settings
+from gmlaas_server.storefolder import claim_store
 from gmlaas_server.training import train
 from gmlaas_shared.datasets import revision
 from gmlaas_shared.errors import GmlaasError
@@ -58,16 +60,21 @@ def serve(config: Path | str | None = None, **flags: Any) -> None:
     if not settings.model:
         settings = settings.model_copy(update={"model": [_default_model(settings)]})
     # The port is taken first, so that a second start cannot replace a running server's key file.
-    with _listen(settings.host, settings.port) as listener:
-        service = _load(settings)
+    with _listen(settings.host, settings.port) as listener, ExitStack() as stack:
+        service, kept_in = _load(settings), "Redis"
+        if not settings.redis:
+            models = {*service.cards, *service.identities}
+            file = stack.enter_context(claim_store(settings.state_dir, settings.port, models))
+            service.store.embedded.keep_in(file)
+            kept_in = str(file.path)
         if settings.admin_key:
             admin_key = settings.admin_key.get_secret_value()
         else:
             admin_key = keyfiles.admin_key(settings.admin_key_path)
         if settings.workers == 1:
-            _serve_here(service, admin_key, listener)
+            _serve_here(service, admin_key, listener, kept_in)
         else:
-            asyncio.run(_announce(service, admin_key, listener))
+            asyncio.run(_announce(service, admin_key, listener, kept_in))
             del service
             _serve_in_workers(settings, admin_key, listener)
 
@@ -110,10 +117,10 @@ def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
     return uvicorn.Config(app, http=connection, **UVICORN, **options)
 
 
-def _serve_here(service: Service, admin_key: str, listener: socket.socket) -> None:
+def _serve_here(service: Service, admin_key: str, listener: socket.socket, kept_in: str) -> None:
     config = _config(create_app(service, admin_key), service.settings)
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_announce(service, admin_key, listener))
+        runner.run(_announce(service, admin_key, listener, kept_in))
         runner.run(uvicorn.Server(config).serve([listener]))
 
 
@@ -129,13 +136,14 @@ def _worker_app(settings: Settings, admin_key: str) -> ASGIApp:
     return create_app(_load(settings), admin_key)
 
 
-async def _announce(service: Service, admin_key: str, listener: socket.socket) -> None:
+async def _announce(service: Service, admin_key: str, listener: socket.socket, kept_in: str) -> None:
     """Provide the first key, and print where the server is and how to try it."""
     settings, (host, port) = service.settings, listener.getsockname()[:2]
     key_file = settings.key_file or settings.state_dir / f"client-{port}.key"
     await service.open()
     await warn_of_differences(service, admin_key)
-    works = await keyfiles.provide_first_key(key_file, service.store)
+    elsewhere = [] if settings.redis or settings.key_file else sorted(settings.state_dir.glob("client-*.key"))
+    works = await keyfiles.provide_first_key(key_file, service.store, elsewhere)
     await service.store.close()
 
     loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host)
@@ -151,7 +159,7 @@ async def _announce(service: Service, admin_key: str, listener: socket.socket) -
         + " and every other interface" * bool(loopback),
         f"  output {settings.output}, rate {rate}, budget {budget}, "
         f"defenses {', '.join(settings.active_defenses()) or 'none'}",
-        "  counts in Redis" if settings.redis else "  counts in memory: a restart forgets them and every key",
+        f"  counts in {kept_in}",
         f"  curl -sS -H \"Authorization: Bearer $({read_key})\" -d '{example}' "
         f"{settings.public_url or url}/v1/models/{card.name}/predict"
         if works

@@ -15,6 +15,8 @@ from gmlaas_shared.modelfile import read_info
 
 
 async def warn_of_differences(service: Service, admin_key: str) -> None:
+    if not service.settings.redis:  # an embedded store has one server at a time
+        return
     own = {name: _mark(value) for name, value in _terms(service, admin_key).items()}
     last = await service.store.swap_terms(orjson.dumps(own).decode())
     if differing := [name for name, mark in orjson.loads(last or "{}").items() if own.get(name) != mark]:

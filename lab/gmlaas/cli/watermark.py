@@ -15,12 +15,15 @@ import gmlaas
 def verify(
     suspect: Annotated[Path, Argument(metavar="SUSPECT_DIR", help="A model's folder, or a run's.")],
     victim: Annotated[Path, Option(metavar="MODEL_DIR", help="As it was served, with --defense dawn.")],
-    redis: Annotated[str, Option(metavar="URL", envvar="GMLAAS_REDIS", help="The server's.")],
+    redis: Annotated[
+        str | None, Option(metavar="URL", envvar="GMLAAS_REDIS", help="The server's, if it had one.")
+    ] = None,
+    state_dir: Annotated[Path | None, Option(help="Else the server's state folder. [.gmlaas]")] = None,
     level: Annotated[float, Option(help="The chance allowed of naming any innocent key.")] = 0.01,
     json: Annotated[bool, Option("--json")] = False,
 ) -> None:
     """Test whether a model was trained on a key's watermarked answers."""
-    verdicts = gmlaas.verify(suspect, victim, redis=redis, level=level)
+    verdicts = gmlaas.verify(suspect, victim, redis=redis, state_dir=state_dir, level=level)
     if json:
         print(orjson.dumps([verdict.model_dump() for verdict in verdicts]).decode())
         return
