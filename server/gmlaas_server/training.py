@@ -15,8 +15,7 @@ from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Batch, Dataset, load_dataset, revision
 from gmlaas_shared.datasets.links import with_fresh_negatives
-from gmlaas_shared.folders import require_free
-from gmlaas_shared.modelfile import ModelInfo, save_model
+from gmlaas_shared.modelfile import ModelInfo, claim_model_folder, save_model
 
 BATCH_GRAPHS = 64
 
@@ -57,33 +56,33 @@ def train(
 
     By default the task is the dataset's own, `arch` is gcn (for graphs, gin), and the sizes are its own.
     """
-    require_free(Path(out))
-    target = pick_device(device)
-    data = load_dataset(dataset, task, fold).to(target)
-    data.require_splits()
-    spec = Spec(
-        task=data.task,
-        arch=RECIPES[data.task].arch if arch is None else arch,
-        features=data.x.shape[1],
-        classes=data.classes,
-        hidden=hidden,
-        layers=layers,
-    )
-    torch.manual_seed(seed)
-    model = Network(spec, dropout=0.5).to(target)
-    best_epoch = fit(model, data.sparse(), epochs)
-    notes = {
-        "dataset": data.name,
-        **({} if fold is None else {"fold": fold}),
-        **({"revision": files} if (files := revision(dataset)) else {}),
-        "data": data.summary(),
-        "seed": seed,
-        "epoch": best_epoch,
-        "val_accuracy": measure(model, data.select(data.val))[0],
-        "accuracy": measure(model, data.select(data.test))[0],
-        "majority_rate": data.majority_rate,
-    }
-    return save_model(Path(out), model, notes, data.tensors(), data.names())
+    with claim_model_folder(Path(out)):
+        target = pick_device(device)
+        data = load_dataset(dataset, task, fold).to(target)
+        data.require_splits()
+        spec = Spec(
+            task=data.task,
+            arch=RECIPES[data.task].arch if arch is None else arch,
+            features=data.x.shape[1],
+            classes=data.classes,
+            hidden=hidden,
+            layers=layers,
+        )
+        torch.manual_seed(seed)
+        model = Network(spec, dropout=0.5).to(target)
+        best_epoch = fit(model, data.sparse(), epochs)
+        notes = {
+            "dataset": data.name,
+            **({} if fold is None else {"fold": fold}),
+            **({"revision": files} if (files := revision(dataset)) else {}),
+            "data": data.summary(),
+            "seed": seed,
+            "epoch": best_epoch,
+            "val_accuracy": measure(model, data.select(data.val))[0],
+            "accuracy": measure(model, data.select(data.test))[0],
+            "majority_rate": data.majority_rate,
+        }
+        return save_model(Path(out), model, notes, data.tensors(), data.names())
 
 
 def batches(data: Dataset) -> Iterator[Batch]:

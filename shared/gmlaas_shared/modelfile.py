@@ -4,7 +4,10 @@ An imported model's also holds its owner's files in `code/`, and `witness.safete
 logits that it got at import.
 """
 
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +18,9 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.backbones import Network, Spec
+from gmlaas_shared.claims import claim
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.folders import corrupt, new_folder, read_manifest, write_json
+from gmlaas_shared.folders import corrupt, new_folder, read_manifest, require_free, write_json
 from gmlaas_shared.imported.code import Code
 from gmlaas_shared.imported.network import ImportedNetwork
 from gmlaas_shared.imported.recipe import Recipe, build
@@ -35,6 +39,26 @@ class ModelInfo(Sealed, frozen=True):
     imported: Recipe | None = None
     notes: dict[str, Any]  # how the model came about; nothing is rebuilt from these
     sha256: dict[str, str]
+
+
+def model_name(folder: Path) -> str:
+    """A model is served under its folder's name, which must therefore fit in a URL."""
+    name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise GmlaasError(
+            f"{name!r} cannot name a model: use only letters, digits and . _ + -, "
+            "and start with a letter or digit"
+        )
+    return name
+
+
+@contextmanager
+def claim_model_folder(path: Path) -> Iterator[None]:
+    """Hold `path` while a model is made for it. Refuses at once a place that could not be saved or served."""
+    model_name(path)
+    with claim(path):
+        require_free(path)
+        yield
 
 
 def save_model(
