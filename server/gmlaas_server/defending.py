@@ -1,6 +1,5 @@
 """`gmlaas defend`: fitting a defense into a model's folder."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,12 @@ from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.storage import DefenseInfo, defense_path, write_defense
 from gmlaas_server.devices import pick_device
 from gmlaas_server.predictor import Predictor
+from gmlaas_server.seeds import private_seed, seeded
+from gmlaas_shared.claims import claim
 from gmlaas_shared.datasets import Dataset, load_dataset, revision, stored_dataset
 from gmlaas_shared.datasets.foreign import fit_features, overlap, shapes
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.folders import new_folder, require_free
+from gmlaas_shared.folders import require_free
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.modelfile import load_model, read_info
 
@@ -25,37 +26,38 @@ def defend(
     *,
     pool: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     device: str = "auto",
     replace: bool = False,
 ) -> DefenseInfo:
     """Fit `defense` to the victim in the folder `model`, whose own weights stay as they are.
 
     `pool` names a graph dataset from another distribution; without one, outliers are generated.
+    Without a `seed`, a private one is drawn. Whoever knows it can repeat the fit.
     """
     model, built = Path(model), build_defense(defense, settings or {})
     if not built.needs_fit:
         raise GmlaasError(f"{defense} needs no fitting: turn it on with `gmlaas serve --defense {defense}`")
     target, out = pick_device(device), defense_path(model, defense)
-    victim = Predictor(load_model(model).to(target), stored_dataset(model).to(target))
-    if not replace:
-        require_free(out, "fit it again with --replace")
-    outliers = None if pool is None else _outliers(pool, victim.data)
-    torch.manual_seed(seed)
-    state = built.fit(victim, outliers)
-    if not all(tensor.isfinite().all() for tensor in state.values()):
-        raise GmlaasError(f"fitting {defense} diverged; is its learning rate too high?")
-    info = DefenseInfo(
-        name=defense,
-        settings=built.model_dump(mode="json"),
-        pool=None if pool is None else Path(pool).name,
-        seed=seed,
-        victim_sha256=read_info(model).sha256["weights"],
-    )
-    if out.exists():  # only now, so that a failed fit costs nothing
-        shutil.rmtree(out)
-    with new_folder(out) as folder:
-        return write_defense(folder, info, state)
+    weights = read_info(model).sha256["weights"]
+    seed = private_seed() if seed is None else seed
+    with claim(out):
+        if not replace:
+            require_free(out, "fit it again with --replace")
+        victim = Predictor(load_model(model).to(target), stored_dataset(model).to(target))
+        outliers = None if pool is None else _outliers(pool, victim.data)
+        with seeded(seed):
+            state = built.fit(victim, outliers)
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise GmlaasError(f"fitting {defense} diverged; is its learning rate too high?")
+        info = DefenseInfo(
+            name=defense,
+            settings=built.model_dump(mode="json"),
+            pool=None if pool is None else Path(pool).name,
+            seed=seed,
+            victim_sha256=weights,
+        )
+        return write_defense(out, info, state)
 
 
 def _outliers(pool: str | Path, data: Dataset) -> Graphs:

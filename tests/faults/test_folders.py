@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import sys
@@ -10,8 +11,11 @@ import pytest
 from tests.faults.processes import Command
 
 import gmlaas
+from gmlaas_server.defenses import storage
+from gmlaas_server.defenses.storage import read_fit
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
+from gmlaas_shared.claims import claim
 
 NAMED = r"corrupt (model|defense) folder|not a (model|defense) folder"
 MANIFESTS = ["model.json", "defenses/decoy/defense.json"]
@@ -131,13 +135,60 @@ def test_train_killed_while_it_writes_leaves_no_model(tmp_path):
     assert gmlaas.load_model(out).spec.classes == 10
 
 
-def test_defend_killed_while_it_writes_leaves_the_earlier_fit_or_none(victim, tmp_path):
-    model = shutil.copytree(victim, tmp_path / "written")
+@pytest.fixture
+def refitting(victim, tmp_path):
+    """A model with a fit, the command that replaces it, and a function that serves it and names its fit."""
+    model = shutil.copytree(victim, tmp_path / "written", ignore=shutil.ignore_patterns("defenses"))
     gmlaas.defend(model, "grad2", settings={"steps": 1}, device="cpu")
-    settings = exact_settings(model=[model], defense=["grad2"], device="cpu")
-    for _ in killed_at_each_write(tmp_path, "defend", model, "--defense=grad2", "--set=steps=1", "--replace"):
-        try:
-            Service(settings)
-        except gmlaas.GmlaasError as error:
-            assert "is not fitted" in str(error)
-    Service(settings)
+
+    def served():
+        Service(exact_settings(model=[model], defense=["grad2"], device="cpu"))
+        return read_fit(model, "grad2").sha256
+
+    return model, ["defend", model, "--defense=grad2", "--set=steps=1", "--replace"], served
+
+
+def names_in(model):
+    return {path.name for path in (model / "defenses").rglob("*")}
+
+
+def test_defend_killed_while_it_writes_leaves_the_earlier_fit_or_the_new(refitting, tmp_path):
+    model, arguments, served = refitting
+    old = served()
+    fits = [served() for _ in killed_at_each_write(tmp_path, *arguments)]
+    assert fits[0] == old and fits[-1] != old and served() not in fits
+    assert names_in(model) == {"grad2", "defense.json", "state.safetensors"}
+
+
+def fill_the_disk():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+
+def test_a_full_disk_keeps_the_earlier_fit(refitting, tmp_path):
+    model, arguments, served = refitting
+    old, command = served(), Command(tmp_path, *arguments, prepare=fill_the_disk)
+    assert command.wait() == 1 and "File too large" in command.log and "Traceback" not in command.log
+    assert served() == old and names_in(model) == {"grad2", "defense.json", "state.safetensors"}
+
+
+def test_a_second_defend_is_refused(refitting, tmp_path):
+    model, arguments, served = refitting
+    old = served()
+    with claim(model / "defenses/grad2"):
+        second = Command(tmp_path, *arguments)
+        assert second.wait() == 1 and "another gmlaas command is writing" in second.log
+    assert served() == old
+
+
+def test_a_server_that_starts_during_a_replacement_gets_the_new_fit(refitting, monkeypatch):
+    model, _, served = refitting
+    old = served()
+
+    def replace_first(*arguments):
+        monkeypatch.undo()
+        gmlaas.defend(model, "grad2", settings={"steps": 1}, device="cpu", replace=True)
+        return storage.read_checked(*arguments)
+
+    monkeypatch.setattr(storage, "read_checked", replace_first)
+    assert served() != old

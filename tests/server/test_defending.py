@@ -10,13 +10,17 @@ import pytest
 import torch
 from scipy.special import softmax
 from scipy.stats import spearmanr
+from typer.testing import CliRunner
 
 import gmlaas
 from gmlaas import GmlaasError
+from gmlaas.cli import app
 from gmlaas.hosting import local_transport
 from gmlaas_server.defenses import Context
 from gmlaas_server.defenses.outliers import draw_outliers
+from gmlaas_server.defenses.storage import read_fit
 from gmlaas_server.inference import HostedModel
+from gmlaas_server.seeds import GUESSABLE, seeded
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 from gmlaas_shared.datasets.foreign import fit_features
 from gmlaas_shared.query import Query
@@ -36,7 +40,7 @@ def fitted(victim, link_victim, graph_victim, tmp_path_factory):
             shutil.copytree(victims[task], folder)
         if name in FITTED and not (folder / "defenses" / name).exists():
             steps = 100 if task == "node" or name == "reprogram" else 2
-            gmlaas.defend(folder, name, settings={"steps": steps}, device="cpu")
+            gmlaas.defend(folder, name, settings={"steps": steps}, seed=0, device="cpu")
         return folder
 
     return get
@@ -142,6 +146,7 @@ def test_only_the_last_layers_take_noise(victim, tmp_path):
         folder,
         "reprogram-published",
         settings={"layers": 1, "steps": 2, "structure": False, "learned": False},
+        seed=0,
     )
     model = HostedModel(folder, torch.device("cpu"), {"reprogram-published": {}})
     tap = model.defenses["reprogram-published"].replacement()._model.tap(Query(), lambda: torch.ones(1, 4))
@@ -184,10 +189,31 @@ def test_a_fitted_folder_is_checked_and_the_victim_stays_untouched(fitted, victi
         serve()
 
 
+def test_a_fit_has_a_private_seed_unless_it_is_given_one(victim, tmp_path):
+    folder = shutil.copytree(victim, tmp_path / "m", ignore=shutil.ignore_patterns("defenses"))
+    printed = CliRunner().invoke(app, ["defend", str(folder), "--defense", "decoy"]).output
+    first, second = read_fit(folder, "decoy"), gmlaas.defend(folder, "decoy", replace=True)
+    assert min(first.seed, second.seed) >= GUESSABLE and first.sha256 != second.sha256
+    assert "Fitted" in printed and str(first.seed) not in printed + repr(first) + str(first)
+    assert {file.stat().st_mode & 0o777 for file in (folder / "defenses/decoy").iterdir()} == {0o600}
+    assert gmlaas.defend(folder, "decoy", seed=first.seed, replace=True) == first
+
+
+def test_every_bit_of_a_seed_counts_and_none_outlasts_the_fit():
+    def draws(seed):
+        with seeded(seed):
+            return tuple(torch.rand(4).tolist())
+
+    before = torch.get_rng_state()
+    assert len({draws(7), draws(7 + 2**32), draws(7 + 2**62)}) == 3
+    assert draws(7 + 2**62) == draws(7 + 2**62) and torch.equal(torch.get_rng_state(), before)
+    assert draws(7) == tuple(torch.rand(4, generator=torch.Generator().manual_seed(7)).tolist())
+
+
 def test_a_graph_defense_learns_from_a_pool_of_other_classes(tmp_path):
     gmlaas.train("digits:0,1,2", task="graph", out=tmp_path / "m", epochs=3)
-    info = gmlaas.defend(tmp_path / "m", "grad2", pool="digits:7,8", settings={"steps": 2})
-    generated = gmlaas.defend(tmp_path / "m", "grad2", settings={"steps": 2}, replace=True)
+    info = gmlaas.defend(tmp_path / "m", "grad2", pool="digits:7,8", settings={"steps": 2}, seed=0)
+    generated = gmlaas.defend(tmp_path / "m", "grad2", settings={"steps": 2}, seed=0, replace=True)
     assert info.pool == "digits:7,8" and info.sha256 != generated.sha256
     with pytest.raises(GmlaasError, match="victim's own"):
         gmlaas.defend(tmp_path / "m", "meco", pool="digits")
@@ -207,7 +233,7 @@ def test_real_rows_around_a_probe_do_not_switch_reprogram_off(fitted, task):
 @pytest.mark.real_data
 def test_reprogram_tells_nothing_about_a_dataset_that_it_never_saw(tmp_path):
     gmlaas.train("MUTAG", out=(folder := tmp_path / "m"), epochs=15)
-    gmlaas.defend(folder, "reprogram", pool="PTC_MR", settings={"steps": 80})
+    gmlaas.defend(folder, "reprogram", pool="PTC_MR", settings={"steps": 80}, seed=0)
     graphs = load_dataset("ENZYMES").graphs(torch.arange(300))
     query = replace(graphs, x=fit_features(graphs.x, 7)).query()
     plain, served = (answers(folder, on, [query])[0][:, 0] for on in ({}, {"reprogram": {}}))
