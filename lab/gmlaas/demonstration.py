@@ -1,12 +1,14 @@
 """`gmlaas demo`: the whole job in one call."""
 
+import shutil
 import sys
 from pathlib import Path
 
 from gmlaas.auditing.report import Report
 from gmlaas.auditing.run import audit
 from gmlaas_server.training import train
-from gmlaas_shared.folders import require_free
+from gmlaas_shared.claims import claim
+from gmlaas_shared.folders import contents, require_free
 
 KEYS = 5
 REQUESTS = 300
@@ -15,16 +17,23 @@ CANDIDATES = ("flip", "reprogram", "decoy")
 
 def demo(dataset: str = "digits", *, out: Path | str, budget: int = 3000) -> Report:
     """Train a victim into `out`, and write a small audit of it there, with TRIDENT among the attacks."""
-    require_free(out := Path(out))
-    print(f"Training a victim on {dataset}", file=sys.stderr)
-    victim = out / "victim"
-    train(dataset, out=victim)
-    return audit(
-        victim,
-        out=out,
-        budget=budget,
-        keys=KEYS,
-        requests=min(REQUESTS, budget // 10),
-        candidates=CANDIDATES,
-        methods=["trident"],
-    )
+    out = Path(out)
+    victim, existed = out / "victim", out.exists()
+    with claim(out):
+        require_free(out)
+        try:
+            print(f"Training a victim on {dataset}", file=sys.stderr)
+            train(dataset, out=victim)
+            return audit(
+                victim,
+                out=out,
+                budget=budget,
+                keys=KEYS,
+                requests=min(REQUESTS, budget // 10),
+                candidates=CANDIDATES,
+                methods=["trident"],
+            )
+        except BaseException:
+            if contents(out) == [victim]:  # alone, it would only stop the same command from running again
+                shutil.rmtree(victim if existed else out)
+            raise

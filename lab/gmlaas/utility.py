@@ -10,18 +10,26 @@ from scipy.special import softmax
 
 from gmlaas.evaluation import Split
 from gmlaas.hosting import local_transport
+from gmlaas.throttling import unthrottled
+from gmlaas_attacker.oracle import Transport
 from gmlaas_server.predictor import Predictor
+from gmlaas_server.settings import exact_settings
 from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.errors import Flagged, Invalid
 from gmlaas_shared.modelfile import load_model
+from gmlaas_shared.query import Answer, Query
 from gmlaas_shared.traffic import RealTraffic
+
+NO_LABEL = -1
 
 
 class Utility(BaseModel, frozen=True):
     requests: int
+    refused: int = 0  # by a defense; each counts as a wrong answer
     accuracy: float
     undefended_accuracy: float  # on the same requests
     agreement: float  # with the undefended labels
-    l1: float  # mean distance from the undefended probabilities
+    l1: float  # mean distance from the undefended probabilities, of the answered requests
     id_accuracy: float | None  # asking for the same items by id, on a hosted graph
     undefended_id_accuracy: float | None
 
@@ -41,28 +49,40 @@ def measure_utility(
     victim: Path, policy: Mapping[str, Any], split: Split = "test", requests: int = 1000
 ) -> Utility:
     """One key sends up to `requests` items, one per request: a graph, or a node's or pair's neighbourhood."""
-    client, served, wanted = BenignClient(victim, split, requests), [], []
+    client = BenignClient(victim, split, requests)
     plain, traffic, rows, truth = client.plain, client.traffic, client.rows, client.truth
     by_id: list[float | None] = [None, None]
-    with local_transport(
-        victim, **{**policy, "output": "probs", "rate": "off", "budget": "off"}
-    ) as transport:
+    labels, wanted, distances = [], [], []
+    defenses = unthrottled(exact_settings(**policy).active_defenses())
+    lifted = {"output": "probs", "rate": "off", "budget": "off", "defenses": defenses}
+    with local_transport(victim, **{**policy, **lifted}) as transport:
         if transport.card.hosted_nodes:
-            query = traffic.by_id(rows)
-            labels = transport.send(query, "ids")[0].labels, plain.logits(query).argmax(1)
-            by_id = [(each == truth).mean() for each in labels]
+            answer = _ask(transport, query := traffic.by_id(rows), "ids")
+            undefended = (plain.logits(query).argmax(1) == truth).mean()
+            by_id = [(answer.labels == truth).mean() if answer else 0, undefended]
         for row in rows:
-            answer, _ = transport.send(query := traffic.whole(row), str(row))
-            assert answer.probs is not None
-            served.append((answer.labels[0], answer.probs[0]))
+            answer = _ask(transport, query := traffic.whole(row), str(row))
             wanted.append(softmax(plain.logits(query)[0]))
-    answers, probs = map(np.array, zip(*served, strict=True))
+            labels.append(answer.labels[0] if answer else NO_LABEL)
+            if answer:
+                assert answer.probs is not None
+                distances.append(np.abs(answer.probs[0] - wanted[-1]).sum())
+    answers = np.array(labels)
     return Utility(
         requests=len(rows),
+        refused=len(rows) - len(distances),
         accuracy=(answers == truth).mean(),
         undefended_accuracy=(np.argmax(wanted, 1) == truth).mean(),
         agreement=(answers == np.argmax(wanted, 1)).mean(),
-        l1=np.abs(probs - wanted).sum(1).mean(),
+        l1=np.mean(distances) if distances else 0,
         id_accuracy=by_id[0],
         undefended_id_accuracy=by_id[1],
     )
+
+
+def _ask(transport: Transport, query: Query, idempotency_key: str) -> Answer | None:
+    """None if a defense refuses the request or the key."""
+    try:
+        return transport.send(query, idempotency_key)[0]
+    except (Flagged, Invalid):
+        return None

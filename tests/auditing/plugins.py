@@ -1,9 +1,13 @@
 """An owner's own attack and defenses, which go wrong, and an awkward model."""
 
+import hashlib
+
+import numpy as np
 import torch
 
 from gmlaas_attacker.attacks import Attack
 from gmlaas_server.defenses import Defense
+from gmlaas_server.evidence import Evidence, Watch, pack
 
 
 class Crash(Attack, frozen=True):
@@ -18,6 +22,23 @@ class Unfit(Defense, frozen=True):
 
     def fit(self, victim, pool):
         raise ValueError("no layers")
+
+
+class Suspicious(Defense, frozen=True):
+    """It flags every key at its second request with features."""
+
+    action: str = "block"
+    throttle_rate: float = 0.001
+
+    def watch(self):
+        return Watch(1e-4, self.action, self.throttle_rate, ("features",))
+
+    def evidence(self, queries, secret):
+        return [Evidence() if query.x is None else Evidence(self._item(query)) for query in queries]
+
+    def _item(self, query):
+        fingerprint = np.frombuffer(hashlib.sha256(query.x.tobytes()).digest()[:8], np.uint64)
+        return pack(fingerprint, np.array([9.0]), np.array([0]))
 
 
 class Unscaled(torch.nn.Module):

@@ -21,10 +21,12 @@ from gmlaas.auditing.measures import describe
 from gmlaas.auditing.page import read_report, render
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import deployed
+from gmlaas.auditing.shipping import copy_model, fits_to_renew, renew, seed_warnings
 from gmlaas.auditing.suite import plans_against
 from gmlaas.auditing.workshop import Workshop
 from gmlaas.cli import app
 from gmlaas.progress import Display
+from gmlaas_server.defenses.storage import read_fit
 from gmlaas_server.settings import exact_settings, load_settings
 
 SECRETS = ("hunter2", "gmladmin_private", "keyed-by-this", "prod.example")
@@ -37,10 +39,11 @@ def contents(folder):
 
 def sparing(patch, *names):
     """For time. These attacks have tests of their own."""
-    patch.setattr(
-        "gmlaas.auditing.workshop.plans_against",
-        lambda *arguments: [plan for plan in plans_against(*arguments) if plan.name not in names],
-    )
+    for module in ("workshop", "study", "control"):
+        patch.setattr(
+            f"gmlaas.auditing.{module}.plans_against",
+            lambda *arguments: [plan for plan in plans_against(*arguments) if plan.name not in names],
+        )
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +153,47 @@ def test_a_crashed_attack_is_no_protection(link_victim, tmp_path):
     assert tomllib.loads((tmp_path / "out/policy.toml").read_text())["model"] == [str(link_victim)]
 
 
+def test_flagged_keys_end_their_attacks_and_cost_the_honest_client(victim, tmp_path, monkeypatch):
+    sparing(
+        monkeypatch,
+        "real-data",
+        "forms-real",
+        "forms-statistics",
+        "early forms-statistics",
+        "vote",
+        "early boundary",
+        "early mimic",
+        "boundary in range",
+    )
+    (config := tmp_path / "p.toml").write_text(
+        'defense = ["tests.auditing.plugins:Suspicious"]\nnode_ids = false'
+    )
+    report = gmlaas.audit(victim, config=config, out=tmp_path / "out", candidates=[], requests=10, **QUICK)
+    assert not any(trial.error for trial in report.given.trials)
+    assert min(trial.queries for trial in report.given.trials) < 100
+    assert report.given.objection == "an honest key is flagged after 1 of 10 requests"
+
+
+def test_only_private_fits_are_shipped(victim, tmp_path):
+    model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
+    gmlaas.defend(model, "grad2", settings={"steps": 1}, seed=0)
+    given = Policy.given(exact_settings())
+    chosen = given.defended("grad2", "grad2")
+    assert fits_to_renew(model, given, given, {"grad2"}) == []
+    assert (
+        fits_to_renew(model, chosen, chosen, {"grad2"})
+        == fits_to_renew(model, given, chosen, ())
+        == ["grad2"]
+    )
+    # The owner's own fit is in use already, so it is only pointed out.
+    assert fits_to_renew(model, chosen, chosen, ()) == [] and "guessable" in next(
+        seed_warnings(model, ["grad2"])
+    )
+    renew(shipped := copy_model(model, tmp_path / "shipped"), model, "grad2")
+    assert read_fit(shipped, "grad2").settings["steps"] == 1 and not list(seed_warnings(shipped, ["grad2"]))
+    assert fits_to_renew(shipped, given, chosen, ()) == []
+
+
 def test_a_budget_comes_from_the_curves_of_a_graph_model(graph_victim, tmp_path, monkeypatch):
     sparing(monkeypatch, "mimic", "real-data")
     limits = {"max_fidelity": 0.45, "knowledge": "real data", "candidates": ["budget"]}
@@ -181,13 +225,13 @@ def test_an_interrupt_leaves_nothing_behind(victim, tmp_path, monkeypatch, wait_
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(KeyboardInterrupt):
         gmlaas.audit(victim, out=tmp_path / "out", candidates=[], quiet=True)
-    assert not multiprocessing.active_children() and not [*tmp_path.glob("gmlaas-*"), *tmp_path.glob("out/*")]
+    assert not multiprocessing.active_children() and not [*tmp_path.glob("gmlaas-*"), *tmp_path.glob("*out*")]
 
 
 def test_children_end_with_a_killed_script_that_has_no_main_guard(tmp_path, wait_for):
     (tmp_path / "idle.py").write_text("import os, time\ndef idle(say): say(os.getpid()); time.sleep(600)")
     (tmp_path / "script.py").write_text(
-        "from gmlaas.auditing.processes import Processes\nfrom idle import idle\n"
+        "from gmlaas.processes import Processes\nfrom idle import idle\n"
         "with Processes([]).start(idle) as pid: input(f'{pid}\\n')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

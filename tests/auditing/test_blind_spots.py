@@ -107,7 +107,7 @@ def judged(subject, reach, knowledge):
         return [Trial(**a, curve=[(9, f)], fidelity=f) for a, f in zip(about, map(reach, plans), strict=True)]
 
     given, workshop = outcome(options, 0.5, 0.5), SimpleNamespace(subject=subject, trials=trials)
-    found = control(workshop, policy(flip_after=5, budget=9), [given], options, 0.8)
+    found = control(workshop, policy(flip_after=5, budget=9), given, options, 0.8)
     given = conclusions.doubting(given, found.failed)
     gate = conclusions.gate_of(given, options)
     return report.model_copy(update={"options": options, "policies": [given], "control": found, "gate": gate})
@@ -121,6 +121,14 @@ def test_attacks_that_fail_on_the_undefended_model_prove_nothing(free, features,
     subject = read_report(STORED).model.model_copy(update={"features": features})
     report = judged(subject, lambda plan: free if plan.knowledge == "data-free" else 0.9, "data-free")
     assert report.gate == gate and ("failed on this model" in wording.headline(report)) == (gate != "held")
+
+
+def test_luck_proves_nothing_where_the_limit_is_close_to_guessing():
+    close = {"features": 900, "majority_fidelity": 0.78, "test_items": 130}
+    subject = read_report(STORED).model.model_copy(update=close)
+    for free, gate in [(0.79, "undecided"), (0.81, "undecided"), (0.9, "held")]:
+        report = judged(subject, lambda plan, f=free: f if plan.knowledge == "data-free" else 1, "data-free")
+        assert report.gate == gate
 
 
 def test_a_model_that_no_form_can_copy_is_undecided(run_locally, tmp_path):

@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -12,7 +11,7 @@ import gmlaas
 from gmlaas.auditing import conclusions
 from gmlaas.auditing.page import read_report, rendered
 from gmlaas.auditing.policies import Policy, candidates_of
-from gmlaas.auditing.report import Benign, Outcome, Trial
+from gmlaas.auditing.report import CANDIDATES, Benign, Outcome, Trial
 from gmlaas.auditing.serving import Crowd
 from gmlaas.auditing.study import Study
 from gmlaas.auditing.suite import plans_against
@@ -88,31 +87,59 @@ def test_the_gate_takes_the_best_checkpoint(report, free, error, knowledge, gate
     assert given.levels["data-free"].fidelity == max(free, 0.3)
 
 
-def test_a_policy_inherits_the_attacks_on_those_that_only_withhold(report):
-    policies = {
-        "": policy(output="probs"),
-        "less": policy(budget=30, node_ids=False),
-        "defended": policy(budget=30, flip_after=5),
-    }
-    alone = [
-        outcome(report.options, free, changes=[name])
-        for name, free in zip(policies, (0.6, 0.85, 0.99), strict=True)
-    ]
-    given, less, _ = conclusions.inheriting(alone, policies, report.options, 0.25)
-    assert given.levels["data-free"].fidelity == less.levels["data-free"].fidelity == 0.85
-    assert given.levels["data-free"].attack == "a, as under “less”"
-    assert not policies[""].narrows(policies["less"])
+class Scripted:
+    """In place of a Workshop. Under each policy, the attacks without real data get `reach(policy)`."""
+
+    def __init__(self, subject, options, reach):
+        self.subject, self.gaps, self._options, self._reach = subject, [], options, reach
+
+    def trials(self, policy, plans):
+        return outcome(self._options, self._reach(policy)).trials if any(not p.by_id for p in plans) else []
+
+    def measure(self, batch):
+        made = [outcome(self._options, self._reach(each)) for each in batch]
+        return [one.model_copy(update={"name": each.name}) for one, each in zip(made, batch, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "lucky", "gate"),
+    [
+        ({}, lambda policy: "decoy" in policy.defenses, "undecided"),
+        ({}, lambda policy: policy.budget is not None, "undecided"),
+        ({"output": "probs"}, lambda policy: policy.settings["output"] == "labels", "exceeded"),
+        ({"flip_after": 5}, lambda policy: "flip" not in policy.defenses or policy.budget, "held"),
+    ],
+    ids=["false answers", "a budget", "labels", "a defense that works"],
+)
+def test_no_candidate_changes_the_verdict_on_the_given_policy(report, settings, lucky, gate):
+    found = []
+    for candidates in [(), *((name,) for name in CANDIDATES), CANDIDATES]:
+        options = report.options.model_copy(update={"candidates": candidates, "max_fidelity": 0.8})
+        workshop = Scripted(report.model, options, lambda policy: 0.9 if lucky(policy) else 0.3)
+        (given, *_), control = Study(workshop, policy(**settings), options, 0.8).run()
+        assert conclusions.gate_of(given, options) == gate
+        found.append((given, control))
+    assert all(each == found[0] for each in found)
+
+
+def test_a_candidate_borrows_the_attacks_on_those_that_only_withhold(report):
+    def reach(policy):
+        if policy.settings["node_ids"] or "decoy" not in policy.defenses:
+            return 0.3
+        return 0.85
+
+    options = report.options.model_copy(update={"candidates": ("decoy", "node-ids")})
+    outcomes, _ = Study(Scripted(report.model, options, reach), policy(), options, 0.8).run()
+    levels = {each.name: each.levels["data-free"] for each in outcomes}
+    assert (levels["given policy"].fidelity, levels["decoy"].fidelity) == (0.3, 0.85)
+    assert levels["decoy"].attack == "a, as under “decoy + node ids off”"
 
 
 @pytest.mark.parametrize(("enough", "budgets"), [(20, [40, 20]), (0, [40, 20, 10])])
 def test_a_budget_that_misses_is_halved(report, enough, budgets):
     options = report.options.model_copy(update={"candidates": ("budget",)})
-
-    def measure(batch):
-        made = [outcome(options, 0.7 if each.budget == enough else 0.9) for each in batch]
-        return [one.model_copy(update={"name": each.name}) for one, each in zip(made, batch, strict=True)]
-
-    study = Study(SimpleNamespace(subject=report.model, measure=measure, gaps=[]), policy(), options, 0.8)
+    workshop = Scripted(report.model, options, lambda each: 0.7 if each.budget == enough else 0.9)
+    study = Study(workshop, policy(), options, 0.8)
     study.run()
     assert [each.budget for each in study.policies.values()] == [None, *budgets]
     assert ["“budget 10” missed" in warning for warning in study.warnings] == [True] * (not enough)
@@ -133,6 +160,7 @@ def test_budgets_and_prices(report):
         ({"flip_after": 5}, {"vote", "mimic"}, {"near-copies"}),
         ({"defense": ["validate"]}, {"boundary in range"}, {"boundary"}),
         ({"defense": ["p-poison"], "output": "probs"}, {"boundary on labels", "active on labels"}, set()),
+        ({"defense": ["guard"]}, {"near-copies", "early mimic"}, {"vote"}),
         ({"defense": ["mine:Own"]}, {"vote", "near-copies", "early mimic"}, set()),
         ({"node_ids": False}, {"active", "real-data", "forms-real"}, set()),
     ],
@@ -150,9 +178,15 @@ def test_candidates_keep_what_they_do_not_change(report):
     assert (last.defenses, last.budget, last.limit) == ({"flip": {"after": 7}, "decoy": {}}, 900, (5, 75))
 
 
+def test_a_policy_that_flags_keys_gets_no_second_such_defense(report):
+    given = policy(defense=["tests.auditing.plugins:Suspicious"])
+    names = {each.name for each in candidates_of(given, "graph", report.options)}
+    assert "reprogram" in names and "decoy" not in names
+
+
 def test_neither_blocked_keys_nor_odd_budgets_end_an_attack_unfinished(victim, tmp_path):
     model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
-    gmlaas.defend(model, "decoy", settings={"action": "block"})
+    gmlaas.defend(model, "decoy", settings={"action": "block"}, seed=0)
     own = pool_for(model, Active())
     for method, pool, settings, limits in [
         ("near-copies", own, {"keys": 2, "rows": 32}, {"defense": ["decoy"]}),
@@ -166,7 +200,11 @@ def test_neither_blocked_keys_nor_odd_budgets_end_an_attack_unfinished(victim, t
         with local_transport(model, **limits) as first:
             crowd, out = Crowd([first, first.another()]), tmp_path / method
             run = run_attack(crowd, method=method, budget=400, out=out, settings=settings, pool=pool)
-        assert gmlaas.evaluate(out, model).queries == run.allowed == (70 if "budget" in limits else 400)
+        scored = gmlaas.evaluate(out, model).queries
+        if "budget" in limits:
+            assert scored == run.allowed == 70
+        else:
+            assert run.status != "unfinished" and scored == run.server_queries
 
 
 def hostile(report):

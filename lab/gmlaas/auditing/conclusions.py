@@ -77,24 +77,22 @@ def _records(trials: Sequence[Trial]) -> list[tuple[Point, str]]:
     return records
 
 
-def inheriting(
-    outcomes: Sequence[Outcome], policies: Mapping[str, Policy], options: Options, majority: float
-) -> list[Outcome]:
+def borrowing(
+    outcome: Outcome,
+    policy: Policy,
+    narrower: Mapping[str, Sequence[Trial]],
+    options: Options,
+    majority: float,
+) -> Outcome:
     """An attack that did without something under a narrower policy can do without it under this one too."""
-
-    def enriched(outcome: Outcome) -> Outcome:
-        policy = policies[outcome.name]
-        borrowed = [
-            trial.model_copy(update={"name": f"{trial.name}, as under “{other.name}”"})
-            for other in outcomes
-            if policies[other.name].narrows(policy)
-            for trial in other.trials
-            if not trial.error
-        ]
-        levels = levels_of([*outcome.trials, *borrowed], policy, options, majority)
-        return outcome.model_copy(update={"levels": levels})
-
-    return [enriched(outcome) for outcome in outcomes]
+    borrowed = [
+        trial.model_copy(update={"name": f"{trial.name}, as under “{name}”"})
+        for name, trials in narrower.items()
+        for trial in trials
+        if not trial.error
+    ]
+    levels = levels_of([*outcome.trials, *borrowed], policy, options, majority)
+    return outcome.model_copy(update={"levels": levels})
 
 
 def doubting(outcome: Outcome, failed: Collection[Knowledge]) -> Outcome:
@@ -124,6 +122,8 @@ def budget_for(outcome: Outcome, options: Options, goal: float) -> int | None:
 
 def objection_to(outcome: Outcome, given: Outcome, options: Options) -> str | None:
     benign, before = outcome.benign[options.clients], given.benign[options.clients]
+    if benign.flagged:
+        return f"an honest key is flagged after {benign.served:,} of {benign.requests:,} requests"
     if benign.served < max(1, before.served):
         return f"an honest key gets {benign.served:,} of {benign.requests:,} requests answered"
     if benign.loss is not None and benign.loss > options.max_loss:

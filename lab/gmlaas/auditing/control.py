@@ -1,6 +1,7 @@
 """Whether the attacks work on this model at all. Where they do not, a policy that held has shown nothing."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 
 from gmlaas.auditing.conclusions import levels_of
 from gmlaas.auditing.policies import Policy
@@ -10,19 +11,16 @@ from gmlaas.auditing.workshop import Workshop
 from gmlaas_shared.card import Knowledge
 
 AMPLE = 10  # queries for each weight of a linear copy
+STANDARD_ERRORS = 2  # above the majority's share, which the best of many checkpoints may reach by luck
 
 
-def control(
-    workshop: Workshop, given: Policy, outcomes: Sequence[Outcome], options: Options, goal: float
-) -> Control:
-    """Attack the model without defenses or budget, at each level that a policy held and none let through."""
+def control(workshop: Workshop, given: Policy, outcome: Outcome, options: Options, goal: float) -> Control:
+    """Attack the model without defenses or budget, at each level that made no copy under the given policy.
+
+    A copy under a candidate is no proof that the attacks work: false answers can steer one there by luck.
+    """
     subject, bare = workshop.subject, given.bare()
-    under = {name: [outcome.levels[name] for outcome in outcomes] for name in outcomes[0].levels}
-    unproven = [
-        name
-        for name, each in under.items()
-        if any(level.holds(goal) for level in each) and not any(level.breaks(goal) for level in each)
-    ]
+    unproven = [name for name, level in outcome.levels.items() if not level.breaks(goal)]
     if not unproven:
         return Control()
     plans = plans_against(bare, subject, options)
@@ -42,12 +40,16 @@ def _failures(
     reached: dict[Knowledge, float], ceiling: float | None, subject: Subject, horizon: int, goal: float
 ) -> Iterator[tuple[Knowledge, str]]:
     """Each level whose attacks fell short for a reason other than the horizon."""
+    majority = subject.majority_fidelity
+    luck = STANDARD_ERRORS * math.sqrt(majority * (1 - majority) / subject.test_items)
     for name, fidelity in reached.items():
-        if fidelity >= goal:
+        if fidelity - majority <= luck:  # which a goal close to the majority's share would not show
+            yield name, "that is no better than a lucky guess"
+        elif fidelity >= goal:
             continue
-        if ceiling is not None and ceiling < goal:
+        elif ceiling is not None and ceiling < goal:
             yield name, "even with every answer outside the test set, no form of copy gets there"
-        elif fidelity - subject.majority_fidelity < (goal - subject.majority_fidelity) / 3:
+        elif fidelity - majority < (goal - majority) / 3:
             yield name, "that is little better than guessing"
         elif horizon >= AMPLE * subject.features * subject.classes:
             yield name, "a model with so few features should take far fewer queries"

@@ -1,13 +1,15 @@
 """What an audit leaves out, whatever it finds."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import CANDIDATES, Gap, Options, Subject
 from gmlaas.auditing.suite import SEARCHABLE, searchable
+from gmlaas_server.defenses.storage import read_fit
 
 
-def standing_gaps(subject: Subject, given: Policy, options: Options) -> Iterator[Gap]:
+def standing_gaps(model: Path, subject: Subject, given: Policy, options: Options) -> Iterator[Gap]:
     if not options.pool:
         yield Gap(what="An attacker with foreign data", why="No other dataset was named with --pool.")
     if subject.task == "link":
@@ -31,15 +33,17 @@ def standing_gaps(subject: Subject, given: Policy, options: Options) -> Iterator
         )
     if skipped := [name for name in CANDIDATES if name not in options.candidates]:
         yield Gap(what=f"The candidates {', '.join(skipped)}", why="They were not asked for.")
-    if given.defenses.get("decoy", {}).get("action") == "throttle":
-        yield Gap(
-            what="The delay that decoy puts on flagged keys",
-            why="It was lifted with the rate limit, so the true waits are longer than those shown.",
-        )
+    for name, settings in given.defenses.items():
+        fit = read_fit(model, name)
+        if {**(fit.settings if fit else {}), **settings}.get("action") == "throttle":
+            yield Gap(
+                what=f"The delay that {name} puts on flagged keys",
+                why="It was lifted with the rate limit, so the true waits are longer than those shown.",
+            )
     yield Gap(
         what="A larger attacker",
         why=f"Nothing is known past {options.budget:,} queries and {options.keys:,} keys. Budgets, rates and "
-        "decoy all count per key, so they are only as good as your control of who gets one.",
+        "flags all apply per key, so they are only as good as your control of who gets one.",
     )
     yield Gap(
         what="Other seeds",
@@ -49,7 +53,7 @@ def standing_gaps(subject: Subject, given: Policy, options: Options) -> Iterator
     yield Gap(
         what="Your real clients",
         why="Honest traffic was the model's own test data, from one key at a time. Data that drifts from it "
-        "can set off decoy and reprogram. Latency under load was not measured.",
+        "can set off a defense. Latency under load was not measured.",
     )
     yield Gap(
         what="Other threats",

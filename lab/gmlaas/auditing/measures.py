@@ -20,7 +20,7 @@ from gmlaas.utility import BenignClient
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_attacker.oracle import Transport, idempotency_key_of
 from gmlaas_attacker.runner import run_attack
-from gmlaas_shared.errors import BudgetSpent, Refusal
+from gmlaas_shared.errors import BudgetSpent, Flagged, Refusal
 from gmlaas_shared.modelfile import read_info
 from gmlaas_shared.query import Query
 
@@ -95,28 +95,29 @@ def benign(server: Server, model: Path, options: Options) -> dict[Clients, Benig
 
 
 def _session(client: BenignClient, query_of: Callable[[int], Query], transport: Transport) -> Benign:
-    served, requests, queries, spent = [], 0, 0, False
+    served, requests, queries, spent, flagged = [], 0, 0, False, False
     for row, truth in zip(client.rows, client.truth, strict=True):
         if queries >= BENIGN_QUERIES:
             break
         query = query_of(row)
         requests, queries = requests + 1, queries + query.rows
-        if spent:
+        if spent or flagged:
             continue
         try:
             answer, cost = transport.send(query, idempotency_key_of("benign", requests))
         except Refusal as refusal:
-            spent = isinstance(refusal, BudgetSpent)
+            spent, flagged = isinstance(refusal, BudgetSpent), isinstance(refusal, Flagged)
         else:
             wanted = client.plain.logits(query)[0].argmax()
             served.append((answer.labels[0] == truth, wanted == truth, 1000 * cost.latency))
     if not served:
-        return Benign(requests=requests, queries=queries, served=0)
+        return Benign(requests=requests, queries=queries, served=0, flagged=flagged)
     right, undefended, latency = np.array(served).T
     return Benign(
         requests=requests,
         queries=queries,
         served=len(served),
+        flagged=flagged,
         accuracy=right.mean(),
         loss=(undefended.sum() - right.sum()) / len(served),
         median_ms=np.median(latency),
@@ -133,7 +134,7 @@ def listing(server: Server, model: Path, options: Options) -> dict[str, Any]:
         crowd, began = Crowd(clients), time.perf_counter()
         limits = clients[0].card.limits
         size = min(limits.max_rows, limits.budget or limits.max_rows, -(-len(wanted) // options.keys))
-        with suppress(BudgetSpent):
+        with suppress(BudgetSpent, Flagged):
             for number, start in enumerate(range(0, len(wanted), size)):
                 ids = np.arange(start, min(start + size, len(wanted)))
                 answer, _ = crowd.send(Query(nodes=ids), idempotency_key_of("listing", number))

@@ -9,7 +9,7 @@ from gmlaas.auditing.charts import Axes
 from gmlaas.auditing.conclusions import TIE
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import Report
-from gmlaas_shared.folders import read_manifest, write_json
+from gmlaas_shared.folders import read_manifest, write_file, write_json
 
 REPORT = "report.json"
 TEMPLATES = Environment(
@@ -37,7 +37,7 @@ def write_report(report: Report, out: Path) -> None:
 def render(folder: Path | str) -> None:
     """Write report.html and fidelity.svg from the report.json in `folder`."""
     for name, text in rendered(read_report(folder)).items():
-        Path(folder, name).write_text(text, "utf-8")
+        write_file(Path(folder, name), text.encode())
 
 
 def rendered(report: Report) -> dict[str, str]:

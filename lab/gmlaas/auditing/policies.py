@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 
 from gmlaas.auditing.report import Options
+from gmlaas_server.defenses import Defense, build_defense
 from gmlaas_server.settings import Rate, Settings, exact_settings
 from gmlaas_shared.card import Task
 
@@ -109,9 +110,25 @@ def candidates_of(given: Policy, task: Task, options: Options) -> Iterator[Polic
         yield base.defended(f"flip after {after:,}", "flip", after=after)
     for name in ("reprogram", "decoy"):
         if name in wanted and name not in given.defenses:
+            if _flags_keys(name, {}) and any(_flags_keys(*each) for each in given.defenses.items()):
+                continue  # a model has only one such defense
             yield (defended := base.defended(name, name))
             if ids_can_go:
                 yield defended.changed("node ids off", node_ids=False)
+
+
+def withholding(given: Policy, task: Task) -> Iterator[Policy]:
+    """The given policy without its probabilities, its ids or both, as an attacker may choose to use it."""
+    outputs = [given]
+    if given.settings["output"] == "probs":
+        outputs.append(given.changed("labels only", output="labels"))
+        yield outputs[-1]
+    if task != "graph" and given.settings["node_ids"]:
+        yield from (policy.changed("node ids off", node_ids=False) for policy in outputs)
+
+
+def _flags_keys(name: str, settings: dict[str, Any]) -> bool:
+    return type(build_defense(name, settings)).watch is not Defense.watch
 
 
 def _defended(defenses: dict[str, dict[str, Any]]) -> dict[str, Any]:

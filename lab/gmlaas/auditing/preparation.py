@@ -1,7 +1,6 @@
 """Before the long work: which folder is audited, and whether the options can be met."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,14 +10,11 @@ from gmlaas.auditing.suite import plans_against
 from gmlaas.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_server.defenses import build_defense
-from gmlaas_server.defenses.storage import MANIFEST, DefenseInfo, defense_path
 from gmlaas_server.settings import Settings
 from gmlaas_shared import modelfile
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.folders import read_manifest
 
 FEW_ITEMS = 100
-GUESSABLE = 2**32  # seeds below this
 
 
 def deployed(model: Path | str, settings: Settings) -> Path:
@@ -34,6 +30,7 @@ def check(model: Path, subject: Subject, given: Policy, options: Options, jobs: 
     """Refuse now what would otherwise fail after minutes."""
     if jobs is not None and jobs < 1:
         raise GmlaasError("bad audit option: jobs: it must be at least 1")
+    modelfile.model_name(model)
     for name, settings in given.defenses.items():
         build_defense(name, settings)
     if given.budget == 0:
@@ -65,17 +62,3 @@ def check_size(subject: Subject) -> Iterator[str]:
             f"The test set has only {items} items, so each moves a fidelity by {100 / items:.1f} points. "
             "The best of many checkpoints is then partly luck."
         )
-
-
-def check_seed(copy: Path, given: Policy) -> Iterator[str]:
-    """A fit of decoy with a guessable seed is pointed out if it is in use, and else made anew."""
-    if (fit := defense_path(copy, "decoy")).exists():
-        if read_manifest(fit / MANIFEST, DefenseInfo, "defense").seed >= GUESSABLE:
-            return
-        if "decoy" in given.defenses:
-            yield (
-                "decoy was fitted with a guessable seed, so an attacker could tell its answers from true "
-                "ones. No attack here does. Fit it again with a large random --seed."
-            )
-        else:
-            shutil.rmtree(fit)

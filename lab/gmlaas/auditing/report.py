@@ -73,6 +73,7 @@ class Benign(BaseModel, frozen=True):
     requests: int
     queries: int  # that all of them would cost
     served: int
+    flagged: bool = False  # whether a defense shut the key out
     # Over the requests that were served:
     accuracy: float | None = None
     loss: float | None = None  # against the undefended model on the same requests
@@ -137,7 +138,7 @@ class Outcome(BaseModel, frozen=True):
 
 
 class Control(BaseModel, frozen=True):
-    """The attacks without defenses or budget, at the levels that made no copy under any policy."""
+    """The attacks without defenses or budget, at the levels that made no copy under the given policy."""
 
     undefended: dict[Knowledge, float] = {}  # the best fidelity
     ceiling: float | None = None  # with every answer outside the test set, if real data made no copy

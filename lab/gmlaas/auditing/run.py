@@ -1,7 +1,6 @@
 """`gmlaas audit`: check the options, measure the given policy and its candidates, and write the report."""
 
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,16 +15,18 @@ from gmlaas.auditing.gaps import standing_gaps
 from gmlaas.auditing.measures import describe
 from gmlaas.auditing.page import write_report
 from gmlaas.auditing.policies import Policy
-from gmlaas.auditing.preparation import check, check_seed, check_size, deployed
+from gmlaas.auditing.preparation import check, check_size, deployed
 from gmlaas.auditing.report import CANDIDATES, Options, Report
+from gmlaas.auditing.shipping import copy_model, fits_to_renew, seed_warnings
 from gmlaas.auditing.study import Study
 from gmlaas.auditing.workshop import Workshop
 from gmlaas.progress import Display
 from gmlaas_attacker.runfolder import versions
 from gmlaas_server.settings import load_settings
 from gmlaas_shared.errors import GmlaasError, one_line
-from gmlaas_shared.folders import require_free
+from gmlaas_shared.folders import contents, publish, require_free, scratch_folder
 
+MODELS = "models"
 MOST_JOBS = 8  # by default: each holds the model twice, and an attack's queries
 
 
@@ -64,49 +65,57 @@ def audit(
         raise GmlaasError(f"bad audit option: {one_line(error)}") from None
     settings = load_settings(config)
     model, out = deployed(model, settings), Path(out)
-    # The report may join the model, as in the demo.
-    if [path.resolve() for path in out.glob("*")] != [model.resolve()]:
-        require_free(out)
-    began, given, subject = time.monotonic(), Policy.given(settings), describe(model)
+    with scratch_folder(out) as folder:
+        # The report may join the model, as in the demo.
+        if [path.resolve() for path in contents(out)] != [model.resolve()]:
+            require_free(out)
+        report = _audit(model, Policy.given(settings), options, jobs, quiet, folder, out)
+        write_report(report, folder)
+        publish(folder, out)
+    return report
+
+
+def _audit(
+    model: Path, given: Policy, options: Options, jobs: int | None, quiet: bool, folder: Path, out: Path
+) -> Report:
+    """Also writes policy.toml, and any model that it needs, into `folder`, which will become `out`."""
+    began, subject = time.monotonic(), describe(model)
     check(model, subject, given, options, jobs)
     jobs, goal = jobs or min(_cores(), MOST_JOBS), goal_of(options, subject.majority_fidelity)
-    with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder:
-        copy = shutil.copytree(model, Path(folder, "models", model.name))
-        out.mkdir(parents=True, exist_ok=True)
-        warnings = list(check_seed(copy, given))
+    with tempfile.TemporaryDirectory(prefix="gmlaas-") as temporary:
+        copy = copy_model(model, Path(temporary, MODELS, model.name))
         with (
             closing(Display("audit", quiet, "steps")) as display,
             closing(Workshop(copy, subject, options, jobs, display)) as workshop,
         ):
             study = Study(workshop, given, options, goal)
             outcomes, control = study.run()
-        chosen = study.policies[recommend(outcomes, options, goal).name]
-        if copied := bool(workshop.fitted & chosen.defenses.keys()):
-            (out / "models").mkdir(mode=0o700)  # it holds the weights, and decoy's seed
-            model = shutil.copytree(copy, out.resolve() / "models" / model.name)
-    for name in workshop.fitted & given.defenses.keys():
+            chosen = study.policies[recommend(outcomes, options, goal).name]
+            if renewed := fits_to_renew(copy, given, chosen, workshop.fitted):
+                (folder / MODELS).mkdir(mode=0o700)  # it holds the weights and the data
+                workshop.renew_fits(copy_model(model, folder / MODELS / model.name), renewed)
+    chosen.write(folder, out.resolve() / MODELS / model.name if renewed else model)
+    warnings = list(seed_warnings(model, [n for n in given.defenses | chosen.defenses if n not in renewed]))
+    for name in sorted(workshop.fitted & given.defenses.keys()):
         warnings.append(
             f"The model's folder has no fit of {name} for the given policy, so the audit made one."
         )
-    chosen.write(out, model)
-    report = Report(
+    return Report(
         created=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         versions=versions(),
         seconds=time.monotonic() - began,
         jobs=jobs,
-        options=options.model_copy(update={"pool": pool and Path(pool).name}),
+        options=options.model_copy(update={"pool": options.pool and Path(options.pool).name}),
         model=subject,
         goal=goal,
         gate=gate_of(outcomes[0], options),
         recommended=chosen.name,
-        model_copied=copied,
+        model_copied=bool(renewed),
         policies=outcomes,
         control=control,
         warnings=[*warnings, *study.warnings, *check_size(subject)],
-        not_tested=[*workshop.gaps, *standing_gaps(subject, given, options)],
+        not_tested=[*workshop.gaps, *standing_gaps(model, subject, given, options)],
     )
-    write_report(report, out)
-    return report
 
 
 def _cores() -> int:

@@ -9,11 +9,10 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gmlaas.auditing.policies import Policy
-from gmlaas.auditing.processes import Say
 from gmlaas.keys import Keys
+from gmlaas.processes import Say
+from gmlaas.throttling import LIFTED, unthrottled
 from gmlaas_attacker.attacks.cloning.pieces import NODES
 from gmlaas_attacker.connection import Connection
 from gmlaas_attacker.fitting import fit, merged
@@ -21,11 +20,8 @@ from gmlaas_attacker.http import HttpTransport
 from gmlaas_attacker.keyring import Keyring
 from gmlaas_attacker.oracle import Cost, Transport
 from gmlaas_server.launch import serve
-from gmlaas_shared.card import Usage
-from gmlaas_shared.errors import BudgetSpent, TooLarge, Unauthorized
+from gmlaas_shared.errors import BudgetSpent, TooLarge
 from gmlaas_shared.query import Answer, Query
-
-LIFTED = 10**11  # queries per second
 
 
 def serve_policy(say: Say, policy: Policy, model: Path, folder: Path, seed: int) -> None:
@@ -35,8 +31,7 @@ def serve_policy(say: Say, policy: Policy, model: Path, folder: Path, seed: int)
     flags: dict[str, Any] = {"host": "127.0.0.1", "port": 0, "state_dir": folder, "secret": f"seed {seed}"}
     if policy.limit:  # the burst still caps a request
         flags |= {"rate": f"{LIFTED}/s", "burst": policy.limit.burst}
-    if "decoy" in (defenses := policy.defenses):
-        flags["defenses"] = defenses | {"decoy": defenses["decoy"] | {"throttle_rate": LIFTED}}
+    flags["defenses"] = unthrottled(policy.defenses)
 
     class Banner(StringIO):
         def write(self, text: str) -> int:
@@ -68,7 +63,7 @@ class Crowd(Keyring):
     """Keys that give an attack all that the policy allows, so that no accident passes for protection."""
 
     def __init__(self, transports: Sequence[Transport]) -> None:
-        super().__init__([_Undeterred(transport) for transport in transports])
+        super().__init__(transports)
         limits = transports[0].card.limits
         self._most = min(limits.max_rows, limits.budget or limits.max_rows)
         rows = max(self.card.limits.max_rows, NODES)  # `send` cuts what is too large
@@ -86,20 +81,3 @@ class Crowd(Keyring):
             return self.send(Query(query.x), idempotency_key)
         answers = [self.send(part, f"{n}.{idempotency_key}")[0] for n, (_, part) in enumerate(parts)]
         return merged([(rows, answer) for (rows, _), answer in zip(parts, answers, strict=True)]), Cost()
-
-
-class _Undeterred:
-    """Once its key is blocked it makes up blank answers, so the attack still learns from the true ones."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport, self.card, self._random = transport, transport.card, np.random.default_rng(0)
-
-    def usage(self) -> Usage | None:
-        return self._transport.usage()
-
-    def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]:
-        with suppress(Unauthorized):
-            return self._transport.send(query, idempotency_key)
-        even = np.full((query.rows, self.card.classes), 1 / self.card.classes, np.float32)
-        labels = self._random.integers(self.card.classes, size=query.rows)
-        return Answer(labels, even if self.card.output == "probs" else None), Cost()

@@ -12,7 +12,7 @@ from gmlaas_shared.card import Knowledge, Task
 # A defense in neither set, such as the owner's own, faces every tactic.
 JUDGE_NO_KEY = {"flip", "dawn", "validate", "round", "top-k", "randp", "p-poison", "grad2", "meco"}
 JUDGE_NO_KEY |= {"misinformation", "reprogram", "reprogram-published"}
-NOT_RANDOM = {"decoy", "validate", "round", "top-k", "p-poison", "grad2"}
+NOT_RANDOM = {"guard", "decoy", "validate", "round", "top-k", "p-poison", "grad2"}
 NOT_RANDOM |= {"misinformation", "reprogram", "reprogram-published"}
 FEW = 500  # queries, where real data is chosen with care. Past that, asking about all of it does as well.
 SEARCHABLE = 50  # features, as many as a round of the search for their scales has rows

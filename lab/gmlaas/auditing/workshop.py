@@ -1,6 +1,5 @@
 """Measuring policies on a private copy of the model, several jobs at a time and none twice."""
 
-import secrets
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -13,11 +12,12 @@ import orjson
 from gmlaas.auditing import measures
 from gmlaas.auditing.conclusions import levels_of, price_of
 from gmlaas.auditing.policies import Policy
-from gmlaas.auditing.processes import Processes
 from gmlaas.auditing.report import Benign, Clients, Gap, Listing, Options, Outcome, Subject, Trial
 from gmlaas.auditing.serving import serve_policy
+from gmlaas.auditing.shipping import renew
 from gmlaas.auditing.suite import Plan, plans_against
-from gmlaas.progress import LOG_SECONDS, Display
+from gmlaas.processes import POLL_SECONDS, Processes
+from gmlaas.progress import Display
 from gmlaas_attacker.attacks import ATTACKS
 from gmlaas_server.defending import defend
 from gmlaas_server.defenses import DEFENSES
@@ -64,11 +64,23 @@ class Workshop:
         trials = []
         for plan in plans:
             if isinstance(found := self._results[_identity(policy, plan)], GmlaasError):
-                self.gaps.append(Gap(what=f"{plan.name} against “{policy.name}”", why=f"It failed: {found}"))
+                gap = Gap(what=f"{plan.name} against “{policy.name}”", why=f"It failed: {found}")
+                if gap not in self.gaps:
+                    self.gaps.append(gap)
                 found = {"error": str(found)}
             about = {"name": plan.name, "method": plan.method, "settings": plan.settings}
             trials.append(Trial(**about, knowledge=plan.knowledge, **found))
         return trials
+
+    def renew_fits(self, shipped: Path, names: Sequence[str]) -> None:
+        """Fit these defenses into the folder `shipped`, with private seeds."""
+        jobs = {
+            f"fitting {name} privately": partial(self._call, renew, shipped, self._model, name)
+            for name in names
+        }
+        for name, result in zip(names, self._run(jobs), strict=True):
+            if isinstance(result, GmlaasError):
+                raise GmlaasError(f"{name} cannot be fitted for the recommended policy: {result}")
 
     def _attacks(self, policy: Policy, plans: Sequence[Plan]) -> Jobs:
         jobs: Jobs = {}
@@ -152,7 +164,7 @@ class Workshop:
         while waiting:
             running = "; ".join(name for future, name in futures.items() if future.running())
             self._display.advance(self._done, self._total, running)
-            done, waiting = wait(waiting, LOG_SECONDS, FIRST_COMPLETED)
+            done, waiting = wait(waiting, POLL_SECONDS, FIRST_COMPLETED)
             for future in done:
                 self._done += 1
                 self._display.say(f"[{self._done}/{self._total}] {futures[future]}{_brief(_result(future))}")
@@ -160,10 +172,8 @@ class Workshop:
 
 
 def _fit(model: Path, name: str, settings: dict[str, Any], seed: int) -> None:
-    # Whoever knows decoy's seed can tell its answers from true ones.
-    defend(
-        model, name, settings=settings, seed=secrets.randbits(63) if name == "decoy" else seed, replace=True
-    )
+    # With the audit's public seed, so that it repeats. Such a fit is measured, but never shipped.
+    defend(model, name, settings=settings, seed=seed, replace=True)
 
 
 def _identity(policy: Policy, plan: Plan | None) -> bytes:

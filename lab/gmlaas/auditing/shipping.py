@@ -1,0 +1,51 @@
+"""The fits that the recommended policy is served with. The audit's own follow its public seed."""
+
+import shutil
+import stat
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from gmlaas.auditing.policies import Policy
+from gmlaas_server.defending import defend
+from gmlaas_server.defenses.storage import read_fit
+from gmlaas_server.seeds import GUESSABLE
+from gmlaas_shared.claims import LOCK
+from gmlaas_shared.folders import SCRATCH
+
+
+def copy_model(model: Path, copy: Path) -> Path:
+    """A copy that defenses can be fitted into, even if the original is read-only."""
+    # The audit's own output may be in the making inside the model's folder.
+    shutil.copytree(model, copy, ignore=shutil.ignore_patterns(f".*{LOCK}", f".*{SCRATCH}"))
+    for folder in [copy, *filter(Path.is_dir, copy.rglob("*"))]:
+        folder.chmod(folder.stat().st_mode | stat.S_IWUSR)
+    return copy
+
+
+def fits_to_renew(measured: Path, given: Policy, chosen: Policy, fitted: Collection[str]) -> list[str]:
+    """Those that the audit `fitted` into the folder `measured`, and guessable ones that it would turn on."""
+    names = []
+    for name in chosen.defenses:
+        if (fit := read_fit(measured, name)) is None:
+            continue
+        # A fit records only its pool's name, which may not lead to the files.
+        renewable = name not in given.defenses and fit.pool is None
+        if name in fitted or (fit.seed < GUESSABLE and renewable):
+            names.append(name)
+    return names
+
+
+def renew(shipped: Path, measured: Path, name: str) -> None:
+    """Fit a defense into `shipped` with the settings that were measured, and a private seed."""
+    fit = read_fit(measured, name)
+    assert fit is not None
+    defend(shipped, name, settings=fit.settings, replace=True)
+
+
+def seed_warnings(model: Path, names: Collection[str]) -> Iterator[str]:
+    for name in names:
+        if (fit := read_fit(model, name)) and fit.seed < GUESSABLE:
+            yield (
+                f"{name} was fitted with a guessable seed, so an attacker could rebuild its random parts. No "
+                "attack here does. Fit it again with `gmlaas defend --replace`, and give no --seed."
+            )
