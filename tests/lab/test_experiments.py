@@ -1,6 +1,8 @@
 import csv
 import json
+import shutil
 import statistics
+import sys
 
 import pytest
 
@@ -10,6 +12,7 @@ from gmlaas.experiments.bound import fit_bound
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.study import read_study
 from gmlaas.experiments.summary import groups_of
+from gmlaas.utility import measure_utility
 from gmlaas_shared.modelfile import read_info
 
 STUDY = """
@@ -83,6 +86,31 @@ def test_a_restart_runs_only_what_is_missing(finished, cli):
     assert result.returncode == 1 and "1 of 5 cells failed" in result.stderr
 
 
+def test_earlier_results_stay_until_the_new_ones_are_written(finished, tmp_path, monkeypatch):
+    def files():
+        return {path.name: path.read_bytes() for path in out.iterdir() if path.is_file()}
+
+    def full(*arguments):
+        raise OSError("No space left on device")
+
+    out = shutil.copytree(finished[0] / "out", tmp_path / "out")
+    before, study = files(), write(tmp_path, STUDY.replace("bound = true", "").replace("[0, 1]", "0"))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(tables, "markdown", full)
+        gmlaas.experiment(study, out=out)
+    assert files() == before
+    assert len(gmlaas.experiment(study, out=out)) == files()["records.jsonl"].count(b"\n") == 2
+    assert files().keys() == before.keys() - {"bound.png"}
+
+
+@pytest.mark.parametrize(("action", "refused"), [("block", 9), ("throttle", 0)])
+def test_a_flagged_benign_client_loses_its_answers_and_never_waits(victim, action, refused):
+    name = "tests.auditing.plugins:Suspicious"
+    policy = {"defense": [name], "defenses": {name: {"action": action}}, "node_ids": False}
+    utility = measure_utility(victim, policy, requests=10)
+    assert utility.refused == refused and utility.agreement == pytest.approx(1 - refused / 10)
+
+
 def test_http_and_dask_give_the_same_results(finished, tmp_path):
     from distributed import LocalCluster
 
@@ -106,7 +134,7 @@ def test_a_crashed_process_takes_no_other_cell_with_it(finished, tmp_path, monke
         tmp_path, f'[[grid]]\nvictim.epochs = 20\nbudget = 12\ntransport = "local"\nattack = {attacks}'
     )
     crashed, after = gmlaas.experiment(study, out=tmp_path / "out", cache=finished[0] / "out/cache")
-    assert "terminated abruptly" in crashed.error and after.result.queries == 12
+    assert "died with exit code 9" in crashed.error and after.result.queries == 12
 
 
 def test_tuned_settings_come_from_the_best_validation_cell(finished, tmp_path):
@@ -171,6 +199,35 @@ def test_edited_data_is_not_answered_from_the_cache(tmp_path):
 
     assert victim_accuracy("learnable", lambda i: i % 2) == 1
     assert victim_accuracy("not", lambda i: i // 100) < 0.7
+
+
+def test_edited_code_is_not_answered_from_the_cache(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write(tmp_path, "RATE = 1", "own_constants.py")
+    imports = "import torch\nfrom own_constants import RATE\nfrom gmlaas_attacker.attacks import Attack\n"
+    write(tmp_path, code := imports + "class Own(Attack):\n    def run(self): ...\n", "own_attack.py")
+    study = read_study(
+        write(tmp_path, '[[grid]]\nattack = [{method = "own_attack:Own"}, {method = "trident"}]')
+    )
+    ids = []
+    for name, text in [
+        ("unused.py", ""),
+        ("own_constants.py", "RATE = 2"),
+        ("own_attack.py", code + "# new"),
+    ]:
+        write(tmp_path, text, name)
+        own, built_in = cells_of(study, tmp_path)
+        ids.append(own.id)
+    assert len(set(ids)) == 3 and cells_of(study, tmp_path)[0].id == ids[-1] and built_in.revision is None
+
+
+def test_another_release_runs_its_cells_again(finished, tmp_path, monkeypatch):
+    out, asked = shutil.copytree(finished[0] / "out", tmp_path / "out"), []
+    monkeypatch.setattr("gmlaas.experiments.versions", lambda: {"gmlaas": "99"})
+    monkeypatch.setattr("gmlaas.experiments.run_cells", lambda cells, *_: asked.extend(cells) or sys.exit())
+    with pytest.raises(SystemExit):
+        gmlaas.experiment(write(tmp_path, STUDY), out=out)
+    assert len(asked) == 4
 
 
 def test_a_victim_can_be_a_folder(victim, tmp_path):

@@ -1,16 +1,23 @@
 """`gmlaas experiment`: a grid of dataset, victim, policy, attack and seed, from a TOML file to tables."""
 
+import os
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from gmlaas.experiments.cell import Cell, Record, read_record
-from gmlaas.experiments.execution import Site, execute
+from gmlaas.experiments.execution import Site
 from gmlaas.experiments.grid import cells_of
-from gmlaas.experiments.report import write_report
-from gmlaas.experiments.study import read_study
-from gmlaas_shared.folders import require_free, write_json
+from gmlaas.experiments.report import OPTIONAL, write_report
+from gmlaas.experiments.scheduling import run_cells
+from gmlaas.experiments.study import Study, read_study
+from gmlaas_attacker.runfolder import versions
+from gmlaas_shared.claims import claim
+from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.folders import new_folder, publish, require_free, scratch_folder, write_json
 
 MARKER = "study.json"
+CELLS = "cells"
 
 
 def experiment(
@@ -30,28 +37,56 @@ def experiment(
     file, out = Path(file), Path(out)
     study = read_study(file)
     cells = cells_of(study, file.parent)
-    if not (out / MARKER).exists():
-        require_free(out)
     site = Site(Path(cache or out / "cache").resolve(), redis)
-    for folder in (out, site.cache / "cells"):
-        folder.mkdir(parents=True, exist_ok=True)
-    write_json(out / MARKER, study.model_dump(mode="json"))
+    with claim(out):
+        if not (out / MARKER).exists():
+            require_free(out)
+        _prepare(out, study, site)
+        records = _records(study, cells, site, jobs, dask)
+        _replace_report(out, study, records)
+    return records
 
+
+def _prepare(out: Path, study: Study, site: Site) -> None:
+    """Make the folders, and mark `out` as a study's, so that the same command may continue there."""
+    existing = next(
+        folder for folder in (site.cache / CELLS, site.cache, *site.cache.parents) if folder.exists()
+    )
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise GmlaasError(f"cannot write to {site.cache}: {existing} is not a writable folder")
+    if not (out / MARKER).exists():
+        with new_folder(out) as folder:
+            write_json(folder / MARKER, study.model_dump(mode="json"))
+    (site.cache / CELLS).mkdir(parents=True, exist_ok=True)
+
+
+def _records(study: Study, cells: list[Cell], site: Site, jobs: int, dask: str | None) -> list[Record]:
     def path(cell: Cell) -> Path:
-        return site.cache / "cells" / f"{cell.id}.json"
+        return site.cache / CELLS / f"{cell.id}.json"
 
-    done = {cell.id: read_record(path(cell)) for cell in cells if path(cell).exists()}
+    stored = {cell.id: read_record(path(cell)) for cell in cells if path(cell).exists()}
+    release = versions()["gmlaas"]  # another's attacks and defenses may give other results
+    done = {name: record for name, record in stored.items() if record.versions.get("gmlaas") == release}
     todo = list({cell.id: cell for cell in cells if cell.id not in done}.values())
     print(f"{study.title}: {len(todo)} cells to run, {len(done)} already finished", file=sys.stderr)
-    for count, record in enumerate(execute(todo, site, jobs, dask), 1):
-        done[record.cell.id] = record
-        if not record.error:
-            write_json(path(record.cell), record.model_dump(mode="json"))
-        outcome = f"failed: {record.error}" if record.error else f"refused: {record.refused}"
-        outcome = f"fidelity {record.result.fidelity:.1%}" if record.result else outcome
-        print(f"[{count}/{len(todo)}] {record.cell}: {outcome}", file=sys.stderr)
-
+    with closing(run_cells(todo, site, jobs, dask)) as finishing:
+        for count, record in enumerate(finishing, 1):
+            done[record.cell.id] = record
+            if not record.error:
+                write_json(path(record.cell), record.model_dump(mode="json"))
+            outcome = f"failed: {record.error}" if record.error else f"refused: {record.refused}"
+            outcome = f"fidelity {record.result.fidelity:.1%}" if record.result else outcome
+            print(f"[{count}/{len(todo)}] {record.cell}: {outcome}", file=sys.stderr)
     # A cached cell may come from a study that names it otherwise.
-    records = [done[cell.id].model_copy(update={"cell": cell}) for cell in cells]
-    write_report(study, records, out)
-    return records
+    return [done[cell.id].model_copy(update={"cell": cell}) for cell in cells]
+
+
+def _replace_report(out: Path, study: Study, records: list[Record]) -> None:
+    """An earlier run's files stay until all the new ones are written."""
+    with scratch_folder(out) as folder:
+        write_json(folder / MARKER, study.model_dump(mode="json"))
+        write_report(study, records, folder)
+        outdated = [name for name in OPTIONAL if not (folder / name).exists()]
+        publish(folder, out)
+    for name in outdated:
+        (out / name).unlink(missing_ok=True)

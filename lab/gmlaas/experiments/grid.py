@@ -10,6 +10,7 @@ from statistics import mean
 from typing import Any
 
 from gmlaas.experiments.cell import Cell, Names, Record, fingerprint, read_records
+from gmlaas.experiments.sources import source_revision
 from gmlaas.experiments.study import Entry, Grid, Pools, Study, Tuned, Victim
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_server.defenses import build_defense
@@ -45,7 +46,9 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
             names["policy"] = str(named_policy.get("name") or _describe(policy) or "no defense")
             pools = grid.pools.get(dataset, Pools())
             sources = [source for source in (dataset, pools.attacker, pools.defender) if source]
-            foreign = build_attack(entry.method, entry.settings).knowledge == "foreign data"
+            attack = build_attack(entry.method, entry.settings)
+            foreign = attack.knowledge == "foreign data"
+            revisions = [*map(revision_of, sources), *map(source_revision, [attack, *defenses])]
             for swept, seed in product(_sweep(grid, entry, known), grid.seed):
                 cell = Cell(
                     names=Names(**names, variant=_describe(swept)),
@@ -66,7 +69,7 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
                     defender_pool=pools.defender if fitted else None,
                     utility=study.utility or None,
                     keys=entry.keys if entry.keys > 1 else None,
-                    revision="".join(map(revision_of, sources)) or None,
+                    revision="".join(revisions) or None,
                 )
                 cells.append(cell)
     return _distinct(cells)

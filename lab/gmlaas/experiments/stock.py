@@ -1,5 +1,6 @@
 """What cells share, each made once and kept in the cache: victims, fitted defenses and utility."""
 
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from filelock import FileLock
 
 from gmlaas.experiments.cell import Cell, fingerprint
+from gmlaas.experiments.sources import source_revision
 from gmlaas.utility import Utility, measure_utility
 from gmlaas_server.defending import defend
 from gmlaas_server.defenses import build_defense
@@ -17,16 +19,24 @@ from gmlaas_server.training import train
 from gmlaas_shared.datasets import revision
 from gmlaas_shared.folders import new_folder, write_json
 
+FIT_SEED = 0  # public, so that a study repeats. These fits are served only to its own attacks.
+
 
 def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
     """A model folder in `scratch` that links to the cell's victim and its fitted defenses."""
     settings = cell.victim.model_dump(exclude_none=True)
-    dataset = Path(cell.dataset).name.partition(":")[0]
+    # The folder's name is the served model's, which allows fewer characters than a dataset's.
+    dataset = re.sub(r"^\W|[^\w.+-]", "_", Path(cell.dataset).name.partition(":")[0])
     name = f"{dataset}-{cell.victim.arch}-{fingerprint([_versioned(cell.dataset), settings])}"
+
+    def make(out: Path) -> None:
+        train(cell.dataset, out=scratch / "trained", **settings)
+        _move(scratch / "trained", out)
+
     if cell.victim.folder:
         name, trained = f"own-{cell.victim.checksum}", Path(cell.victim.folder)
     else:
-        trained = _once(cache / "victims" / name, lambda out: train(cell.dataset, out=out, **settings))
+        trained = _once(cache / "victims" / name, make)
     (folder := scratch / name).mkdir()
     for file in trained.iterdir():
         if file.name != "defenses":  # the study fits its own
@@ -40,6 +50,8 @@ def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
 def utility_of(cell: Cell, victim: Path, policy: dict[str, Any], cache: Path) -> Utility:
     same = {name: value for name, value in cell.policy.items() if name != "output"}
     key = fingerprint([same, _versioned(cell.defender_pool), cell.split, cell.seed])
+    defenses = exact_settings(**cell.policy).active_defenses()
+    key += "".join(source_revision(build_defense(*each)) for each in defenses.items())
     path = cache / "utility" / f"{victim.name}-{key}"
     _once(path, lambda out: write_json(out, measure_utility(victim, policy, cell.split).model_dump()))
     return Utility.model_validate_json(path.read_bytes())
@@ -48,17 +60,23 @@ def utility_of(cell: Cell, victim: Path, policy: dict[str, Any], cache: Path) ->
 def _link_defense(victim: Path, name: str, given: dict[str, Any], pool: str | None, cache: Path) -> None:
     defense, link = build_defense(name, given), defense_path(victim, name)
     key = fingerprint([defense.model_dump(mode="json", exclude=set(defense.adjustable)), _versioned(pool)])
+    key += source_revision(defense)
 
     def fit(out: Path) -> None:
         fixed = {setting: value for setting, value in given.items() if setting not in defense.adjustable}
-        defend(victim, name, pool=pool, settings=fixed)
-        with new_folder(out) as folder:
-            shutil.copytree(link, folder, dirs_exist_ok=True)
-        shutil.rmtree(link)
+        defend(victim, name, pool=pool, settings=fixed, seed=FIT_SEED)
+        _move(link, out)
 
     fitted = _once(cache / "defenses" / f"{victim.name}-{link.name}-{key}", fit)
     link.parent.mkdir(exist_ok=True)
     link.symlink_to(fitted)
+
+
+def _move(made: Path, out: Path) -> None:
+    """Things are made outside the cache, so that a cell that is killed leaves nothing in it."""
+    with new_folder(out) as folder:
+        shutil.copytree(made, folder, dirs_exist_ok=True)
+    shutil.rmtree(made)
 
 
 def _versioned(source: str | None) -> str | None:
