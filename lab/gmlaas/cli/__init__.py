@@ -1,46 +1,24 @@
-"""The command line. Commands import what they need when they run, so `--help` is instant."""
+"""The command line. Its commands load only once Ctrl-C is handled."""
 
 import atexit
 import gc
-import sys
+from importlib import import_module
+from typing import Any
 
-import typer
-
-from gmlaas.cli import attacker, audit, importing, keys, provider, studies, watermark
-from gmlaas_shared.errors import GmlaasError
-
-app = typer.Typer(
-    help="Measure how easily a graph neural network behind an API is copied, and what stops it.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    audit.demo,
-    audit.audit,
-    provider.train,
-    provider.defend,
-    provider.serve,
-    attacker.attack,
-    attacker.evaluate,
-    watermark.verify,
-    studies.experiment,
-):
-    app.command()(command)
-app.command("import")(importing.import_model)
-app.add_typer(keys.app, name="keys")
+from gmlaas import interrupts
 
 
 def main() -> None:
     # Importing torch makes millions of lasting objects. Searching them for garbage slows start-up and exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    try:
-        app(prog_name="gmlaas")
-    except (GmlaasError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except ModuleNotFoundError as error:
-        if error.name != "gmlaas_server":
-            raise
-        sys.exit("error: this command needs the server package, which the attacker's image leaves out")
+    with interrupts.handled():
+        from gmlaas.cli.commands import run
+
+        run()
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module 'gmlaas.cli' has no attribute {name!r}")
+    return import_module("gmlaas.cli.commands").app

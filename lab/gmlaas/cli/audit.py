@@ -1,6 +1,5 @@
 """The commands that end in a report."""
 
-import signal
 import time
 from pathlib import Path
 from typing import Annotated, Literal
@@ -45,7 +44,6 @@ def audit(
     jobs: Annotated[int | None, Option(help="Attacks to run at once. [the cores, up to 8]")] = None,
 ) -> None:
     """Find how cheaply your model is copied under your policy, and which policy to ship."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the copy of the model is removed
     report = gmlaas.audit(
         model,
         out=out,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 import gmlaas
+from gmlaas import interrupts
 from gmlaas.cli.options import Assignments, settings_of
 from gmlaas_shared.card import Output, Task
 
@@ -61,13 +62,15 @@ def print_victim(info: "ModelInfo", out: Path) -> None:
 def defend(
     model: Annotated[Path, Argument(metavar="MODEL_DIR")],
     defense: Annotated[
-        str, Option(help="A defense that learns, such as reprogram, or package.module:Class.")
+        str, Option(help="A defense that learns, such as guard or reprogram, or package.module:Class.")
     ],
     pool: Annotated[
         str | None, Option(metavar="NAME|PATH", help="Graphs from another distribution. [generated]")
     ] = None,
     assignments: Assignments = None,
-    seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**63 - 1, help="Whoever knows it can repeat the fit. [a private one]")
+    ] = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.", envvar="GMLAAS_DEVICE")] = "auto",
     replace: Annotated[bool, Option("--replace", help="Fit it again if it is already there.")] = False,
 ) -> None:
@@ -86,7 +89,10 @@ def serve(
     port: Annotated[int | None, Option(help="0 picks a free one. [8000]")] = None,
     workers: Annotated[int | None, Option(help="Processes; more than one needs --redis. [1]")] = None,
     redis: Annotated[
-        str | None, Option(metavar="URL", help="Keep keys and counts here, not in memory.")
+        str | None,
+        Option(
+            metavar="URL", help="Keep keys and counts here. Without it, they are kept in the state folder."
+        ),
     ] = None,
     device: Annotated[str | None, Option(help="auto, cpu or cuda. [auto]")] = None,
     output: Annotated[Output | None, Option(help="What answers hold. [labels]")] = None,
@@ -104,7 +110,9 @@ def serve(
         str | None, Option(metavar="N|off", help="Flip labels past this many queries.")
     ] = None,
     flip_prob: Annotated[float | None, Option(help="The share of labels flipped. [0.5]")] = None,
-    defense: Annotated[list[str] | None, Option(help="Such as reprogram or decoy. Repeatable.")] = None,
+    defense: Annotated[
+        list[str] | None, Option(help="Such as guard, reprogram or decoy. Repeatable.")
+    ] = None,
     key_file: Annotated[
         Path | None, Option(help="Holds the first client key. [.gmlaas/client-PORT.key]")
     ] = None,
@@ -121,4 +129,6 @@ def serve(
         name: value for name, value in context.params.items() if name != "config" and value not in ((), [])
     }
     load_settings(config, **flags)  # a bad setting is reported before torch loads
-    gmlaas.serve(config, **flags)
+    run_server = gmlaas.serve  # this loads torch
+    interrupts.restore_defaults()  # the server finishes its open requests first
+    run_server(config, **flags)

@@ -1,0 +1,41 @@
+"""Every command. Each imports what it needs when it runs, so `--help` is instant."""
+
+import sys
+
+import typer
+
+from gmlaas.cli import attacker, audit, importing, keys, provider, studies, watermark
+from gmlaas_shared.errors import GmlaasError
+
+app = typer.Typer(
+    help="Measure how easily a graph neural network behind an API is copied, and what stops it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    audit.demo,
+    audit.audit,
+    provider.train,
+    provider.defend,
+    provider.serve,
+    attacker.attack,
+    attacker.evaluate,
+    watermark.verify,
+    studies.experiment,
+):
+    app.command()(command)
+app.command("import")(importing.import_model)
+app.add_typer(keys.app, name="keys")
+
+
+def run() -> None:
+    try:
+        app(prog_name="gmlaas")
+    except (GmlaasError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name != "gmlaas_server":
+            raise
+        sys.exit("error: this command needs the server package, which the attacker's image leaves out")
