@@ -88,7 +88,7 @@ class Service:
             model.open(hmac.digest(secret, scope.name.encode(), "sha256"))
             self._retries[name] = Retries(scope.name, "") if scope.old_receipts else Retries(identity, policy)
             metrics.ALTERED.labels(name)  # so that it shows 0 rather than nothing
-        self.store.ledgers = [model.ledger for model in self._models.values()]
+        await self.store.track([model.ledger for model in self._models.values()])
 
     def _served(self, name: str, secret: bytes) -> Served:
         folder, identity = self._folders[name], self._models[name].identity

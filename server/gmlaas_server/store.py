@@ -17,6 +17,7 @@ from gmlaas_server.embedded import Embedded
 from gmlaas_server.ledger import Ledger
 from gmlaas_server.meter import Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
+from gmlaas_server.redischecks import RedisChecks
 from gmlaas_server.redisclient import connect, reachable, unavailable
 from gmlaas_server.scopes import META, Scope, Served, find_scopes, upgrade
 from gmlaas_server.settings import Rate, Settings, parse_rate
@@ -42,11 +43,12 @@ def account_of(key: str) -> str:
 
 class Store:
     def __init__(self, settings: Settings) -> None:
-        self.ledgers: Sequence[Ledger] = ()  # of the models being served
+        self._ledgers: Sequence[Ledger] = ()  # of the models being served
         self.embedded = Embedded()  # idle if there is a Redis
         self._redis: Any = (
             connect(settings.redis.get_secret_value()) if settings.redis else self.embedded.client()
         )
+        self._checks = RedisChecks(self._redis) if settings.redis else None
         budget = OFF if settings.budget is None else settings.budget
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
         self._meter = Meter(self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts)
@@ -85,16 +87,19 @@ class Store:
         await self._redis.aclose()
         await self.embedded.close()
 
+    async def track(self, ledgers: Sequence[Ledger]) -> None:
+        """Keep the state of these models' defenses. It fails if the store is not fit to."""
+        self._ledgers = ledgers
+        with _starting():
+            await self._check()
+
     async def ping(self) -> None:
-        """A write, as PING also succeeds on a Redis that is full or read-only."""
-        with reachable():
-            await self._write_meta()
-            if self.embedded.failure:
-                await self.embedded.save()
+        with reachable(self._redis):
+            await self._check()
 
     async def swap_terms(self, terms: str) -> str | None:
         """Note what this server enforces, and return what the last one to start did."""
-        with reachable():
+        with reachable(self._redis):
             before: str | None = await self._redis.set("gmlaas:terms", terms, get=True)
         return before
 
@@ -108,7 +113,7 @@ class Store:
             fields["budget"] = OFF if budget == "off" else budget
         if rate is not None:
             fields |= _rate_fields(parse_rate(rate))
-        with reachable():
+        with reachable(self._redis):
             await self._write_meta()
             pipe = self._redis.pipeline().hset(f"gmlaas:key:{account}", mapping=fields)
             await pipe.hset("gmlaas:keys", account[:ID_LENGTH], account).execute()
@@ -116,7 +121,7 @@ class Store:
         return self._usage(account, fields)
 
     async def usage(self, account: str) -> Usage | None:
-        with reachable():
+        with reachable(self._redis):
             async with asyncio.timeout(self._seconds):  # the wait for the call before counts too
                 fields = await self._lookups.submit(account)
         return self._usage(account, fields) if fields else None
@@ -127,7 +132,7 @@ class Store:
         by_key = defaultdict(list)
         for suspicion in await self.suspicions():
             by_key[suspicion.key_id].append(suspicion)
-        with reachable():
+        with reachable(self._redis):
             accounts, pipe = await self._redis.hvals("gmlaas:keys"), self._redis.pipeline()
             for account in accounts:
                 pipe.hgetall(f"gmlaas:key:{account}")
@@ -148,16 +153,16 @@ class Store:
 
     async def suspicions(self) -> list[Suspicion]:
         """Each key's standing with each defense that has judged it, the most suspect first."""
-        with reachable():
-            return await self._suspicions.read(self.ledgers)
+        with reachable(self._redis):
+            return await self._suspicions.read(self._ledgers)
 
     async def clear(self, key_id: str) -> Usage:
         """Forget a key's flags and evidence, and the records that its answers depend on."""
         names = ["standing"]
-        for ledger in self.ledgers:
+        for ledger in self._ledgers:
             names.append(f"seen:{ledger.scope}")
             names += [f"records:{ledger.scope}:{name}" for name, on in ledger.shelves.items() if on.recalled]
-        with reachable():
+        with reachable(self._redis):
             key = f"gmlaas:key:{(account := await self._account(key_id))}"
             pipe = self._redis.pipeline().unlink(*(f"{key}:{name}" for name in names))
             _, fields = await pipe.hgetall(key).execute()
@@ -166,17 +171,31 @@ class Store:
 
     async def records(self, key_id: str, scope: str, defense: str, mark: str = "+inf") -> list[bytes]:
         """A defense's records of a key, oldest first, up to a receipt's mark."""
-        with reachable():
+        with reachable(self._redis):
             shelf = f"gmlaas:key:{await self._account(key_id)}:records:{scope}:{defense}"
             return list(map(base64.b64decode, await self._redis.zrangebyscore(shelf, 0, mark)))
 
     async def charge(self, charge: Charge) -> Receipt:
         if self.embedded.failure:  # a restart would forget the charge
-            raise unavailable(self.embedded.failure)
+            raise unavailable(self._redis, self.embedded.failure)
         try:
+            if self._checks:
+                await self._checks.eviction()
             return await self._meter.charge(charge)
         except (RedisError, OSError) as error:
-            raise unavailable(error) from error
+            raise unavailable(self._redis, error) from error
+
+    async def _check(self) -> None:
+        """Whether a charge would succeed. PING also works on a full, read-only or restricted Redis."""
+        await self._write_meta()
+        if self._checks:
+            await self._checks.eviction(now=True)
+            await self._checks.commands(
+                with_evidence=any(each.watch or each.shelves for each in self._ledgers)
+            )
+            await self._meter.charge(Charge("nobody", 1, trial=True))
+        elif self.embedded.failure:
+            await self.embedded.save()
 
     async def _run_lookups(self, accounts: list[str]) -> list[dict[str, str]]:
         """Concurrent lookups share one call, so no flood of keys can use up the connections."""
@@ -191,7 +210,10 @@ class Store:
         pipe = self._redis.pipeline(transaction=False)
         for field, value in self._meta.items():
             pipe.hsetnx(META, field, value)
-        await pipe.execute()
+        # The pipeline's own error would quote the command, and so the secret.
+        for reply in await pipe.execute(raise_on_error=False):
+            if isinstance(reply, RedisError):
+                raise reply
 
     async def _format(self) -> int:
         found = int(await self._redis.hget(META, "format") or FORMAT)
@@ -200,7 +222,7 @@ class Store:
         return found
 
     async def _update(self, key_id: str, changes: dict[str, int]) -> Usage:
-        with reachable():
+        with reachable(self._redis):
             name = f"gmlaas:key:{(account := await self._account(key_id))}"
             _, fields = await self._redis.pipeline().hset(name, mapping=changes).hgetall(name).execute()
             await self.embedded.save()

@@ -11,6 +11,7 @@ from benchmarks.stack import RedisServer, free_port
 from tests.faults.raw import get, post
 
 from gmlaas_server.service import TRUST_SECONDS
+from gmlaas_server.store import account_of
 
 CROWD = 8
 
@@ -103,12 +104,69 @@ def test_frozen_it_keeps_few_waiting_and_made_up_keys_leave_room(
     ("setting", "value"), [("maxmemory", 1), ("min-replicas-to-write", 1)], ids=["full", "read-only"]
 )
 def test_refusing_writes_it_gives_nothing_away(launch, victim, store, direct, setting, value):
-    client = launch("--model", victim, "--redis", store.url).client()
+    client = (server := launch("--model", victim, "--redis", store.url)).client()
     client.ask([0]).raise_for_status()
     direct.config_set(setting, value)
     assert_closed(client, store)
     direct.config_set(setting, 0)
     assert is_ready(client) and client.ask([0]).is_success and client.spent() == 2
+    assert direct.hget("gmlaas:meta", "secret").decode() not in server.log
+
+
+@pytest.mark.redis
+@pytest.mark.parametrize("probed", [True, False])
+def test_after_a_failover_it_finds_the_new_primary(launch, victim, tmp_path, wait_for, probed):
+    """The address is a link that moves, as a DNS name would. Open connections stay where they are."""
+    address, sockets = tmp_path / "r", [tmp_path / "a", tmp_path / "b"]
+    flags = "--save", "", "--repl-diskless-sync-delay", "0", "--unixsocket"
+    with (
+        RedisServer(tmp_path / "old", *flags, "../a") as old,
+        RedisServer(tmp_path / "new", *flags, "../b", "--replicaof", "127.0.0.1", str(old.port)) as new,
+    ):
+        address.symlink_to(sockets[0])
+        client = (server := launch("--model", victim, "--redis", f"unix://{address}")).client()
+        with ThreadPoolExecutor(CROWD) as pool:  # opens several connections
+            assert all(pool.map(is_ready, [client] * 4 * CROWD))
+        client.ask([0]).raise_for_status()
+        primary = redis.from_url(new.url)
+        wait_for(lambda: primary.hget(f"gmlaas:key:{account_of(client.key)}", "queries") == b"1")
+
+        primary.replicaof("NO", "ONE")
+        redis.from_url(old.url).replicaof("127.0.0.1", free_port())  # so it never learns of later keys
+        address.unlink()
+        address.symlink_to(sockets[1])
+        assert not is_ready(client) if probed else client.ask([0]).status_code == 503
+        assert client.ask([0]).is_success and client.spent() == 2 and server.client().ask([0]).is_success
+        with ThreadPoolExecutor(CROWD) as pool:
+            assert all(pool.map(is_ready, [client] * 4 * CROWD))
+
+
+def test_it_is_not_ready_while_a_script_may_not_run_a_command(launch, victim, store, direct):
+    direct.execute_command("ACL SETUSER gmlaas on >password ~gmlaas:* +@all -@dangerous")
+    flags = "--model", victim, "--redis", store.url.replace("//", "//gmlaas:password@"), "--defense", "dawn"
+    client = (server := launch(*flags)).client()
+    assert server.log.count("Redis denies INFO") == 1
+    for command in ("time", "evalsha", "eval", "expire", "rename", "zadd"):
+        direct.execute_command(f"ACL SETUSER gmlaas -{command}")
+        assert not is_ready(client) and command in server.log.lower().splitlines()[-1]
+        direct.execute_command(f"ACL SETUSER gmlaas +{command}")
+        assert is_ready(client) and client.ask([0], command).is_success
+    assert direct.keys("*probe*") == direct.keys("*nobody*") == []
+
+    direct.execute_command("ACL SETUSER gmlaas -time")
+    with pytest.raises(AssertionError, match="error: cannot use Redis: it does not let scripts run TIME"):
+        launch(*flags)
+
+
+def test_an_evicting_redis_is_refused_at_the_start_and_later(launch, victim, store, direct, wait_for):
+    client = launch("--model", victim, "--redis", store.url).client()
+    direct.config_set("maxmemory-policy", "volatile-lru")
+    wait_for(lambda: client.ask([0]).status_code == 503)  # with no probe to notice it
+    assert_closed(client, store)
+    with pytest.raises(AssertionError, match="error: cannot use Redis: its maxmemory-policy is volatile-lru"):
+        launch("--model", victim, "--redis", store.url)
+    direct.config_set("maxmemory-policy", "noeviction")
+    assert is_ready(client) and client.ask([0]).is_success
 
 
 def test_a_forgotten_script_or_a_dropped_connection_goes_unnoticed(launch, victim, store, direct):

@@ -34,7 +34,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/health/ready")
     async def ready() -> dict[str, bool]:
-        """503 while the metering store is unreachable."""
+        """503 while the store could not make a charge."""
         await service.store.ping()
         return {"ready": True}
 
