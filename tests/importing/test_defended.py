@@ -43,7 +43,9 @@ def test_a_defense_serves_an_imported_model(owned, tmp_path, name, defense):
         kept = [got.labels[0] == plain.logits(q)[0].argmax() for got, q in zip(answers, queries, strict=True)]
         assert all(np.allclose(answer.probs.sum(1), 1, atol=1e-4) for answer in answers)
         # Two steps do not teach a model to bear noise, and the others flip labels by design.
-        assert np.mean(kept) > (0.2 if defense in ("meco", "reprogram-published", "flip", "adage") else 0.7)
+        # `adage` flips nearly all once a key has seen a few communities.
+        least = {"meco": 0.2, "reprogram-published": 0.2, "flip": 0.2, "adage": 0.05}
+        assert np.mean(kept) > least.get(defense, 0.7)
         if defense == "reprogram":
             check_outliers_learn_nothing(service, plain)
 

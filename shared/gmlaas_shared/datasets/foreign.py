@@ -47,8 +47,8 @@ def item_keys(data: Dataset, rows: Tensor) -> Tensor:
         return shapes(data.graphs(rows))
     if data.pairs is None:
         return rows
-    low, high = data.pairs[:, rows].sort(0).values
-    return low * len(data.x) + high
+    pairs = data.pairs[:, rows]
+    return pairs.amin(0) * len(data.x) + pairs.amax(0)
 
 
 def _mixed(values: Tensor) -> Tensor:
