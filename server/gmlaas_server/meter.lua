@@ -1,8 +1,9 @@
 -- Charge requests, or refuse them at no cost. Key, rate, budget, evidence and receipt are one atomic step.
 -- KEYS: each request's account.
--- ARGV: the default rate, burst and budget (-1 is off), and for how long and how many receipts are kept. Then for
--- each request: its rows, negative for a trial that charges nothing; its receipt's name and its query's digest;
--- its evidence; its records. The last three may be empty.
+-- ARGV: the default rate, burst and budget (-1 is off); for how long and how many receipts are kept; and the burst
+-- that the server was given, which also holds for a key with its own rate (-1 for none). Then for each request: its
+-- rows, negative for a trial that charges nothing; its receipt's name and its query's digest; its evidence; its
+-- records. The last three may be empty.
 -- Returns for each: verdict, rate, queries before it, queries now, budget, tokens left, burst, whether
 -- the key was flagged, and how far its records reached.
 local time = redis.call('TIME') -- Redis's clock is the one that all replicas share
@@ -30,6 +31,7 @@ local function charge(key, rows, trial, retry, evidence, shelving)
   local queries, requests = tonumber(account[2]), tonumber(account[8])
   local rate_text = account[5] or ARGV[1]
   local rate, burst, budget = tonumber(rate_text), tonumber(account[6] or ARGV[2]), tonumber(account[7] or ARGV[3])
+  if rate > 0 and tonumber(ARGV[6]) > 0 then burst = tonumber(ARGV[6]) end
 
   local tokens = burst
   if rate > 0 and account[3] then
@@ -76,7 +78,7 @@ end
 
 local replies = {}
 for i, key in ipairs(KEYS) do
-  local at = 2 + 4 * i
+  local at = 3 + 4 * i
   local rows = tonumber(ARGV[at])
   replies[i] = charge(key, math.abs(rows), rows < 0, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3])
 end

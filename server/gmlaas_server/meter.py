@@ -13,7 +13,7 @@ from redis.exceptions import NoScriptError
 
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.evidence import CONSTANTS
-from gmlaas_server.receipt import Receipt
+from gmlaas_server.receipt import OFF, Receipt
 from gmlaas_shared.query import Query
 
 RECEIPT_SECONDS = 24 * 3600
@@ -54,11 +54,16 @@ def retry_mark(idempotency_key: str, digest: str) -> str:
 class Meter:
     """Skips redis-py's client and pool, which would take longer than Redis does."""
 
-    def __init__(self, pool: ConnectionPool, defaults: Sequence[float], max_receipts: int) -> None:
+    def __init__(
+        self, pool: ConnectionPool, defaults: Sequence[float], max_receipts: int, burst: int | None = None
+    ) -> None:
+        """`burst` replaces the one that follows from a rate, a key's own rate too."""
         self._pool, self._connection = pool, pool.make_connection()
         # One limit on the whole call, as the connection's own starts a task for each write.
         self._seconds, self._connection.socket_timeout = self._connection.socket_timeout, None
-        self._terms = [str(term).encode() for term in (*defaults, RECEIPT_SECONDS, max_receipts)]
+        self._terms = [
+            str(term).encode() for term in (*defaults, RECEIPT_SECONDS, max_receipts, burst or OFF)
+        ]
         self.charge = Coalescer(self._run).lead
 
     async def close(self) -> None:

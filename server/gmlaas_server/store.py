@@ -51,7 +51,10 @@ class Store:
         self._checks = RedisChecks(self._redis) if settings.redis else None
         budget = OFF if settings.budget is None else settings.budget
         self._defaults = {**_rate_fields(settings.limit), "budget": budget}
-        self._meter = Meter(self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts)
+        self._burst = settings.burst
+        self._meter = Meter(
+            self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts, self._burst
+        )
         self._meta = {"format": str(FORMAT), "secret": secrets.token_hex(32)}
         self._seconds = self._redis.connection_pool.connection_kwargs.get("socket_timeout")
         self._lookups = Coalescer(self._run_lookups)
@@ -236,6 +239,8 @@ class Store:
 
     def _usage(self, account: str, fields: dict[str, Any]) -> Usage:
         limits = {name: float(fields.get(name, default)) for name, default in self._defaults.items()}
+        if self._burst and limits["rate"] != OFF:
+            limits["burst"] = self._burst
         shown: dict[str, Any] = {name: None if value == OFF else value for name, value in limits.items()}
         remaining = None if shown["budget"] is None else max(0, shown["budget"] - int(fields["queries"]))
         return Usage.model_validate({**fields, **shown, "id": account[:ID_LENGTH], "remaining": remaining})

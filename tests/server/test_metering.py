@@ -111,6 +111,28 @@ async def test_waiting_as_told_is_enough(open_service):
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("policy", "rate", "burst"),
+    [
+        ({"burst": 20}, "50/s", 20),
+        ({"burst": 20, "rate": "off"}, "50/s", 20),
+        ({"burst": 900}, "1/min", 900),
+        ({}, "50/s", 750),
+        ({"burst": 20}, "off", None),
+    ],
+)
+async def test_a_key_with_its_own_rate_keeps_the_servers_burst(open_service, policy, rate, burst):
+    service, _, ask = await open_service(**policy)
+    usage = await service.store.add(key := new_key(), "own rate", rate=rate)
+    assert usage.burst == burst
+    assert service.card("digits", await service.usage(key)).limits.burst == burst
+    await ask([0] * (burst or 1000), key=key)
+    if burst:
+        with pytest.raises(errors.TooLarge, match=f"burst of {burst}$"):
+            await ask([0] * (burst + 1), key=key)
+
+
+@pytest.mark.anyio
 async def test_a_retry_is_free_and_the_same_even_past_flipping_and_the_budget(open_service):
     service, key, ask = await open_service(budget=100, flip_after=50, flip_prob=1, output="probs")
     first, later = await ask(range(50), "a"), await ask(range(50), "b")
