@@ -36,12 +36,13 @@ class Receipt(NamedTuple):
         """Whether it leaves the key enough for so many more queries."""
         return (self.rate == OFF or rows <= self.tokens) and (self.budget == OFF or rows <= self.remaining)
 
-    def headers(self) -> dict[str, str]:
-        """The IETF RateLimit fields, counted in queries."""
+    def headers(self, retry_after: float | None = None) -> dict[str, str]:
+        """The IETF RateLimit fields, counted in queries. `t` should not outlast a Retry-After."""
         policy, state = [], []
         if self.rate != OFF:
             policy.append(f'"rate";q={self.burst};w={max(1, round(self.burst / self.rate))}')
-            state.append(f'"rate";r={self.tokens};t={math.ceil((self.burst - self.tokens) / self.rate)}')
+            seconds = (self.burst - self.tokens) / self.rate if retry_after is None else retry_after
+            state.append(f'"rate";r={self.tokens};t={math.ceil(seconds)}')
         if self.budget != OFF:
             policy.append(f'"budget";q={self.budget}')
             state.append(f'"budget";r={self.remaining}')
@@ -50,7 +51,7 @@ class Receipt(NamedTuple):
     def raise_if_refused(self, rows: int) -> None:
         if self.verdict != "ok":
             refusal = self._refusal(rows)
-            refusal.headers = self.headers()
+            refusal.headers = self.headers(refusal.retry_after)
             raise refusal
 
     def _refusal(self, rows: int) -> errors.Refusal:

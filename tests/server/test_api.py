@@ -249,3 +249,14 @@ def test_every_example_in_the_docs_works(client):
                 path.format(name=entry["parameters"][0]["example"]), json=example["value"]
             ).is_success
     assert spent(client) == 8
+
+
+@pytest.mark.parametrize(
+    ("rate", "first", "second"), [("60/min", 60, 30), ("100/h", 70, 40), ("7/day", 7, 7)]
+)
+def test_the_rate_limits_window_ends_with_retry_after(server, rate, first, second):
+    client, path = server.client(rate=rate), "/v1/models/digits/predict"
+    client.post(path, json={"nodes": [0] * first}).raise_for_status()
+    refused = client.post(path, json={"nodes": [0] * second})
+    assert refused.status_code == 429
+    assert refused.headers["ratelimit"].endswith(f";t={refused.headers['retry-after']}")
