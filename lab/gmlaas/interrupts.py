@@ -53,6 +53,9 @@ def handled() -> Iterator[None]:
         handler.ending = True
         if handler.exit_code is not None:
             signal.setitimer(signal.ITIMER_REAL, 0)
+            # After an interrupt inside exec(), as in any dataclass, CPython would end by the signal
+            # and ignore the exit code. The next exec() makes it forget.
+            exec("")
             sys.exit(handler.exit_code)  # in place of whatever error the interrupt turned into
 
 

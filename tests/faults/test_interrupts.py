@@ -68,6 +68,14 @@ def test_defend_leaves_the_model_as_it_was(victim, tmp_path):
     assert command.wait() == 130 and command.log == "" and sorted(model.rglob("*")) == before
 
 
+def test_inside_generated_code(tmp_path):
+    (tmp_path / "command.py").write_text(
+        "import signal\nfrom gmlaas import interrupts\nsignal.signal(2, signal.default_int_handler)\n"
+        "with interrupts.handled(): exec('signal.raise_signal(2)')"
+    )
+    assert subprocess.run([sys.executable, "-m", "command"], cwd=tmp_path).returncode == 130
+
+
 @pytest.fixture
 def stopped(tmp_path, wait_for):
     """Run a command, and interrupt it once `ready(process)`. Gives its exit code and the files left."""
