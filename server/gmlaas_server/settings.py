@@ -8,6 +8,8 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from gmlaas_server.variables import check_variables, is_from_link
+from gmlaas_shared.booleans import without_booleans
 from gmlaas_shared.card import Output
 from gmlaas_shared.errors import GmlaasError, one_line
 
@@ -127,11 +129,14 @@ class Settings(BaseSettings):
 
 def load_settings(config: Path | str | None = None, **flags: Any) -> Settings:
     """Settings from all three sources. A flag that is None was not given."""
+    check_variables(Settings.model_fields)
     try:
         file = tomllib.loads(Path(config).read_text("utf-8-sig")) if config else {}
         environment = EnvSettingsSource(Settings)()
     except (ValueError, OSError) as error:
         raise GmlaasError(f"cannot read the settings in {config or 'the environment'}: {error}") from None
+    if is_from_link("PORT", environment.get("port")):
+        del environment["port"]
     given = {name: value for name, value in flags.items() if value is not None}
     if "admin_key_file" in given:
         given.setdefault("admin_key", None)
@@ -141,6 +146,6 @@ def load_settings(config: Path | str | None = None, **flags: Any) -> Settings:
 def exact_settings(**values: Any) -> Settings:
     """These values and the defaults, whatever the environment holds."""
     try:
-        return Settings(**values)
+        return without_booleans(Settings(**values), values)
     except ValidationError as error:
         raise GmlaasError(f"bad server setting: {one_line(error)}") from None

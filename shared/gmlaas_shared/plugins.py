@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from gmlaas_shared.booleans import without_booleans
 from gmlaas_shared.errors import GmlaasError, one_line
 
 Plugin = TypeVar("Plugin", bound=BaseModel)
@@ -27,7 +28,7 @@ def build(base: type[Plugin], registry: Mapping[str, str], name: str, settings: 
     if not (isinstance(found, type) and issubclass(found, base)):
         raise GmlaasError(f"{name} is not a subclass of {base.__module__}.{base.__name__}")
     try:
-        return found.model_validate(settings)
+        return without_booleans(found.model_validate(settings), settings)
     except ValidationError as error:
         known = ", ".join(found.model_fields) or "none"
         raise GmlaasError(f"bad setting for {name}: {one_line(error)} (its settings: {known})") from None

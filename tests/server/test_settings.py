@@ -1,9 +1,13 @@
+import re
+import sys
 from pathlib import Path
 
 import pytest
+from pydantic import Field
 
 from gmlaas import GmlaasError
-from gmlaas_server.settings import Rate, load_settings, parse_rate
+from gmlaas_server.defenses import DEFENSES, Defense, build_defense
+from gmlaas_server.settings import Rate, Settings, load_settings, parse_rate
 
 
 def test_flags_beat_variables_beat_the_file(tmp_path, monkeypatch):
@@ -53,3 +57,74 @@ def test_rates(text, rate):
 def test_a_bad_setting_is_named(flags, cause):
     with pytest.raises(GmlaasError, match=cause):
         load_settings(**flags)
+
+
+@pytest.mark.parametrize("value", ["true", "false"])
+def test_no_server_setting_takes_a_boolean_for_something_else(tmp_path, value):
+    config = tmp_path / "policy.toml"
+    for name, field in Settings.model_fields.items():
+        config.write_text(f"{name} = {value}")
+        if field.annotation is bool:
+            assert getattr(load_settings(config), name) == (value == "true")
+        else:
+            with pytest.raises(GmlaasError, match=f"^bad server setting: .*{name}"):
+                load_settings(config)
+
+
+class Nested(Defense, frozen=True):
+    sizes: tuple[int, ...] = ()
+    weights: dict[str, float | None] = Field(default={}, alias="by-class")
+    either: bool | int = 0
+
+
+def test_no_defense_takes_a_boolean_for_a_number(monkeypatch):
+    for name in DEFENSES:
+        for setting, default in build_defense(name, {}):
+            for value in (True, False):
+                if isinstance(default, bool):
+                    assert getattr(build_defense(name, {setting: value}), setting) is value
+                elif default is not None:
+                    with pytest.raises(GmlaasError, match=f"^bad setting for {name}: {setting}"):
+                        build_defense(name, {setting: value})
+
+    monkeypatch.setitem(sys.modules, "plugin", sys.modules[__name__])
+    assert build_defense("plugin:Nested", {"sizes": [0, "1"], "either": True}).either is True
+    with pytest.raises(GmlaasError, match=r"sizes\.1: expected a number.*by-class\.a: expected a number"):
+        build_defense("plugin:Nested", {"sizes": [1, True], "by-class": {"a": False}})
+
+
+def test_a_new_key_takes_no_boolean_for_its_budget(server):
+    with pytest.raises(GmlaasError, match="budget: expected a number"):
+        server.new_key(budget=False)
+
+
+@pytest.mark.parametrize(
+    ("variable", "hint"),
+    [
+        ("BUGDET", "did you mean GMLAAS_BUDGET"),
+        ("REDIS_URL", "did you mean GMLAAS_REDIS"),
+        ("REDIS_PORT", "did you mean GMLAAS_REDIS"),
+        ("defence", "did you mean GMLAAS_DEFENSE"),
+        ("MODEL_NAME", "did you mean GMLAAS_MODEL"),
+        ("XYZ", "unset it"),
+    ],
+)
+def test_an_unknown_variable_is_named_without_its_value(monkeypatch, variable, hint):
+    monkeypatch.setenv(f"GMLAAS_{variable}", "")
+    load_settings()
+    monkeypatch.setenv(f"GMLAAS_{variable}", "a password")
+    with pytest.raises(GmlaasError, match=rf"^unknown variable GMLAAS_{variable}; {hint}\??$"):
+        load_settings()
+
+
+def test_variables_of_the_docs_containers_and_service_links_are_accepted(monkeypatch):
+    root = Path(__file__).parents[2]
+    files = [*root.glob("[dD]ocker*"), *root.glob("docs/**/*.md"), *root.glob("lab/**/*.py")]
+    used = {name for file in files for name in re.findall(r"GMLAAS_([A-Z_]+[A-Z])\b", file.read_text())}
+    others = dict.fromkeys(used - {name.upper() for name in Settings.model_fields}, "anything")
+    address = "tcp://10.0.0.1:80"
+    link = {"SERVICE_HOST": "10.0.0.1", "SERVICE_PORT": "80", "SERVICE_PORT_HTTP": "80", "PORT": address}
+    link |= {"PORT_80_TCP": address, "PORT_80_TCP_PROTO": "tcp", "NAME": "/web/gmlaas", "ENV_HOME": "/tmp"}
+    for name, value in (others | link | {f"REDIS_{name}": value for name, value in link.items()}).items():
+        monkeypatch.setenv(f"GMLAAS_{name}", value)
+    assert "API_KEY" in others and load_settings().port == 8000

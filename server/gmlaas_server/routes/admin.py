@@ -14,6 +14,7 @@ from gmlaas_server.routes.exchange import bearer, read_body
 from gmlaas_server.service import Service
 from gmlaas_server.settings import Count, RateText
 from gmlaas_server.store import new_key
+from gmlaas_shared.booleans import without_booleans
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import Invalid, Unauthorized, Unavailable, one_line
 from gmlaas_shared.jsontext import parse_object
@@ -45,8 +46,9 @@ def router(service: Service, admin_key: str) -> APIRouter:
     @routes.post("/admin/keys", status_code=201, openapi_extra=openapi.ADMIN | new_key_body)
     async def create_key(request: Request) -> dict[str, Any]:
         """The reply is the only place where the key appears."""
+        given = parse_object(await read_body(request, MAX_BODY_BYTES) or b"{}")
         try:
-            wanted = NewKey.model_validate(parse_object(await read_body(request, MAX_BODY_BYTES) or b"{}"))
+            wanted = without_booleans(NewKey.model_validate(given), given)
         except ValidationError as error:
             raise Invalid(one_line(error)) from None
         key = new_key()
