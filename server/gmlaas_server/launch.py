@@ -16,7 +16,6 @@ import torch
 import uvicorn
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
-from uvicorn.supervisors import Multiprocess
 
 from gmlaas_server import keyfiles
 from gmlaas_server.app import create_app
@@ -28,6 +27,7 @@ from gmlaas_server.routes.openapi import example_queries
 from gmlaas_server.service import Service
 from gmlaas_server.settings import Settings, load_settings
 from gmlaas_server.storefolder import claim_store
+from gmlaas_server.supervisor import Supervisor, allow_ctrl_c
 from gmlaas_server.training import train
 from gmlaas_shared.datasets import revision
 from gmlaas_shared.errors import GmlaasError
@@ -45,13 +45,6 @@ UVICORN: dict[str, Any] = {
     "timeout_graceful_shutdown": 20,
     "timeout_worker_healthcheck": 60,  # a worker is slow to answer while it imports torch
 }
-
-
-class _Supervisor(Multiprocess):
-    def terminate_all(self) -> None:
-        for listener in self.sockets:  # else new connections would wait, unanswered, while the workers drain
-            listener.close()
-        super().terminate_all()
 
 
 def serve(config: Path | str | None = None, **flags: Any) -> None:
@@ -129,10 +122,11 @@ def _serve_in_workers(settings: Settings, admin_key: str, listener: socket.socke
     config = _config(factory, settings, factory=True, workers=settings.workers)
     with tempfile.TemporaryDirectory(prefix="gmlaas-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        _Supervisor(config, sockets=[listener]).run()
+        Supervisor(config, [listener]).run()
 
 
 def _worker_app(settings: Settings, admin_key: str) -> ASGIApp:
+    allow_ctrl_c()
     return create_app(_load(settings), admin_key)
 
 

@@ -1,7 +1,9 @@
-"""SIGTERM, with requests in flight."""
+"""SIGTERM and Ctrl-C, with requests in flight or workers still starting."""
 
+import os
 import re
 import signal
+import time
 from http.client import HTTPConnection
 
 import psutil
@@ -60,3 +62,24 @@ def test_sigterm_answers_what_is_in_flight_and_takes_no_more(launch, victim, sto
     assert all(finish(connection) == (200, True) for connection in connections)
     assert server.wait() in (0, -signal.SIGTERM) and "Traceback" not in server.log
     assert other.client(key).spent() == 4 * workers
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "delay"),
+    [(os.killpg, signal.SIGINT, 0), (os.killpg, signal.SIGINT, 0.8), (os.kill, signal.SIGTERM, 0.8)],
+    ids=["Ctrl-C at once", "Ctrl-C in a health check", "SIGTERM in a health check"],
+)
+def test_it_stops_quietly_while_its_workers_start(launch, victim, store, wait_for, send, number, delay):
+    server = launch("--model", victim, "--redis", store.url, "--workers", 2)
+    parent = psutil.Process(server.process.pid)
+    workers = wait_for(
+        lambda: (
+            len(found := [each for each in parent.children() if "spawn_main" in str(each.cmdline())]) == 2
+            and found
+        )
+    )
+    time.sleep(delay)
+    send(parent.pid, number)
+    server.process.join(45)  # a health check gives up after 60 s
+    assert server.process.exitcode == 0 and "Traceback" not in server.log
+    assert not any(worker.is_running() for worker in workers)
