@@ -52,7 +52,9 @@ class HostedModel:
             raise GmlaasError(f"{' and '.join(watches)} each flag keys, so only one of them can be on")
         self._watcher = next((self.defenses[name] for name in watches), None)
         # It may replace the logits. Filters that ran before it would be undone, which would show the flag.
-        self._filters = sorted(self.defenses.items(), key=lambda each: each[0] not in watches)
+        self._filters = sorted(
+            self.defenses.items(), key=lambda each: (each[0] not in watches, each[1].filters_last)
+        )
         shelves = {name: shelf for name, defense in self.defenses.items() if (shelf := defense.shelf())}
         self.identity = model_identity(folder)
         assessors = {name: each.assess for name, each in self.defenses.items() if each.overrides("assess")}

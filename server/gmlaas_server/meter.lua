@@ -5,7 +5,7 @@
 -- rows, negative for a trial that charges nothing; its receipt's name and its query's digest; its evidence; its
 -- records. The last three may be empty.
 -- Returns for each: verdict, rate, queries before it, queries now, budget, tokens left, burst, whether
--- the key was flagged, and how far its records reached.
+-- the key was flagged, how far its records reached, and whether it is a retry.
 local time = redis.call('TIME') -- Redis's clock is the one that all replicas share
 local now = time[1] + time[2] / 1e6
 local stamp = string.format('%s.%06d', time[1], tonumber(time[2]))
@@ -38,9 +38,9 @@ local function charge(key, rows, trial, retry, evidence, shelving)
     tokens = math.min(burst, account[3] + math.max(0, now - account[4]) * rate)
   end
 
-  local start, flagged, marks = queries, 0, ''
+  local start, flagged, marks, retried = queries, 0, '', 0
   local function reply(verdict)
-    return {verdict, rate_text, start, queries, budget, math.floor(tokens), burst, flagged, marks}
+    return {verdict, rate_text, start, queries, budget, math.floor(tokens), burst, flagged, marks, retried}
   end
 
   local name, digest = string.match(retry, '(%S+) (%S+)')
@@ -48,7 +48,7 @@ local function charge(key, rows, trial, retry, evidence, shelving)
   if receipt then
     local first_digest, before, was_flagged, reached = string.match(receipt, '(%S+) (%d+) (%d) (%S*)')
     if first_digest ~= digest then return reply('conflict') end
-    start, flagged, marks = tonumber(before), tonumber(was_flagged), reached
+    start, flagged, marks, retried = tonumber(before), tonumber(was_flagged), reached, 1
   end
   if rate > 0 and rows > burst then return reply('too-large') end
   if not receipt and budget >= 0 and queries + rows > budget then return reply('budget') end

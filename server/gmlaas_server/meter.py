@@ -21,6 +21,7 @@ SCRIPT = CONSTANTS + "".join(
     files(__package__).joinpath(name).read_text() for name in ("evidence.lua", "meter.lua")
 )
 SHA = hashlib.sha1(SCRIPT.encode()).hexdigest()  # Redis's name for it
+REFUND = files(__package__).joinpath("refund.lua").read_text()
 
 
 class Charge(NamedTuple):

@@ -23,6 +23,7 @@ class Receipt(NamedTuple):
     burst: int = OFF
     flagged: int = 0  # as the key stood when this request was first charged; never shown to the client
     marks: str = ""  # how far each defense's records reached then
+    retried: int = 0  # whether it had been paid for before
 
     @classmethod
     def of(cls, verdict: str, rate: str, *others: Any) -> "Receipt":

@@ -25,7 +25,7 @@ class RedisChecks:
 
     async def commands(self, *, with_evidence: bool) -> None:
         """An ACL, or an old version, may deny a command that only some requests reach."""
-        scripts = ["meter.lua", "altered.lua", *["evidence.lua"] * with_evidence]
+        scripts = ["meter.lua", "altered.lua", "refund.lua", *["evidence.lua"] * with_evidence]
         needed = sorted({command for script in scripts for command in _commands_in(script)})
         if denied := await self._redis.eval(_source("probe.lua"), 1, SCRATCH, *needed):
             raise Unfit(f"it does not let scripts run {denied}: check its ACL, and that it is 6.2 or later")

@@ -3,10 +3,9 @@
 import asyncio
 import hmac
 import math
-import os
-import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from gmlaas_server.settings import Settings
 from gmlaas_server.store import ID_LENGTH, Store, account_of
 from gmlaas_shared import errors
 from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.modelfile import model_name, read_info
 from gmlaas_shared.query import Answer, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.
@@ -176,12 +175,18 @@ class Service:
         self._trust(charge.account)
         self._paid[charge.account] = receipt
         context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
-        recalled = await self._recall(ledger, key_id, receipt.marks) if receipt.marks else {}
-        alone = alone or self._in_flight == 1
-        logits = await model.logits(query, context, alone=alone, started=started)
-        answer, altered = await model.answer(
-            query, logits, context, recalled, self.settings.output, alone=alone
-        )
+        try:
+            recalled = await self._recall(ledger, key_id, receipt.marks) if receipt.marks else {}
+            alone = alone or self._in_flight == 1
+            logits = await model.logits(query, context, alone=alone, started=started)
+            answer, altered = await model.answer(
+                query, logits, context, recalled, self.settings.output, alone=alone
+            )
+        except Exception:  # such as an imported model that fails on this query
+            if not receipt.retried:
+                with suppress(errors.Unavailable):
+                    await self.store.refund(charge)
+            raise
         if altered:
             self.store.altered.add(Altered(charge.account, ledger.model, altered, charge.receipt_name))
         return answer, receipt
@@ -215,9 +220,7 @@ class Service:
 def _named(folders: list[Path]) -> dict[str, Path]:
     named: dict[str, Path] = {}
     for folder in folders:
-        name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
-        if not re.fullmatch(r"\w[\w.+-]*", name):
-            raise errors.GmlaasError(f"{name!r} cannot name a model: use only letters, digits and . _ + -")
+        name = model_name(folder)
         if named.setdefault(name, folder) is not folder:
             raise errors.GmlaasError(f"two models are named {name}: {named[name]} and {folder}")
     return named

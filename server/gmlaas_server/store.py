@@ -15,7 +15,7 @@ from gmlaas_server.altered import AlteredCounts
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.embedded import Embedded
 from gmlaas_server.ledger import Ledger
-from gmlaas_server.meter import Charge, Meter
+from gmlaas_server.meter import REFUND, Charge, Meter
 from gmlaas_server.receipt import OFF, Receipt
 from gmlaas_server.redischecks import RedisChecks
 from gmlaas_server.redisclient import connect, reachable, unavailable
@@ -187,6 +187,12 @@ class Store:
             return await self._meter.charge(charge)
         except (RedisError, OSError) as error:
             raise unavailable(self._redis, error) from error
+
+    async def refund(self, charge: Charge) -> None:
+        with reachable(self._redis):
+            await self._redis.eval(
+                REFUND, 1, f"gmlaas:key:{charge.account}", charge.rows, charge.receipt_name
+            )
 
     async def _check(self) -> None:
         """Whether a charge would succeed. PING also works on a full, read-only or restricted Redis."""

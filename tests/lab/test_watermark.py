@@ -92,6 +92,15 @@ def test_marks_have_the_stated_rate_spread_over_the_classes_and_differ_by_key():
     assert (other[one != 2] != 2).mean() < 0.08
 
 
+def test_no_other_defense_undoes_the_marks(victim, monkeypatch):
+    monkeypatch.setattr("gmlaas.hosting.new_key", lambda: "gml_the-same")
+    answers = []
+    for order in (["flip", "dawn"], ["dawn", "flip"]):
+        with local_transport(victim, defense=order, defenses={"dawn": ALL_SAMPLED}, secret="fixed") as client:
+            answers.append(client.send(Query(nodes=np.arange(300)), "a")[0].labels.tolist())
+    assert answers[0] == answers[1]
+
+
 def test_an_excerpt_of_a_huge_graph_is_bounded():
     x = np.arange(1000, dtype="f4")[:, None].repeat(64, 1)
     edges = np.random.default_rng(0).integers(1000, size=(2, 200_000))

@@ -149,6 +149,26 @@ async def test_a_retry_is_free_and_the_same_even_past_flipping_and_the_budget(op
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize("failure", [errors.Invalid, RuntimeError])
+async def test_a_request_that_the_model_fails_on_costs_nothing(open_service, monkeypatch, failure):
+    service, key, ask = await open_service(budget=5)
+    await ask([0, 1], "answered")
+
+    def fail(self, query):
+        raise failure("not this one")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Predictor, "logits", fail)
+        for nodes, retry in [([2, 3, 4], None), ([2, 3, 4], "new"), ([2, 3, 4], "new"), ([0, 1], "answered")]:
+            with pytest.raises(failure):
+                await ask(nodes, retry)
+    usage = await service.usage(key)
+    assert (usage.queries, usage.requests) == (2, 1)
+    await ask([2, 3, 4], "new")  # its receipt went with the refund
+    assert (await service.usage(key)).queries == 5
+
+
+@pytest.mark.anyio
 async def test_simultaneous_retries_are_charged_once(open_service):
     service, key, ask = await open_service()
     await asyncio.gather(*(ask([1, 2], "same") for _ in range(20)))

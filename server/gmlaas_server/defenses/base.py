@@ -58,6 +58,8 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     # The settings that `fit` does not read, so that a server may change them.
     adjustable: ClassVar[frozenset[str]] = frozenset()
+    # Whether its `filter` runs after the others', which would otherwise undo it.
+    filters_last: ClassVar[bool] = False
 
     @property
     def needs_fit(self) -> bool:

@@ -63,6 +63,8 @@ class Dawn(Defense, frozen=True):
     three unaltered controls are stored per mark, against which a suspect is tested.
     """
 
+    filters_last = True
+
     rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE)
     max_bytes: PositiveInt = 32 * 2**20  # of stored items per key
 
