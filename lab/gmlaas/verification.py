@@ -22,7 +22,7 @@ from gmlaas_server.storefolder import store_paths
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.merging import merge
-from gmlaas_shared.modelfile import load_model, load_untrusted, read_info
+from gmlaas_shared.modelfile import load_model, load_untrusted
 from gmlaas_shared.query import Floats, Ints, Query
 
 BATCH = 128  # stored items in one forward pass
@@ -68,7 +68,7 @@ def verify(
         if (own := getattr(copy.network.spec, name)) != (wanted := getattr(original.network.spec, name)):
             raise GmlaasError(f"{suspect} has {name} {own}, but {victim} has {wanted}")
     name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
-    model = Served(name, model_identity(victim), read_info(victim).sha256)
+    model = Served(name, *model_identity(victim))
     found: dict[tuple[str, str], Comparison] = {}
     for store in _stores(redis, state_dir):
         found |= asyncio.run(_compare_keys(store, model, copy, original))

@@ -1,33 +1,24 @@
-"""What a served model is, whatever its folder is called."""
+"""What a model is, whatever its folder is called."""
 
-import hashlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import orjson
 
-from gmlaas_server.defenses.storage import MANIFEST as FIT_MANIFEST
-from gmlaas_server.defenses.storage import defense_path
-from gmlaas_server.settings import Settings
 from gmlaas_shared.modelfile import MANIFEST, read_info
+from gmlaas_shared.sealed import sha256
 
 
-def model_identity(folder: Path) -> str:
-    """A digest of all that decides the undefended answers: architecture, weights, code and hosted data."""
+class Identity(NamedTuple):
+    digest: str  # of all that decides the undefended answers: architecture, weights, code and hosted data
+    checksums: Mapping[str, str]  # of its files, by which format 1 of the store knew it
+
+
+def model_identity(folder: Path) -> Identity:
     checksums = read_info(folder).sha256
     # The manifest as stored, so that a field that a later release adds cannot change the digest.
     manifest = orjson.loads((folder / MANIFEST).read_bytes())
     recipe = {name: value for name, value in (manifest.get("imported") or {}).items() if name != "packages"}
-    return _digest([manifest["spec"], recipe, checksums["weights"], checksums.get("data")])
-
-
-def policy_identity(folder: Path, settings: Settings, secret: bytes) -> str:
-    """A digest of what else decides the answers: the output, the defenses, their fits and the secret."""
-    defenses = settings.active_defenses()
-    manifests = [defense_path(folder, name) / FIT_MANIFEST for name in defenses]
-    fits = [manifest.read_text() for manifest in manifests if manifest.exists()]
-    return _digest([settings.output, [*defenses.items()], fits, secret.hex()])
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+    parts = [manifest["spec"], recipe, checksums["weights"], checksums.get("data")]
+    return Identity(sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))[:32], checksums)

@@ -58,7 +58,9 @@ class HostedModel:
         shelves = {name: shelf for name, defense in self.defenses.items() if (shelf := defense.shelf())}
         self.identity = model_identity(folder)
         assessors = {name: each.assess for name, each in self.defenses.items() if each.overrides("assess")}
-        self.ledger = Ledger(name, self.identity, next(iter(watches.values()), None), shelves, assessors)
+        self.ledger = Ledger(
+            name, self.identity.digest, next(iter(watches.values()), None), shelves, assessors
+        )
         # Starting to score costs as much as ten small queries.
         self._scorings = Coalescer(self._run_scorings, patience=8)
         self._built_in = all(each.network.shares_batches for each in self._predictors)

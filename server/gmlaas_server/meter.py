@@ -7,14 +7,12 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 import hiredis
-from blake3 import blake3
 from redis.asyncio import ConnectionPool
 from redis.exceptions import NoScriptError
 
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.evidence import CONSTANTS
 from gmlaas_server.receipt import OFF, Receipt
-from gmlaas_shared.query import Query
 
 RECEIPT_SECONDS = 24 * 3600
 SCRIPT = CONSTANTS + "".join(
@@ -35,16 +33,6 @@ class Charge(NamedTuple):
     @property
     def receipt_name(self) -> str:
         return self.retry.partition(" ")[0]
-
-
-class Retries(NamedTuple):
-    """What a retry must share with the first request, besides the query, to be free."""
-
-    model: str  # a retry to another model is refused
-    policy: str  # a retry under another policy would get other answers, so it is a new request
-
-    def mark(self, idempotency_key: str, query: Query) -> str:
-        return retry_mark(self.policy + idempotency_key, query.digest(lambda: blake3(self.model.encode())))
 
 
 def retry_mark(idempotency_key: str, digest: str) -> str:

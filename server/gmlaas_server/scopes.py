@@ -16,20 +16,19 @@ META = "gmlaas:meta"
 OLD_MODELS = "format-1-models"  # `_old_mark` of the last format 1 server to start
 TAKEN_OVER = "model:"  # before an identity; holds that model's `Names`
 
-# Each name that a model took over, with the policy for which its format 1 receipts count ("" for none).
-Names = dict[str, str]
+# Each name that a model took over, and whether it is certain to be the model that was served under it.
+Names = dict[str, bool]
 
 
 class Served(NamedTuple):
     name: str
     identity: str
     checksums: Mapping[str, str]  # of its files
-    policy: str = ""
 
 
 class Scope(NamedTuple):
-    name: str
-    old_receipts: bool = False  # whether receipts are written as in format 1, so that those still count
+    name: str  # of the model's evidence, records and secret
+    receipts: str  # what its receipts are bound to, so that no other model answers a retry for free
 
 
 async def upgrade(redis: Any) -> None:
@@ -41,7 +40,7 @@ async def find_scopes(redis: Any, models: Sequence[Served], *, keep: bool) -> di
     """Each model's scope, by name. Without `keep`, nothing is written."""
     meta = await redis.hgetall(META)
     if meta.get("format") != "1" and OLD_MODELS not in meta:
-        return {model.name: Scope(model.identity) for model in models}
+        return {model.name: Scope(model.identity, model.identity) for model in models}
     known: dict[str, Names] = {
         field.removeprefix(TAKEN_OVER): orjson.loads(value)
         for field, value in meta.items()
@@ -59,9 +58,9 @@ async def find_scopes(redis: Any, models: Sequence[Served], *, keep: bool) -> di
 
 def _scope(model: Served, names: Names) -> Scope:
     if not names:
-        return Scope(model.identity)
+        return Scope(model.identity, model.identity)
     name = model.name if model.name in names else min(names)
-    return Scope(name, old_receipts=names[name] == model.policy)
+    return Scope(name, name if names[name] else model.identity)
 
 
 def _take_over(
@@ -75,10 +74,10 @@ def _take_over(
     for model, old_name in zip(new, proven, strict=True):
         names = found.setdefault(model.identity, {})
         if old_name:
-            names[old_name] = model.policy
+            names[old_name] = True
         elif model.name not in taken:
             # It may have been swapped since, so it gets the flags and marks, but no answers for free.
-            names[model.name] = ""
+            names[model.name] = False
     return found
 
 

@@ -9,23 +9,24 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from blake3 import blake3
+
 from gmlaas_server import metrics
 from gmlaas_server.admission import LARGE_BYTES, Place, Result, Room, Threads
 from gmlaas_server.altered import Altered
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.devices import pick_device
-from gmlaas_server.identity import policy_identity
 from gmlaas_server.inference import HostedModel, Records
 from gmlaas_server.ledger import Ledger
-from gmlaas_server.meter import Charge, Retries
+from gmlaas_server.meter import Charge, retry_mark
 from gmlaas_server.receipt import BAD_KEY, Receipt
 from gmlaas_server.scopes import Served
 from gmlaas_server.settings import Settings
 from gmlaas_server.store import ID_LENGTH, Store, account_of
 from gmlaas_shared import errors
 from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.modelfile import model_name, read_info
+from gmlaas_shared.modelfile import model_name
 from gmlaas_shared.query import Answer, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.
@@ -37,13 +38,12 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.device = pick_device(settings.device)
-        self._folders = _named(settings.model)
         self._models = {
             name: HostedModel(path, self.device, settings.active_defenses(), name)
-            for name, path in self._folders.items()
+            for name, path in _named(settings.model).items()
         }
         self.store = Store(settings)
-        self._retries: dict[str, Retries] = {}  # by model
+        self._receipts: dict[str, bytes] = {}  # what each model's are bound to
         limits = Limits(
             max_rows=settings.max_nodes,
             max_nodes=settings.max_nodes,
@@ -74,25 +74,21 @@ class Service:
 
     @property
     def identities(self) -> set[str]:
-        return {model.identity for model in self._models.values()}
+        return {model.identity.digest for model in self._models.values()}
 
     async def open(self) -> None:
         stored, chosen = await self.store.open(), self.settings.secret
         secret = chosen.get_secret_value().encode() if chosen else stored
-        served = [self._served(name, secret) for name in self._models]
-        scopes = await self.store.scopes(served)
-        for name, identity, _, policy in served:
-            model, scope = self._models[name], scopes[name]
+        scopes = await self.store.scopes(
+            [Served(name, *each.identity) for name, each in self._models.items()]
+        )
+        for name, model in self._models.items():
+            scope = scopes[name]
             model.ledger = replace(model.ledger, scope=scope.name)
             model.open(hmac.digest(secret, scope.name.encode(), "sha256"))
-            self._retries[name] = Retries(scope.name, "") if scope.old_receipts else Retries(identity, policy)
+            self._receipts[name] = scope.receipts.encode()
             metrics.ALTERED.labels(name)  # so that it shows 0 rather than nothing
         await self.store.track([model.ledger for model in self._models.values()])
-
-    def _served(self, name: str, secret: bytes) -> Served:
-        folder, identity = self._folders[name], self._models[name].identity
-        policy = policy_identity(folder, self.settings, secret)
-        return Served(name, identity, read_info(folder).sha256, policy)
 
     async def authenticate(self, key: str) -> str:
         """The key's account."""
@@ -145,7 +141,7 @@ class Service:
                 defense.check(query)
             if idempotency_key is None:
                 return ""
-            return self._retries[card.name].mark(idempotency_key, query)
+            return retry_mark(idempotency_key, query.digest(lambda: blake3(self._receipts[card.name])))
 
         retry = await self.run(account, size, vet)
         self._in_flight += 1

@@ -55,7 +55,7 @@ class Store:
         self._meter = Meter(
             self._redis.connection_pool, [*self._defaults.values()], settings.max_receipts, self._burst
         )
-        self._meta = {"format": str(FORMAT), "secret": secrets.token_hex(32)}
+        self._meta: dict[str, str] = {"format": str(FORMAT), "secret": secrets.token_hex(32)}
         self._seconds = self._redis.connection_pool.connection_kwargs.get("socket_timeout")
         self._lookups = Coalescer(self._run_lookups)
         self._suspicions = Suspicions(self._redis)

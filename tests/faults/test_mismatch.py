@@ -36,6 +36,5 @@ def test_another_model_defense_secret_or_admin_key_is_named(launch, victim, stor
         server = launch(**(given := given | change))
         assert differences(server) == {name} and "another" not in server.log
         labels.append(server.client(client.key).ask(range(100), "one request").json())
-    # Other answers are never free: another secret or defense is charged, and another model is refused.
-    assert "different request or model" in labels[1]["detail"] and labels[2] == labels[3]
-    assert client.ask(range(100), "one request").json() not in labels and client.spent() == 300
+    # It is paid for once, but the answers differ, and an attacker could compare them.
+    assert client.ask(range(100), "one request").json() not in labels and client.spent() == 100

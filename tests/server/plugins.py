@@ -8,7 +8,7 @@ from gmlaas_server.predictor import Predictor
 
 
 class Odd(Defense, frozen=True):
-    """Four odd ids flag a key."""
+    """A few odd ids flag a key."""
 
     def watch(self):
         return Watch(0.01, "log", 1, ("even ids", "<b>odd</b> ids"))

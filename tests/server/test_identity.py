@@ -58,8 +58,8 @@ class Client:
     def __init__(self, service, key):
         self.service, self.key = service, key
 
-    async def ask(self, retry=None, model=None):
-        card = self.service.card(model or next(iter(self.service.cards)))
+    async def ask(self, retry=None):
+        card = self.service.card(next(iter(self.service.cards)))
         answer, _ = await self.service.predict(
             account_of(self.key), card, Query(nodes=np.array(NODES)), retry
         )
@@ -73,8 +73,8 @@ class Client:
 
 
 @asynccontextmanager
-async def serving(url, *models, key=KEY, **changes):
-    service = Service(exact_settings(model=models, redis=url, device="cpu", **OLD["policy"] | changes))
+async def serving(url, *models, key=KEY):
+    service = Service(exact_settings(model=models, redis=url, device="cpu", **OLD["policy"]))
     await service.open()
     yield Client(service, key)
     await service.store.close()
@@ -103,21 +103,14 @@ async def test_state_follows_a_rename_and_stays_behind_in_a_swap(redis_url, rena
     assert await marks(redis_url, renamed) == stored
 
 
-@pytest.mark.parametrize(
-    "change", [{"output": "probs"}, {"defense": [], "defenses": {}}, {"flip_after": 0}, {"secret": "new"}]
-)
-async def test_a_retry_that_would_get_other_answers_is_charged(old_url, change):
-    for changes, requests in [({}, 1), ({"budget": 1000}, 1), (change, 2), (change, 2)]:
-        async with serving(old_url, TINY, **changes) as client:
-            await client.ask("old")
-            assert await client.spent() == requests * len(NODES)
-
-
 def test_the_identity_covers_the_hosted_data_but_no_notes(tmp_path):
     network, data = gmlaas.load_model(TINY), read_tensors(TINY, "data")
     save_model(tmp_path / "notes", network, {"dataset": "another name"}, data)
     save_model(tmp_path / "data", network, {"dataset": "tiny"}, data | {"x": data["x"] + 1})
-    assert model_identity(TINY) == model_identity(tmp_path / "notes") != model_identity(tmp_path / "data")
+    own, notes, other = (
+        model_identity(each).digest for each in (TINY, tmp_path / "notes", tmp_path / "data")
+    )
+    assert own == notes != other
 
 
 @pytest.mark.parametrize("rename_first", [False, True])
@@ -142,8 +135,8 @@ async def test_format_1_opens_whole_and_then_follows_the_model(old_url, renamed,
 
 async def test_a_swap_during_the_upgrade_gives_nothing_away_and_loses_no_marks(old_url, swapped, renamed):
     async with serving(old_url, swapped) as client:
-        await client.ask("old")
-        assert await client.spent() == 2 * len(NODES)
+        with pytest.raises(errors.Invalid, match="different request or model"):
+            await client.ask("old")
     assert await marks(old_url, renamed) == OLD["marks_and_controls"]
 
 

@@ -19,7 +19,7 @@ from gmlaas_server.settings import exact_settings
 
 ADMIN_KEY = "the-admin-key"
 HOSTILE = """<img src=x onerror="document.title='hit'"></td>[b]\u202e""" + "W" * 45
-WHY = "4 of the last 4 new items were unlike real ones: 4 with <b>odd</b> ids"
+WHY = "with <b>odd</b> ids"
 
 expect.set_options(timeout=60_000)
 
