@@ -87,6 +87,8 @@ class Embedded:
     async def close(self) -> None:
         try:
             await self.save()
+            if self._file is not None:  # here, because SIGTERM ends the process before the file is closed
+                self._file.merge_log()
         finally:
             if self._autosave is not None:
                 self._autosave.cancel()

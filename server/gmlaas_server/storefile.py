@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,6 +62,11 @@ class StoreFile:
 
     def close(self) -> None:
         self._db.close()
+
+    def merge_log(self) -> None:
+        """Move what SQLite's log holds into the file, so that a copy of the file alone is whole."""
+        with suppress(sqlite3.Error):  # it is just as safe in the log
+            self._db.execute("PRAGMA wal_checkpoint")
 
     def last_server(self) -> tuple[int | None, set[str]]:
         """The port and the models of the last server that used it."""

@@ -44,6 +44,8 @@ def test_keys_counts_flags_receipts_and_marks_last(launch, victim, tmp_path, wai
     assert [server.client(each.key).ask([0]).status_code for each in (new, stolen)] == [200, 401]
     server.signal(signal.SIGTERM)
     server.wait()
+    for log in (tmp_path / ".gmlaas/stores").glob("*.sqlite-*"):  # as in a backup of the file alone
+        log.unlink()
 
     # Nothing but time saves a count, and a second server has its own keys.
     server, other = launch(*flags), launch(*flags)

@@ -57,7 +57,7 @@ class Prada(Defense, frozen=True):
     def assess(self, records: Sequence[bytes]) -> Assessment:
         tested = len(records) // EVERY * EVERY
         if tested <= FIRST:
-            return Assessment(0, f"{len(records)} distinct items are too few to test")
+            return Assessment(0, f"too few distinct items to test ({len(records)})")
         w = float(lowest_w(b"".join(records[:tested])))
         why = f"the distances between its first {tested} items have W = {w:.3f}; the limit is {self.delta:g}"
         return Assessment((1 - w) / (1 - self.delta), why)
