@@ -69,7 +69,7 @@ class Store:
                 await self._redis.hset(META, "format", FORMAT)
             await self._write_meta()
             self._meta = await self._redis.hgetall(META)
-        return self._meta["secret"].encode()
+        return str(self._meta["secret"]).encode()
 
     async def scopes(self, models: Sequence[Served]) -> dict[str, Scope]:
         """Where the state of each model that is about to be served is kept, by its name."""
