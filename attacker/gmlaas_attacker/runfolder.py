@@ -17,7 +17,15 @@ from pydantic import BaseModel, Field
 
 from gmlaas_attacker.journal import InUse, Journal, Traffic
 from gmlaas_shared.card import Card
-from gmlaas_shared.folders import corrupt, new_folder, read_manifest, remove_scratch, write_json
+from gmlaas_shared.folders import (
+    corrupt,
+    new_folder,
+    publish,
+    read_manifest,
+    remove_scratch,
+    scratch_folder,
+    write_json,
+)
 from gmlaas_shared.sealed import Sealed, read_checked, sha256
 
 MANIFEST = "run.json"
@@ -147,9 +155,10 @@ def _flush(path: Path) -> None:
 def _publish_surrogate(folder: Path) -> None:
     """Make `surrogate` a copy of the last checkpoint, if there is one."""
     if saved := checkpoints(folder):
-        shutil.rmtree(folder / SURROGATE, ignore_errors=True)
-        with new_folder(folder / SURROGATE) as scratch:
+        with scratch_folder(folder / SURROGATE) as scratch:
             shutil.copytree(saved[max(saved)], scratch, dirs_exist_ok=True)
+            shutil.rmtree(folder / SURROGATE, ignore_errors=True)  # only now, in case the disk is full
+            publish(scratch, folder / SURROGATE)
 
 
 def _open_journal(folder: Path, run: Run) -> Journal:

@@ -1,5 +1,6 @@
 """Output folders: one writer at a time, refused before the work, and nothing lost by a failed write."""
 
+import fcntl
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import gmlaas
-from gmlaas_shared.claims import claim
+from gmlaas_shared.claims import LOCK, claim, hidden_path
 from gmlaas_shared.folders import new_folder, write_file
 
 
@@ -23,12 +24,14 @@ def commands(victim, tmp_path_factory, monkeypatch):
     )
     for work in (
         "gmlaas_server.training.load_dataset",
+        "gmlaas_server.importing.command.locate_factory",
         "gmlaas.auditing.run.describe",
         "gmlaas.experiments.run_cells",
     ):
         monkeypatch.setattr(work, lambda *_: pytest.fail("it began to work"))
     return [
         lambda out: gmlaas.train(out=out),
+        lambda out: gmlaas.import_model("model:Net", weights="weights.pt", dataset="digits", out=out),
         lambda out: gmlaas.demo(out=out),
         lambda out: gmlaas.audit(victim, out=out),
         lambda out: gmlaas.experiment(study, out=out),
@@ -62,9 +65,10 @@ def test_an_unwritable_cache_is_found_before_the_work(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["my model", ".hidden", "-m", "a:b", "50%"])
-def test_train_refuses_a_name_that_serve_would(commands, tmp_path, name):
-    with pytest.raises(gmlaas.GmlaasError, match="cannot name a model"):
-        commands[0](tmp_path / name)
+def test_train_and_import_refuse_a_name_that_serve_would(commands, tmp_path, name):
+    for command in commands[:2]:
+        with pytest.raises(gmlaas.GmlaasError, match="cannot name a model"):
+            command(tmp_path / name)
     with pytest.raises(gmlaas.GmlaasError, match="cannot name a model"):
         gmlaas.serve(model=[tmp_path / name], port=0, state_dir=tmp_path)
 
@@ -96,3 +100,16 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         write_file(tmp_path / "file", b"new")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_lock_on_a_file_that_its_holder_has_just_deleted_is_not_granted(tmp_path, monkeypatch):
+    """A third command would make a new lock file, and write beside us. This needs a recent filelock."""
+    flock = fcntl.flock
+
+    def deleted_before_the_lock(descriptor, operation):
+        hidden_path(tmp_path / "out", LOCK).unlink(missing_ok=True)
+        flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", deleted_before_the_lock)
+    with pytest.raises(gmlaas.GmlaasError, match="another gmlaas command"), claim(tmp_path / "out"):
+        pass

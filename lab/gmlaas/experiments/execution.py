@@ -1,10 +1,8 @@
-"""Running cells, each in a process of its own, here or on a Dask cluster."""
+"""Running one cell."""
 
-import multiprocessing
 import platform
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +23,7 @@ from gmlaas_attacker.keyring import spread
 from gmlaas_attacker.oracle import Transport
 from gmlaas_attacker.runfolder import checkpoints, versions
 from gmlaas_attacker.runner import run_attack
-from gmlaas_shared.errors import GmlaasError, Invalid
+from gmlaas_shared.errors import Invalid
 
 
 @dataclass(frozen=True)
@@ -36,45 +34,7 @@ class Site:
     redis: str | None
 
 
-def execute(cells: list[Cell], site: Site, jobs: int, dask: str | None) -> Iterator[Record]:
-    """A record for each cell, as they finish."""
-    with ExitStack() as stack:
-        if dask:
-            executor: Executor = stack.enter_context(_dask_executor(dask))
-        else:
-            executor = ThreadPoolExecutor(jobs)
-            stack.callback(executor.shutdown, cancel_futures=True)
-        futures = {executor.submit(_run if dask else _run_apart, cell, site): cell for cell in cells}
-        for future in as_completed(futures):
-            try:
-                yield future.result()
-            except Exception as error:
-                cause = str(error) if isinstance(error, GmlaasError) else f"{type(error).__name__}: {error}"
-                yield Record(cell=futures[future], error=" ".join(cause.split()))
-
-
-@contextmanager
-def _dask_executor(address: str) -> Iterator[Executor]:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise GmlaasError("--dask needs the dask extra: pip install '.[dask]' in the checkout") from None
-    with Client(address, timeout=10) as client:
-        # Torch's random state is global to a process, so two cells in one would not be reproducible.
-        if max(client.nthreads().values(), default=1) > 1:
-            raise GmlaasError("start the Dask workers with --nthreads 1, and as many processes as you like")
-        yield client.get_executor(pure=False)
-
-
-def _run_apart(cell: Cell, site: Site) -> Record:
-    """In a process of its own, a cell that crashes or runs out of memory takes no other with it."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(_run, cell, site).result()
-
-
-def _run(cell: Cell, site: Site) -> Record:
+def run_cell(cell: Cell, site: Site) -> Record:
     torch.set_num_threads(1)  # the thread count changes how sums round
     attack = build_attack(cell.method, cell.settings)
     # A rate limit changes no answer, only the time taken. The secret is fixed so that flips repeat.

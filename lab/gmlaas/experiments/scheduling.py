@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 
 from gmlaas.experiments.cell import Cell, Record
-from gmlaas.experiments.execution import Site, _run
+from gmlaas.experiments.execution import Site, run_cell
 from gmlaas.processes import POLL_SECONDS, Processes, one_line_error
 from gmlaas_shared.errors import GmlaasError
 
@@ -41,7 +41,7 @@ def _here(jobs: int, site: Site) -> Iterator[Submit]:
 
 def _run_in(folder: str, cell: Cell, site: Site) -> Record:
     tempfile.tempdir = folder  # which the parent removes, even if this process is killed
-    return _run(cell, site)
+    return run_cell(cell, site)
 
 
 @contextmanager
@@ -56,6 +56,6 @@ def _on_dask(address: str, site: Site) -> Iterator[Submit]:
             raise GmlaasError("start the Dask workers with --nthreads 1, and as many processes as you like")
         executor = client.get_executor(pure=False)
         try:
-            yield lambda cell: executor.submit(_run, cell, site)
+            yield lambda cell: executor.submit(run_cell, cell, site)
         finally:
             executor.shutdown(wait=False)  # which cancels the cells that are left

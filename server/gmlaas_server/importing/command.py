@@ -21,12 +21,12 @@ from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Dataset, load_dataset
 from gmlaas_shared.datasets.keyed import with_class_order, with_split
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.folders import new_folder, require_free
+from gmlaas_shared.folders import new_folder
 from gmlaas_shared.imported import Returns
 from gmlaas_shared.imported.code import Code
 from gmlaas_shared.imported.network import ImportedNetwork, ModelFailure
 from gmlaas_shared.imported.recipe import Recipe, build
-from gmlaas_shared.modelfile import ModelInfo, load_model, write_model
+from gmlaas_shared.modelfile import ModelInfo, claim_model_folder, load_model, write_model
 
 MAX_HOPS = 3  # a deeper neighbourhood is most of a graph, which no client would send
 
@@ -53,53 +53,58 @@ def import_model(
     column, and is needed where the dataset's own order is plainly wrong. If the model disagrees with the file
     `predictions`, nothing is saved. `layers` is how many hops of a neighbourhood a benign client sends.
     """
-    require_free(Path(out))
-    factory, folder = locate_factory(factory)
-    saved, data = read_saved(Path(weights)), _data(dataset, task, classes, split)
-    floor = float(data.x.min()) if normalize_features else None
-    recipe = Recipe(
-        factory=factory, arguments=_as_stored(arguments or {}), returns=returns or "logits", floor=floor
-    )
-    spec = Spec(task=data.task, arch=factory, features=data.x.shape[1], classes=data.classes, layers=layers)
-
-    def fresh(code: Code) -> ImportedNetwork:
-        load_weights(module := build(recipe, code), saved, Path(weights))
-        return ImportedNetwork(spec, recipe, code, module).eval()
-
-    network = fresh(sources := Sources(folder))
-    recipe = network.recipe = recipe.model_copy(update={"pairs": _pairs_argument(network.module, data.task)})
-    try:
-        scores = network.scores(**data.select(torch.cat([data.val, data.test])).inputs, tap=None)
-    except ModelFailure as failure:
-        extra = {"node": "", "link": ", pairs=pairs", "graph": ", batch=batch"}[data.task]
-        hint = f". It is called as model(x, edge_index{extra}); a subclass can adapt another forward"
-        cause = f"{failure}{hint * isinstance(failure.__cause__, TypeError)}"
-        raise GmlaasError(f"the model fails on {data.name} ({data.summary()}): {cause}") from failure
-    if data.task == "link" and probes.decodes_alike(network, data):  # then ids need no pass over the graph
-        recipe = network.recipe = recipe.model_copy(update={"pairs": "decode"})
-    probes.require_stateless(lambda: fresh(Code(folder, sources.files)), data)
-    widths, hops = probes.measure_layers(network, data)
-    found = {"returns": outputs.settle_kind(scores, returns, data), "widths": widths}
-    network.recipe = recipe.model_copy(update=found | {"packages": sources.packages()})
-    network.spec = spec.model_copy(update={"layers": layers or min(hops, MAX_HOPS) or spec.layers})
-
-    notes: dict[str, Any] = {"dataset": data.name, "data": data.summary()}
-    for name, rows in (("val_accuracy", data.val), ("accuracy", data.test)):
-        notes[name] = measure(network, data.select(rows))[0]
-    notes["majority_rate"] = data.majority_rate
-    if predictions is not None:
-        notes["predictions_checked"] = _check(network, Path(predictions), data)
-    labelled = data.select(torch.cat([data.train, data.val, data.test]))
-    order = BestOrder(labelled.logits(network), labelled.labels, data)
-    if order.is_plainly_right and not classes:
-        raise GmlaasError(
-            f"the model's classes are not in the order of {data.name}'s: it is right far more often with "
-            f"{order.option}. Give that, or the order that you know to be right"
+    with claim_model_folder(Path(out)):
+        factory, folder = locate_factory(factory)
+        saved, data = read_saved(Path(weights)), _data(dataset, task, classes, split)
+        floor = float(data.x.min()) if normalize_features else None
+        recipe = Recipe(
+            factory=factory, arguments=_as_stored(arguments or {}), returns=returns or "logits", floor=floor
         )
-    for doubt in (*probes.weaknesses(network, data), *_doubts(order, notes)):
-        logging.getLogger(__name__).warning("warning: %s", doubt)
-    sources.require_complete()
-    return _save(Path(out), network, notes, data)
+        spec = Spec(
+            task=data.task, arch=factory, features=data.x.shape[1], classes=data.classes, layers=layers
+        )
+
+        def fresh(code: Code) -> ImportedNetwork:
+            load_weights(module := build(recipe, code), saved, Path(weights))
+            return ImportedNetwork(spec, recipe, code, module).eval()
+
+        network = fresh(sources := Sources(folder))
+        recipe = network.recipe = recipe.model_copy(
+            update={"pairs": _pairs_argument(network.module, data.task)}
+        )
+        try:
+            scores = network.scores(**data.select(torch.cat([data.val, data.test])).inputs, tap=None)
+        except ModelFailure as failure:
+            extra = {"node": "", "link": ", pairs=pairs", "graph": ", batch=batch"}[data.task]
+            hint = f". It is called as model(x, edge_index{extra}); a subclass can adapt another forward"
+            cause = f"{failure}{hint * isinstance(failure.__cause__, TypeError)}"
+            raise GmlaasError(f"the model fails on {data.name} ({data.summary()}): {cause}") from failure
+        # Then ids need no pass over the graph.
+        if data.task == "link" and probes.decodes_alike(network, data):
+            recipe = network.recipe = recipe.model_copy(update={"pairs": "decode"})
+        probes.require_stateless(lambda: fresh(Code(folder, sources.files)), data)
+        widths, hops = probes.measure_layers(network, data)
+        found = {"returns": outputs.settle_kind(scores, returns, data), "widths": widths}
+        network.recipe = recipe.model_copy(update=found | {"packages": sources.packages()})
+        network.spec = spec.model_copy(update={"layers": layers or min(hops, MAX_HOPS) or spec.layers})
+
+        notes: dict[str, Any] = {"dataset": data.name, "data": data.summary()}
+        for name, rows in (("val_accuracy", data.val), ("accuracy", data.test)):
+            notes[name] = measure(network, data.select(rows))[0]
+        notes["majority_rate"] = data.majority_rate
+        if predictions is not None:
+            notes["predictions_checked"] = _check(network, Path(predictions), data)
+        labelled = data.select(torch.cat([data.train, data.val, data.test]))
+        order = BestOrder(labelled.logits(network), labelled.labels, data)
+        if order.is_plainly_right and not classes:
+            raise GmlaasError(
+                f"the model's classes are not in the order of {data.name}'s: it is right far more often with "
+                f"{order.option}. Give that, or the order that you know to be right"
+            )
+        for doubt in (*probes.weaknesses(network, data), *_doubts(order, notes)):
+            logging.getLogger(__name__).warning("warning: %s", doubt)
+        sources.require_complete()
+        return _save(Path(out), network, notes, data)
 
 
 def _data(
