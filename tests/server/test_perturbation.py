@@ -66,9 +66,19 @@ def test_randp_is_keyed_and_favours_no_class(perturb):
     assert len(set(first.argmax(1))) == 10
 
 
+def test_poison_follows_the_secret_alone(perturb):
+    served = []
+    for seed, secret in enumerate([b"one", b"one", b"two"]):
+        torch.manual_seed(seed)
+        state = torch.get_rng_state()
+        served.append(perturb("p-poison", secret)[2])
+        assert torch.get_rng_state().equal(state)
+    assert np.array_equal(served[0], served[1]) and not np.allclose(served[0], served[2], atol=0.01)
+
+
 def test_poison_picks_the_class_whose_gradient_turns_furthest(perturb):
     defense, before, after = perturb("p-poison", keep_label=False)
-    proxy = defense._proxy.network
+    proxy = defense.proxy(b"s").network
     for row in range(8):
         last = list(proxy.encoder.convs[-1].parameters())
         true, served, *corners = gradients(proxy, last, row, [before[row], after[row], *np.eye(10)])

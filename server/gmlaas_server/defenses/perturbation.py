@@ -1,5 +1,8 @@
 """RandP, P-poison and GRAD²: three ways to spend an L1 budget on an answer's probabilities."""
 
+import hmac
+import threading
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,7 @@ from gmlaas_server.defenses.base import Context, Defense, State
 from gmlaas_server.defenses.finetuning import proxy_of
 from gmlaas_server.defenses.outliers import draw_outliers
 from gmlaas_server.predictor import Predictor
+from gmlaas_server.seeds import seeded
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.query import Floats, Query
 
@@ -19,6 +23,7 @@ Probs = NDArray[np.float64]
 TINY = 1e-30  # stands for a probability of zero, whose logit would be infinite
 LEAD = 0.01  # the share of its lead that a kept label keeps
 STEP = 1e-4  # of the central difference
+_DRAWING = threading.Lock()  # a server's threads share torch's random state
 
 
 class Perturbation(Defense, frozen=True):
@@ -79,15 +84,23 @@ class PredictionPoisoning(Perturbation, frozen=True):
     paper's MAD-argmax searches the corners of the region that keeps the label.
     """
 
-    _proxy: Predictor
+    _victim: Predictor
+    _proxies: dict[bytes, Predictor]  # by the secret that each was drawn from
 
     def attach(self, victim: Predictor, state: State) -> None:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)  # the same on every replica
-            self._proxy = Predictor(proxy_of(victim), victim.data)
+        self._victim, self._proxies = victim, {}
+
+    def proxy(self, secret: bytes) -> Predictor:
+        """The same on every replica, and private: a client that could rebuild it could undo the move."""
+        with _DRAWING:
+            if secret not in self._proxies:
+                seed = int.from_bytes(hmac.digest(secret, b"p-poison proxy", "sha256")[:8])
+                with seeded(seed):
+                    self._proxies[secret] = Predictor(proxy_of(self._victim), self._victim.data)
+            return self._proxies[secret]
 
     def goal(self, query: Query, probs: Probs, context: Context) -> Probs:
-        proxy = softmax(self._proxy.logits(query).astype(np.float64), axis=1)
+        proxy = softmax(self.proxy(context.secret).logits(query).astype(np.float64), axis=1)
         true = probs - proxy
         inner = true - (true * proxy).sum(1, keepdims=True)
         lengths = np.sqrt(np.maximum(1 - 2 * proxy + (proxy**2).sum(1, keepdims=True), TINY))
