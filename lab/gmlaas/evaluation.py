@@ -16,7 +16,7 @@ from gmlaas_attacker.runfolder import checkpoints, read_run
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Batch, stored_dataset
-from gmlaas_shared.datasets.foreign import item_keys
+from gmlaas_shared.datasets.foreign import are_held
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.modelfile import load_model, load_untrusted, read_info
 
@@ -58,7 +58,7 @@ class Referee:
         self.data, model = stored_dataset(victim), load_model(victim)
         self.spec = model.spec
         rows, train = self.data.test if split == "test" else self.data.val, self.data.train
-        self._rows = rows[~torch.isin(item_keys(self.data, rows), torch.tensor(held))] if held else rows
+        self._rows = rows[~are_held(self.data, rows, torch.tensor(held))] if held else rows
         self.left_out = len(rows) - len(self._rows)
         if not len(self._rows):
             raise GmlaasError(f"the pool held every {split} item of {victim}; attack again with --victim")

@@ -8,12 +8,13 @@ from pathlib import Path
 import orjson
 import torch
 from torch import Tensor
+from torch_geometric.utils import subgraph
 
 from gmlaas_attacker.attacks import Attack, Pool
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Dataset, load_dataset, stored_dataset
 from gmlaas_shared.datasets.dataset import SPLIT_SEED
-from gmlaas_shared.datasets.foreign import fit_features, item_keys, overlap, shapes
+from gmlaas_shared.datasets.foreign import are_held, fit_features, item_keys, node_keys, overlap, shapes
 from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.graphs import Graphs
 from gmlaas_shared.modelfile import MANIFEST
@@ -54,26 +55,45 @@ def pool_against(
         raise GmlaasError("the share of real data comes from the model's folder: name that with --victim")
     data = load_dataset(name, card.task)
     if card.task != "graph":
-        if data.x.shape != (card.hosted_nodes, card.features):
-            return _foreign_graph(data, card.features)
-        # An imported victim may have a split of its own.
-        return _with_keys(_own(data, spare_val=False), data, data.rows_except(data.test))
-    if (data.x.shape[1], data.classes) == (card.features, card.classes):
-        raise GmlaasError(
-            f"{name} may be the data that {card.name} was trained on, in any fold: "
-            "name the model's folder with --victim, so that its test graphs can be left out"
-        )
+        return _uncut_graph(card, attack, data)
+    if _fits(card, data):
+        raise _may_be_own(card, data)
     logging.getLogger(__name__).warning(
         "note: without --victim, any test graphs of %s that are also in %s will be left out of the score",
         card.name,
         name,
     )
     rows = torch.arange(len(data.y))
-    return _with_keys(_foreign_graphs(data, rows, card.features), data, rows)
+    return _with_keys(_foreign_graphs(data, rows, card.features), item_keys(data, rows))
 
 
-def _with_keys(pool: Pool, data: Dataset, rows: Tensor) -> Pool:
-    return replace(pool, item_keys=tuple(item_keys(data, rows).unique().tolist()))
+def _uncut_graph(card: Card, attack: Attack, data: Dataset) -> Pool:
+    """The pool for a node or link model whose folder is not at hand."""
+    if data.x.shape[1] != card.features:
+        return _foreign_graph(data, card.features)
+    # A server that answers no ids does not tell the size of its graph.
+    is_own = len(data.x) == card.hosted_nodes if card.hosted_nodes else _fits(card, data)
+    if not is_own:  # but it may be a part of the victim's graph, or contain it
+        return _with_keys(_foreign_graph(data, card.features), node_keys(data))
+    if attack.knowledge == "foreign data" and not card.hosted_nodes:
+        raise _may_be_own(card, data)
+    # An imported victim may have a split of its own.
+    return _with_keys(_own(data, spare_val=False), item_keys(data, data.rows_except(data.test)))
+
+
+def _fits(card: Card, data: Dataset) -> bool:
+    return (data.x.shape[1], data.classes) == (card.features, card.classes)
+
+
+def _may_be_own(card: Card, data: Dataset) -> GmlaasError:
+    return GmlaasError(
+        f"{data.name} may be the data that {card.name} was trained on: "
+        "name the model's folder with --victim, so that its test items can be left out"
+    )
+
+
+def _with_keys(pool: Pool, keys: Tensor) -> Pool:
+    return replace(pool, item_keys=tuple(keys.unique().tolist()))
 
 
 def _cut(own: Dataset, name: str | Path | None, real: float, spare_val: bool) -> Pool:
@@ -83,7 +103,7 @@ def _cut(own: Dataset, name: str | Path | None, real: float, spare_val: bool) ->
     if data.x.equal(own.x) and data.y.shape == own.y.shape:  # the victim's copy has the victim's fold
         return _own(own, spare_val, real or 1.0)
     if own.task != "graph":
-        return _foreign_graph(data, own.x.shape[1])
+        return _without_spared(_foreign_graph(data, own.x.shape[1]), node_keys(data), own, spare_val)
     foreign = _foreign_graphs(data, _unlike_spared(data, own, spare_val), own.x.shape[1])
     if not real:
         return foreign
@@ -111,6 +131,23 @@ def _foreign_graph(data: Dataset, features: int) -> Pool:
     return Pool(
         data.name, fit_features(data.x, features), data.edge_index, rows, classes=classes, foreign=True
     )
+
+
+def _without_spared(pool: Pool, keys: Tensor, own: Dataset, spare_val: bool) -> Pool:
+    """A foreign graph, whose nodes have these `keys`, less the spared items that it shares with `own`."""
+    spared = _spared(own, spare_val)
+    shared = spared[are_held(own, spared, keys)]
+    if not len(shared):
+        return pool
+    nodes = shared if own.pairs is None else own.pairs[0, shared]  # a pair goes with either of its ends
+    kept = torch.isin(keys, node_keys(own)[nodes], invert=True)
+    if not kept.any():
+        raise GmlaasError(f"the pool is empty: every node of {pool.name} is a test node")
+    edges, _ = subgraph(kept, pool.edge_index, relabel_nodes=True)
+    pool = replace(pool, x=pool.x[kept], edge_index=edges)
+    if pool.classes is None:  # the link task, whose rows are pairs
+        return replace(pool, rows=subgraph(kept, pool.rows, relabel_nodes=True)[0])
+    return replace(pool, rows=torch.arange(len(pool.x)), classes=pool.classes[kept])
 
 
 def _foreign_graphs(data: Dataset, rows: Tensor, features: int) -> Pool:

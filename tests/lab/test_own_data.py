@@ -66,17 +66,23 @@ def test_unlabelled_nodes_are_never_scored_but_may_be_asked(folder, model, run_l
     assert min(score.accuracy, score.victim_accuracy) > 0.9 and score.majority_rate < 0.45
 
 
-@pytest.mark.parametrize(("defense", "settings"), [("reprogram", {"steps": 5}), ("meco", {"steps": 5})])
+@pytest.mark.parametrize(
+    ("defense", "settings"),
+    [("reprogram", {"steps": 5}), ("meco", {"steps": 5}), ("guard", {}), ("decoy", {})],
+)
 def test_defenses_fit_and_are_measured(model, tmp_path, defense, settings):
     copy = shutil.copytree(model, tmp_path / "mine")
-    gmlaas.defend(copy, defense, settings=settings)
+    gmlaas.defend(copy, defense, settings=settings, seed=0)
     assert measure_utility(copy, {"defense": [defense]}, requests=20).accuracy > 0.8
 
 
 def test_files_without_labels_are_a_pool_but_no_training_set(folder, victim, tmp_path):
     pl.read_csv(folder / "nodes.csv").drop("label").write_csv(tmp_path / "nodes.csv")
     shutil.copy(folder / "edges.csv", tmp_path)
-    assert len(pool_for(victim, Active(), str(tmp_path)).rows) == len(load_dataset(folder).x)
+    # These files hold some of the victim's own nodes, and the pool keeps those outside its test set.
+    own = stored_dataset(victim)
+    in_test = (torch.cdist(load_dataset(folder).x, own.x[own.test], p=1) == 0).any(1)
+    assert len(pool_for(victim, Active(), str(tmp_path)).rows) == (~in_test).sum() > 100
     with pytest.raises(gmlaas.GmlaasError, match="has no labels"):
         gmlaas.train(tmp_path, out=tmp_path / "model")
 

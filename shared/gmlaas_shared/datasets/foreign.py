@@ -1,4 +1,7 @@
-"""Another dataset as a model's input: the one rule for its features, and the graphs that it shares."""
+"""Another dataset as a model's input: the one rule for its features, and the items that it shares."""
+
+from collections import Counter
+from hashlib import blake2b
 
 import torch
 from torch import Tensor
@@ -46,9 +49,33 @@ def item_keys(data: Dataset, rows: Tensor) -> Tensor:
     if data.task == "graph":
         return shapes(data.graphs(rows))
     if data.pairs is None:
-        return rows
-    pairs = data.pairs[:, rows]
-    return pairs.amin(0) * len(data.x) + pairs.amax(0)
+        return node_keys(data)[rows]
+    return node_keys(data)[data.pairs[:, rows]].sum(0)
+
+
+def node_keys(data: Dataset) -> Tensor:
+    """A number for each node, from its features, so that it is known again in a part of the same graph.
+
+    Nodes that share their features are told apart by their place in the whole graph.
+    """
+    keys = [_hash(row.tobytes()) for row in data.x.numpy()]
+    counts = Counter(keys)
+    for node, key in enumerate(keys):
+        if counts[key] > 1:
+            keys[node] = _hash(f"{node} of {len(keys)}".encode())
+    return torch.tensor(keys)
+
+
+def are_held(data: Dataset, rows: Tensor, keys: Tensor) -> Tensor:
+    """Which of these items a pool with these keys could ask about. Two nodes are enough for their pair."""
+    held = torch.isin(item_keys(data, rows), keys)
+    if data.pairs is not None:
+        held |= torch.isin(node_keys(data)[data.pairs[:, rows]], keys).all(0)
+    return held
+
+
+def _hash(content: bytes) -> int:
+    return int.from_bytes(blake2b(content, digest_size=7).digest())  # so that a sum of two fits in int64
 
 
 def _mixed(values: Tensor) -> Tensor:
