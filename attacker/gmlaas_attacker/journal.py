@@ -49,6 +49,21 @@ class Traffic(BaseModel, frozen=True):
     throttled_seconds: float
 
 
+class LastSender:
+    """Which of several keys sent the latest request. Only under that key is a retry free."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.execute("CREATE TABLE IF NOT EXISTS sender (only INTEGER PRIMARY KEY, request TEXT, key_id TEXT)")
+
+    def note(self, idempotency_key: str, key_id: str | None) -> None:
+        self._db.execute("INSERT OR REPLACE INTO sender VALUES (0, ?, ?)", [idempotency_key, key_id])
+
+    def of(self, idempotency_key: str) -> str | None:
+        row = self._db.execute("SELECT key_id FROM sender WHERE request = ?", [idempotency_key]).fetchone()
+        return row[0] if row else None
+
+
 class Journal:
     def __init__(self, path: Path, *, answered: int = 0, add_checksums: bool = False) -> None:
         """Open it, unless a row is damaged or it has fewer than `answered` queries' answers."""
@@ -112,6 +127,9 @@ class Journal:
             float(cost.throttled),
         )
         self._write([number, digest, idempotency_key, answer.labels.tobytes(), probs, *costs])
+
+    def last_sender(self) -> LastSender:
+        return LastSender(self._db)
 
     def forget_last(self) -> None:
         self._count -= 1

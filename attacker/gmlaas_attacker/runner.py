@@ -6,7 +6,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from gmlaas_attacker.attacks import Attack, Pool, build_attack
 from gmlaas_attacker.checkpointing import Checkpoints
 from gmlaas_attacker.finishing import FinishingOracle
 from gmlaas_attacker.journal import Journal
+from gmlaas_attacker.keyring import Keyring
 from gmlaas_attacker.oracle import Transport
 from gmlaas_attacker.runfolder import Plan, Run, Status
 from gmlaas_shared.errors import BudgetSpent, Flagged, GmlaasError
@@ -56,7 +57,12 @@ def run_attack(
         return run
 
     try:
-        with runfolder.writing(out, run) as journal, _reproducible(seed, run.threads), _timed(run):
+        with (
+            runfolder.writing(out, run) as journal,
+            transport.noting(journal.last_sender()) if isinstance(transport, Keyring) else nullcontext(),
+            _reproducible(seed, run.threads),
+            _timed(run),
+        ):
             _follow(attack, transport, journal, pool, run, out, progress)
     finally:
         # Nothing was asked, so `out` is free for another try.

@@ -6,6 +6,7 @@ import gmlaas
 from gmlaas.hosting import local_transport
 from gmlaas_attacker.keyring import Keyring
 from gmlaas_attacker.runner import run_attack
+from gmlaas_shared.errors import Flagged
 
 PLAN = {"method": "trident", "budget": 120}  # ten requests of 12
 
@@ -54,3 +55,25 @@ def test_a_lost_reply_is_retried_under_the_key_that_paid(victim, tmp_path):
         second.send = send
         run = run_attack(Keyring(ring._transports), out=tmp_path, resume=True, **PLAN)
         assert run.traffic.queries == run.server_queries == ring.usage().queries == 120
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (2, 1)], ids=["cleared", "reordered", "removed"])
+def test_a_lost_reply_is_not_paid_again_by_a_key_that_had_passed_its_turn(victim, tmp_path, order):
+    with local_transport(victim) as first, pytest.MonkeyPatch.context() as patch:
+        keys = [first, first.another(), first.another()]
+        send = keys[1].send
+
+        def refuse(query, idempotency_key):
+            raise Flagged("flagged")
+
+        def lose(query, idempotency_key):
+            send(query, idempotency_key)
+            raise KeyboardInterrupt
+
+        patch.setattr(keys[0], "send", refuse)
+        patch.setattr(keys[1], "send", lose)
+        with pytest.raises(KeyboardInterrupt):
+            run_attack(Keyring(keys), out=tmp_path, **PLAN)
+        patch.undo()
+        run = run_attack(Keyring([keys[at] for at in order]), out=tmp_path, resume=True, **PLAN)
+        assert run.traffic.queries == Keyring(keys).usage().queries == 120
