@@ -192,6 +192,7 @@ def test_edited_data_is_not_answered_from_the_cache(tmp_path):
         rows = "".join(f"{i},{label_of(i)},{i % 2},{1 - i % 2}\n" for i in range(200))
         write(tmp_path / "shop", "id,label,a,b\n" + rows, "nodes.csv")
         write(tmp_path / "shop", "source,target\n0,2\n", "edges.csv")
+        write(tmp_path / "shop", 'features = ["a", "b"]', "dataset.toml")  # which may copy the label
         study = f'[[grid]]\ndataset = "{tmp_path}/shop"\nattack = {{ method = "random-graph" }}\n'
         study = write(tmp_path, study + 'seed = 0\nbudget = 120\ntransport = "local"\n')
         (record,) = gmlaas.experiment(study, out=tmp_path / out, cache=tmp_path / "cache", jobs=1)

@@ -185,3 +185,19 @@ def test_unknown_in_a_tu_folder_is_no_label_and_minus_one_is_a_class(tmp_path, c
     data = load_dataset(write_tu(tmp_path, graph_labels="0\nunknown\n-1\n"))
     assert (data.class_names, data.y.tolist()) == (("-1", "0"), [1, -1, 0])
     assert "read 'unknown' as no label" in caplog.text
+
+
+def test_an_edge_of_weight_zero_is_no_edge(load, tmp_path):
+    weighted = PLAIN | {"edge_weight": np.array([0.5, 0, 2])}
+    assert load(weighted).edge_index.tolist() == [[0, 1, 2, 3], [1, 0, 3, 2]]
+    (tmp_path / "mine.dataset.toml").write_text('ignore = ["edge_weight"]')
+    assert load(weighted).edge_index.shape[1] == 6
+
+
+def test_a_copy_of_the_label_is_refused_until_the_features_are_listed(load, tmp_path):
+    y = np.arange(60) % 2
+    arrays = {"x": np.stack([np.arange(60) % 7, y], 1), "y": y, "edge_index": EDGES}
+    with pytest.raises(GmlaasError, match="the label can be read off feature 1"):
+        load(arrays)
+    (tmp_path / "mine.dataset.toml").write_text('features = ["*"]')
+    assert load(arrays).x.shape == (60, 2)

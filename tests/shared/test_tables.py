@@ -102,6 +102,53 @@ def test_edge_weights_are_said_to_be_unread(load, caplog):
     assert "'weight' not read" in caplog.text
 
 
+@pytest.mark.parametrize("zero", ["0", "0.0", "-0", "0e0", '"0,0"'])
+def test_a_row_of_weight_zero_is_no_edge(load, caplog, zero):
+    edges = f"source,target,Weight\n007,7,2\nb,c,{zero}\n7,NA,-1\nNA,b,\n"
+    assert_clean(load(edges=edges))
+    assert "left out 1 edges whose 'Weight' is 0" in caplog.text
+    assert load(edges=edges, options='ignore = ["Weight"]').edge_index.shape[1] == 8
+    with pytest.raises(GmlaasError, match="row 6, column 'target': unknown node"):
+        load(edges=edges + "b,z,1\n")
+
+
+def test_weights_that_are_all_zero_were_never_filled_in(load):
+    assert_clean(load(edges="source,target,weight\n007,7,0\n7,NA,0\nNA,b,0\n"))
+
+
+def animals(extra, rows=90):
+    """Three classes, a noisy feature, and the columns that `extra` makes of a row's number and class."""
+    records = [{"id": n, "label": n % 3, "size": n * n % 7, **extra(n, n % 3)} for n in range(rows)]
+    return {"nodes": pl.DataFrame(records).write_csv(), "edges": "source,target\n0,1\n"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "named"),
+    [
+        (lambda n, label: {"kind": 10 - label}, '"kind"'),
+        (lambda n, label: {"cat": label == 0, "dog": label == 1}, '"cat", "dog"'),
+        (lambda n, label: {"both": f"[{n % 2}, {label}]"}, "feature 2"),
+    ],
+)
+def test_a_copy_of_the_label_is_refused_until_it_is_listed(load, extra, named):
+    with pytest.raises(GmlaasError, match=f"the label can be read off {named}"):
+        load(**animals(extra))
+    assert load(**animals(extra), options='features = ["*"]').x.shape[1] > 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        animals(lambda n, label: {"feathers": label == 0}),
+        animals(lambda n, label: {"strong": label + (n == 5000)}, rows=12_000),
+        animals(lambda n, label: {"chance": label}, rows=9),
+    ],
+    ids=["marks one class", "has an exception", "too few rows to tell"],
+)
+def test_a_feature_that_is_only_good_is_kept(load, files):
+    assert load(**files).x.shape[1] == 2
+
+
 def test_parquet_with_typed_columns_and_a_list_of_features(tmp_path):
     nodes = pl.read_csv(NODES.encode(), schema_overrides={"id": pl.String, "label": pl.Categorical})
     pl.read_csv(EDGES.encode(), infer_schema=False).write_parquet(tmp_path / "edges.parquet")
@@ -265,10 +312,10 @@ def test_a_placeholder_that_missing_leaves_out_is_pointed_out(load, caplog):
     assert "read 'Unknown' as a class" in caplog.text
 
 
-def test_a_feature_that_is_the_label_or_the_row_number_is_pointed_out(load, caplog):
-    rows = "".join(f"{row},{'abc'[row % 3]},{row % 3},{row + 1},{row % 2}\n" for row in range(60))
-    load("id,label,code,n,f\n" + rows, "u,v\n0,1\n1,0\n")
-    assert re.findall(r"'(\w+)': this feature (\w+)", caplog.text) == [("code", "gives"), ("n", "counts")]
+def test_a_feature_that_is_the_row_number_is_pointed_out(load, caplog):
+    rows = "".join(f"{row},{'abc'[row % 3]},{row + 1},{row % 2}\n" for row in range(60))
+    load("id,label,n,f\n" + rows, "u,v\n0,1\n1,0\n")
+    assert re.findall(r"'(\w+)': this feature (\w+)", caplog.text) == [("n", "counts")]
 
 
 def test_a_split_without_val_rows_takes_them_from_train(load):

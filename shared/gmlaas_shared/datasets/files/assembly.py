@@ -1,7 +1,10 @@
 """The rules that hold whatever the file format: for edges, features and the split."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gmlaas_shared.card import Limits
@@ -12,6 +15,17 @@ from gmlaas_shared.datasets.files.splits import split_of
 from gmlaas_shared.datasets.wholegraphs import degree_features, fold_split
 
 LARGEST = Limits.model_fields["max_magnitude"].default
+
+
+def weightless(weights: NDArray[Any], name: str, path: Path, options: Context) -> NDArray[np.bool_]:
+    """Which of the listed edges are none: as in an adjacency matrix, a weight of 0 joins nothing."""
+    zero: NDArray[np.bool_] = weights == 0
+    if zero.all():  # a column that was never filled in
+        return np.zeros_like(zero)
+    if zero.any():
+        hint = options.hint(f'ignore = ["{name}"]')
+        note(f"{path}: left out {zero.sum():,} edges whose {name!r} is 0; to keep them, {hint}")
+    return zero
 
 
 def tidy_edges(edges: Tensor, nodes: int, path: Path, options: Context) -> Tensor:

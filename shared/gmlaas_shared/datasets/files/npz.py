@@ -13,7 +13,8 @@ from torch import Tensor
 
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset
-from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges
+from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges, weightless
+from gmlaas_shared.datasets.files.giveaways import refuse_label_copies
 from gmlaas_shared.datasets.files.labels import Labels, labels_of, missing_among, unlabelled
 from gmlaas_shared.datasets.files.options import Context, note
 from gmlaas_shared.datasets.files.splits import NO_PART
@@ -95,12 +96,14 @@ def read_npz(name: str, files: dict[str, Path], options: Context, task: Task | N
     with path.open("rb") as file:
         arrays = Arrays(path, file)
         x = _features(arrays)
-        edges = _edges(arrays, len(x))
+        edges = _edges(arrays, len(x), options)
         batch = _batch(arrays, edges, len(x)) if task in (None, "graph") else None
         rows = len(x) if batch is None else int(batch.max()) + 1
         labels, parts, ids = _labels(arrays, rows, options), _parts(arrays, rows), _ids(arrays, rows)
     if arrays.unread:
         note(f"{path}: {', '.join(map(repr, arrays.unread))} not read")
+    if task != "link":
+        refuse_label_copies(x, labels.y, batch, path, options)
     edges = tidy_edges(edges, len(x), path, options)
     return assemble(name, x, edges, labels, path=path, options=options, parts=parts, batch=batch, ids=ids)
 
@@ -120,12 +123,13 @@ def _features(arrays: Arrays) -> Tensor:
     return torch.from_numpy(values)
 
 
-def _edges(arrays: Arrays, nodes: int) -> Tensor:
+def _edges(arrays: Arrays, nodes: int, options: Context) -> Tensor:
     if key := arrays.key("edge_index", "edges"):
         edges = arrays.whole(key, nodes)
         if edges.ndim != 2 or 2 not in edges.shape:
             raise arrays.error(key, f"its shape is {tuple(edges.shape)}, not (2, edges)")
-        return edges.T if len(edges) != 2 or (key, edges.shape[1]) == ("edges", 2) else edges
+        in_rows = len(edges) != 2 or (key, edges.shape[1]) == ("edges", 2)
+        return _without_weightless(arrays, edges.T if in_rows else edges, options)
     if (adjacency := arrays.sparse("adj")) is None:
         raise GmlaasError(f"{arrays.path} has no array 'edge_index'; it also has {', '.join(arrays.unread)}")
     if adjacency.shape != (nodes, nodes):
@@ -133,6 +137,17 @@ def _edges(arrays: Arrays, nodes: int) -> Tensor:
     if not np.isin(adjacency.data, (0, 1)).all():
         note(f"{arrays.path}: the edge weights are not read: every entry but 0 is an edge")
     return torch.from_numpy(np.stack(adjacency.nonzero()).astype(np.int64))
+
+
+def _without_weightless(arrays: Arrays, edges: Tensor, options: Context) -> Tensor:
+    key = arrays.key("edge_weight", "edge_weights")
+    if key is None or key in options.ignore:
+        return edges
+    weights = arrays.read(key).ravel()
+    if len(weights) != edges.shape[1]:
+        raise arrays.error(key, f"it has {len(weights):,} values, where {edges.shape[1]:,} are needed")
+    note(f"{arrays.path}: {key!r} is read only for its zeros: edges have no weights")
+    return edges[:, torch.from_numpy(~weightless(weights, key, arrays.path, options))]
 
 
 def _batch(arrays: Arrays, edges: Tensor, nodes: int) -> Tensor | None:

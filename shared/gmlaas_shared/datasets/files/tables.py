@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.card import Task
-from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset
-from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges
+from gmlaas_shared.datasets.dataset import Dataset
+from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges, weightless
 from gmlaas_shared.datasets.files.columns import HEADERS, Columns, plain
+from gmlaas_shared.datasets.files.giveaways import refuse_label_copies
 from gmlaas_shared.datasets.files.labels import Labels, labels_of, unlabelled, whole
 from gmlaas_shared.datasets.files.numbers import matrix
 from gmlaas_shared.datasets.files.options import Context, note
@@ -22,8 +23,9 @@ from gmlaas_shared.datasets.wholegraphs import degree_features
 from gmlaas_shared.errors import GmlaasError
 
 SAME_GRAPH = "of the same graph (to label nodes, use --task node)"
+WEIGHTS = ("weight", "weights", "edgeweight", "w")
 TOTALS = ("total", "totals", "grand total", "sum", "average")
-ENOUGH_ROWS = 50  # for a feature to match the labels or the row numbers other than by chance
+ENOUGH_ROWS = 50  # for a feature to match the row numbers other than by chance
 
 
 class Targets(NamedTuple):
@@ -40,6 +42,7 @@ def read_tables(name: str, files: dict[str, Path], options: Context, task: Task 
     nodes, edges = read_table(files["nodes"], options), read_table(files["edges"], options)
     if not len(nodes):
         raise GmlaasError(f"{nodes.path} has no rows below its header")
+    edges = _without_weightless(edges)
     of_nodes, of_edges = nodes.columns(), edges.columns()
     graph = of_nodes.take("graph")
     task = task or ("graph" if graph or options.graph or "graphs" in files else "node")
@@ -49,7 +52,7 @@ def read_tables(name: str, files: dict[str, Path], options: Context, task: Task 
         _refuse_non_edges(edges)
     if of_edges.rest:
         unused = ", ".join(map(repr, of_edges.rest))
-        note(f"{edges.path}: {unused} not read: every row is an edge, and edges have no weights or features")
+        note(f"{edges.path}: {unused} not read: edges have no weights or features")
 
     batch = None
     if task != "graph":
@@ -68,8 +71,10 @@ def read_tables(name: str, files: dict[str, Path], options: Context, task: Task 
             labels, parts = _targets(nodes, of_nodes, batch=batch)
 
     x = matrix(nodes, features := of_nodes.features())
-    if len(features) == x.shape[1] and options.features is None:
-        _note_giveaways(nodes, features, x, labels.y if batch is None else labels.y[batch])
+    headers = features if len(features) == x.shape[1] else []  # a column of lists gives several
+    refuse_label_copies(x, labels.y, batch, nodes.path, options, headers)
+    if headers and options.features is None:
+        _note_counters(nodes, headers, x)
     # The link task has no direction, so there is nothing to ask about.
     rules = options.model_copy(update={"directed": False}) if task == "link" else options
     edge_index = tidy_edges(ends, len(x), edges.path, rules)
@@ -93,6 +98,17 @@ def read_tables(name: str, files: dict[str, Path], options: Context, task: Task 
     )
     # Degrees in the whole graph would count the held-out edges.
     return data if features else replace(data, x=degree_features(data.edge_index, len(x)))
+
+
+def _without_weightless(edges: Table) -> Table:
+    columns = edges.columns()
+    columns.ends()
+    for column in columns.rest:
+        if plain(column) in WEIGHTS and not edges.frame[column].dtype.is_nested():
+            weights = edges.text(column).str.replace(",", ".").cast(pl.Float64, strict=False)
+            kept = pl.Series(~weightless(weights.to_numpy(), column, edges.path, edges.options))
+            edges = replace(edges, frame=edges.frame.filter(kept), rows=edges.rows.filter(kept))
+    return edges
 
 
 def _join(
@@ -161,17 +177,12 @@ def _graph_table(graphs: Table, nodes: Table, graph: str, ids: pl.Series) -> Tar
     return Targets(Labels(y[order], names), None if parts is None else parts[order])
 
 
-def _note_giveaways(nodes: Table, features: list[str], x: Tensor, y: Tensor) -> None:
-    """Point out a feature that is the label or the row number under another name."""
+def _note_counters(nodes: Table, features: list[str], x: Tensor) -> None:
+    """Point out a feature that is the row number under another name."""
     if len(x) < ENOUGH_ROWS:
         return
-    rows = (y != UNLABELLED).nonzero().flatten()
-    rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), 20 * ENOUGH_ROWS)).long()]
-    classes, inverse = y[rows].unique(return_inverse=True)
-    typical = x.new_empty(len(classes), x.shape[1]).index_copy_(0, inverse, x[rows])
-    coded = (typical[inverse] == x[rows]).all(0) & (typical.sort(0).values.diff(dim=0) != 0).all(0)
     counting = (x[:ENOUGH_ROWS].diff(dim=0) == 1).all(0)
-    for found, what in ((coded & (len(classes) > 1), "gives the label away"), (counting, "counts the rows")):
-        for column in found.nonzero().flatten()[:3]:
-            hint = nodes.options.hint(f'ignore = ["{features[column]}"]')
-            note(f"{nodes.path}, column {features[column]!r}: this feature {what}; to leave it out, {hint}")
+    for column in counting.nonzero().flatten()[:3]:
+        header = features[column]
+        hint = nodes.options.hint(f'ignore = ["{header}"]')
+        note(f"{nodes.path}, column {header!r}: this feature counts the rows; to leave it out, {hint}")
