@@ -47,7 +47,7 @@ def main(
             if is_missing(folder, name, {}):
                 print(f"fitting {name} to {folder}", file=sys.stderr)
                 brief = {"steps": STEPS} if hasattr(build_defense(name, {}), "steps") else {}
-                gmlaas.defend(folder, name, settings=brief, device="cpu")
+                gmlaas.defend(folder, name, settings=brief, seed=0, device="cpu")
     data = {task: stored_dataset(folder) for task, folder in folders.items()}
     with ExitStack() as stack:
         # Some defenses act only on probabilities.
