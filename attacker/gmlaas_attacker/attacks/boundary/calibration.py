@@ -26,9 +26,8 @@ def calibrate(sampler: Sampler, ask: Callable[[Probes, int], Evidence], budget: 
     def variety(octave: float) -> float:
         sampler.scale = sampler.width * 2**-octave
         rungs.append(ask(sampler.draw(loops(count), sampler.orthogonal(count)), count * NODES))
-        if not rungs[
-            -1
-        ].asked.all():  # shut out, so the scale moves towards the louder rung, which had answers
+        # Shut out, so the scale moves towards the louder rung, which had answers.
+        if not rungs[-1].asked.all():
             return 0.0
         labels, default = rungs[-1].labels, rungs[0].labels.flatten().mode().values
         # Entropy alone is not enough: a link model calls all quiet pairs strangers and all loud ones linked.
