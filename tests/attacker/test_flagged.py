@@ -207,9 +207,9 @@ def test_a_study_scores_a_flagged_attack_and_says_so(tmp_path, monkeypatch, rows
     monkeypatch.setattr(execution, "spread", lambda keys: Guarded(keys[0], rows))
     (file := tmp_path / "study.toml").write_text(STUDY)
     study = read_study(file)
-    records = [execution._run(cell, execution.Site(tmp_path, None)) for cell in cells_of(study, tmp_path)]
+    records = [execution.run_cell(cell, execution.Site(tmp_path, None)) for cell in cells_of(study, tmp_path)]
     assert [(record.result.status, record.error) for record in records] == [("flagged", None)] * 2
     write_report(study, records, tmp_path)
     assert "| seeds | flagged | fidelity |" in (tmp_path / "summary.md").read_text("utf-8")
     assert (tmp_path / "results.csv").read_text("utf-8").count(",flagged,") == 2
-    assert (tmp_path / "fidelity.png").exists() == bool(rows)
+    assert (tmp_path / "fidelity.png").exists()

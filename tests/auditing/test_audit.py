@@ -170,7 +170,7 @@ def test_flagged_keys_end_their_attacks_and_cost_the_honest_client(victim, tmp_p
     )
     report = gmlaas.audit(victim, config=config, out=tmp_path / "out", candidates=[], requests=10, **QUICK)
     assert not any(trial.error for trial in report.given.trials)
-    assert min(trial.queries for trial in report.given.trials) < 100
+    assert min(trial.queries for trial in report.given.trials if trial.flagged) < 100
     assert report.given.objection == "an honest key is flagged after 1 of 10 requests"
 
 

@@ -212,6 +212,17 @@ def hostile(report):
     return rendered(report.model_copy(update={"model": report.model.model_copy(update=names)}))
 
 
+def test_attacks_that_were_flagged_at_once_are_drawn_and_said_to_be(report):
+    at_once = {"curve": [(0, 0.1)], "fidelity": 0.1, "queries": 0, "flagged": True}
+    trials = [trial.model_copy(update=at_once) for trial in report.given.trials]
+    levels = conclusions.levels_of(trials, policy(), report.options, report.model.majority_fidelity)
+    given = report.given.model_copy(update={"trials": trials, "levels": levels})
+    files = rendered(report.model_copy(update={"policies": [given, *report.policies[1:]]}))
+    assert files["report.html"].count("flagged at once") == len(trials)
+    assert "Drop a policy if it flags the honest key" in files["report.html"]
+    assert 'points="40.0,172.0 322.0,172.0"' in files["fidelity.svg"]  # flat, from edge to edge
+
+
 def test_names_stay_text(report):
     files = hostile(report)
     assert "<script" not in files["report.html"] and "&lt;script&gt;" in files["report.html"]

@@ -80,6 +80,7 @@ def attack(server: Server, model: Path, plan: Plan, options: Options) -> dict[st
         "curve": [(s.queries, max(s.fidelity, inverts * (1 - s.fidelity))) for s in result.checkpoints],
         "fidelity": result.best_fidelity,
         "queries": result.queries,
+        "flagged": result.status == "flagged",
         "server_queries": result.server_queries,
         "seconds": result.seconds,
     }

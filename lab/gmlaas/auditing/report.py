@@ -57,6 +57,7 @@ class Trial(BaseModel, frozen=True):
     curve: list[Point] = []  # every checkpoint
     fidelity: float | None = None  # at the best of them
     queries: int = 0
+    flagged: bool = False  # whether it ended because all its keys were
     server_queries: int | None = None
     seconds: float = 0  # measured, with the rate lifted
     error: str | None = None

@@ -15,6 +15,7 @@ HOLDING: dict[Knowledge, str] = {
 DEFENSES = {
     "flip": "gives wrong labels to any key that has asked enough",
     "reprogram": "scrambles the answers to inputs that are unlike the training data",
+    "guard": "spots keys that send made-up inputs, and refuses them",
     "decoy": "spots keys that send made-up inputs, and gives them false answers",
 }
 NOISE = 1.5  # the factor within which two latencies count as equal

@@ -18,8 +18,7 @@ OPTIONAL = ("summary.tex", "fidelity.png", "accuracy.png", "bound.png", "tradeof
 
 
 def write_report(study: Study, records: list[Record], out: Path) -> None:
-    for name in OPTIONAL:  # an earlier run's would no longer match the records
-        (out / name).unlink(missing_ok=True)
+    """Into an empty folder, since the `OPTIONAL` files are not always written."""
     (out / RECORDS).write_text("".join(record.model_dump_json() + "\n" for record in records), "utf-8")
     tables.write_csv(out / "results.csv", [_result_row(record) for record in records])
     curves = [
@@ -37,9 +36,8 @@ def write_report(study: Study, records: list[Record], out: Path) -> None:
         text += f"Percent on the {study.split} split: mean ± sample deviation over seeds.\n\n"
         text += tables.markdown(rows)
         (out / "summary.tex").write_text(tables.latex(rows), "utf-8")
-        # A logarithmic axis has no place for an attack that got no answer.
-        if study.curves and (answered := [g for g in groups if any(r.queries for r in g.results)]):
-            _plot(answered, out)
+        if study.curves:
+            _plot(groups, out)
         if study.utility:
             plot_tradeoff(out / "tradeoff.png", groups)
         if study.bound and (bounds := [bound for group in groups if (bound := fit_bound(group))]):
