@@ -1,11 +1,10 @@
-"""How often a defense that flags keys flags benign ones, by the kind of client.
+"""How often `guard` flags honest keys, by the kind of customer.
 
 Each request is scored once. Many keys then draw from those requests, through the metering script's rule.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,141 +12,149 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from gmlaas import customers
 from gmlaas.evaluation import Split
-from gmlaas_server.defenses import Context, Defense
-from gmlaas_server.defenses.communities import communities
+from gmlaas_server.defenses.guard import Guard
 from gmlaas_server.defenses.storage import open_defense
-from gmlaas_server.evidence import MEMORY, PATIENCE, unpack
+from gmlaas_server.evidence import EDIT_E, ENOUGH_REAL, LOWEST, MEMORY, PATIENCE, REAL, STEPS, STRICT_ITEMS
 from gmlaas_server.predictor import Predictor
-from gmlaas_shared.datasets import stored_dataset
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.datasets import Dataset, stored_dataset
 from gmlaas_shared.modelfile import load_model
 from gmlaas_shared.query import Ints, Query
 from gmlaas_shared.traffic import RealTraffic
 
-SECRET = b"benign clients"
-REPEATED = 10  # different requests of a client that repeats itself
-DROPPED = 0.05
+NEIGHBOURS = 16  # nodes in a neighbourhood, nearest first
+BATCH = 50  # requests that are scored at once
 
 
 class Outcome(BaseModel, frozen=True):
-    client: str
+    customer: str
+    sends: str
     keys: int
-    flagged: int
-    accuracy: float
-    undefended_accuracy: float  # on the same requests
+    flagged: int  # while other keys attack the model, which is the worst case
+    flagged_when_quiet: int
 
 
-class Bank:
-    """Requests, and what the defense makes of each."""
+class Requests:
+    """What the detector makes of some requests. They are not kept: together they are large."""
 
-    def __init__(self, victim: Predictor, defense: Defense, rows: Ints, ask: Callable[[int], Query]) -> None:
-        """`ask(i)` is the request about `rows[i]`. They are not kept: together they are large."""
-        if (watch := defense.watch()) is None:
-            raise GmlaasError(f"{type(defense).__name__} flags no keys")
-        self._threshold = -np.log(watch.false_alarm)
-        truth, items, right = victim.data.y.numpy()[rows], [], []
-        for index, label in enumerate(truth):
-            evidence, logits = defense.evidence([query := ask(index)], SECRET)[0], victim.logits(query)
-            served = defense.filter(query, logits.copy(), Context(0, SECRET, outliers=evidence.outliers))
-            right.append([logits[0].argmax() == label, served[0].argmax() == label])
-            items.append(unpack(evidence.items, watch.bets))
+    def __init__(self, guard: Guard, queries: Sequence[Query], secret: bytes) -> None:
+        batches = (queries[start : start + BATCH] for start in range(0, len(queries), BATCH))
+        judged = [each for batch in batches for each in guard.detector.judge(batch, secret) if each]
+        assert len(judged) == len(queries)
+        items = np.concatenate([each.items for each in judged])
+        self._features = [each.features for each in judged]
+        self._sizes = np.array([len(each.items) for each in judged])
+        self._log_e, self._real = items["levels"].T / STEPS + LOWEST, items["letter"] == ord(REAL)
+        prints = items["prints"].astype(np.uint64) @ np.array([1, 2**16, 2**32], np.uint64)
+        self._prints = np.unique(prints, return_inverse=True)[1].reshape(prints.shape)
 
-        @cache
-        def right_when_flagged(index: int) -> bool:
-            logits = defense.filter(
-                query := ask(index), victim.logits(query), Context(0, SECRET, flagged=True)
-            )
-            return bool(logits[0].argmax() == truth[index])
+    def highest_wealth(self, sent: Ints) -> tuple[float, float]:
+        """The log of the most that each bet of evidence.lua reaches against a key that sends these."""
+        sizes, starts = self._sizes[sent], (self._sizes.cumsum() - self._sizes)[sent]
+        items = np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)
+        new, log_e = _new(self._prints[items], sizes.cumsum()), self._log_e[:, items]
+        edits = self._edits(sent, new, new & self._real[items])
+        ordinary, strict = np.where(edits, np.log(EDIT_E), log_e)[:, new | edits]
+        return log_wealth(ordinary).max(initial=-np.inf), strict[:STRICT_ITEMS].cumsum().max(initial=0)
 
-        self.right_when_flagged = right_when_flagged
-        self.right_undefended, self.right = np.array(right).T
-        prints, self._log_e = zip(*items, strict=True)
-        distinct, ids = np.unique(np.concatenate(prints), return_inverse=True)
-        self._ids, self._distinct = np.split(ids, np.cumsum(list(map(len, prints)))[:-1]), len(distinct)
+    def _edits(self, sent: Ints, new: NDArray[np.bool_], real: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        edits, start = np.zeros(len(new), bool), 0
+        watched = np.count_nonzero(real.cumsum() - real < ENOUGH_REAL)
+        known: set[int] = set()
+        for request in sent:
+            for at, features in zip(range(start, watched), self._features[request], strict=False):
+                edits[at] = not (new[at] or known.issuperset(features["print"][features["clear"] > 0]))
+                known.update(features["print"])
+            if (start := start + self._sizes[request]) >= watched:
+                break
+        return edits
 
-    def flagged_at(self, sent: Sequence[int]) -> int:
-        """The position of the request that flags a key which sends these, or their number if none does."""
-        seen, log_e, totals = np.zeros(self._distinct, bool), [], [0]
-        for index in sent:
-            fresh = self._ids[index][new := ~seen[self._ids[index]]]
-            log_e.append(self._log_e[index][:, new])
-            totals.append(totals[-1] + len(fresh))
-            if totals[-1] % MEMORY < len(fresh):
-                seen[:] = False
-            seen[fresh] = True
-        crossed = np.flatnonzero(log_wealth(np.hstack(log_e)) >= self._threshold)
-        return int(np.searchsorted(totals[1:], crossed.min(initial=totals[-1]), "right"))
+
+def _new(prints: Ints, ends: Ints) -> NDArray[np.bool_]:
+    """Which items share no fingerprint with an earlier one. `ends` are those of the requests."""
+    places = np.arange(len(prints))
+    firsts = np.full(prints.max(initial=0) + 1, len(prints))
+    np.minimum.at(firsts, prints.ravel(), places.repeat(prints.shape[1]))
+    unseen = firsts[prints] == places[:, None]
+    new: NDArray[np.bool_] = unseen.all(1)
+    full = np.flatnonzero(unseen.sum(1).cumsum()[ends - 1] >= MEMORY)
+    if len(full) and full[0] + 2 < len(ends):  # the next request is the last to be compared with these
+        start, end = ends[full[0]], ends[full[0] + 1]
+        new[end:] = _new(prints[start:], ends[full[0] + 1 :] - start)[end - start :]
+    return new
 
 
 def log_wealth(log_e: NDArray[np.float64]) -> NDArray[np.float64]:
-    """After each item, of [bets, items]. This is `bet` of evidence.lua in closed form."""
-    n, sums = np.arange(1.0, log_e.shape[1] + 1), log_e.cumsum(1)
+    """After each bet, in closed form."""
+    n, sums = np.arange(1.0, len(log_e) + 1), log_e.cumsum()
     stakes = PATIENCE / ((n + PATIENCE - 1) * (n + PATIENCE))
-    wealths = sums + np.logaddexp.accumulate(np.log(stakes) - (sums - log_e), axis=1)
-    return np.asarray(np.logaddexp.reduce(wealths) - np.log(len(log_e)))
+    return np.asarray(sums + np.logaddexp.accumulate(np.log(stakes) - (sums - log_e)))
 
 
 def measure_benign(
     victim: Path,
-    defense: str = "decoy",
     settings: Mapping[str, Any] | None = None,
     *,
     split: Split = "test",
-    keys: int = 500,
+    draws: int = 10,
+    keys: int = 50,
     requests: int = 1000,
 ) -> list[Outcome]:
-    """Each key sends `requests` requests, each about one of up to that many real items."""
-    plain = Predictor(load_model(victim), stored_dataset(victim))
-    opened = open_defense(victim, defense, settings or {}, plain)
-    random, outcomes = np.random.default_rng(0), []
-    for client, bank, choose in _clients(plain, opened, split, requests, random):
-        flagged, right, undefended = 0, 0, 0
-        for _ in range(keys):
-            sent = np.resize(random.permutation(choose()), requests)
-            flag = bank.flagged_at(sent.tolist())
-            flagged += flag < requests
-            right += bank.right[sent[:flag]].sum() + sum(map(bank.right_when_flagged, sent[flag:].tolist()))
-            undefended += bank.right_undefended[sent].sum()
+    """Each kind of customer is drawn `draws` times, and `keys` keys of each draw send `requests` requests."""
+    data = stored_dataset(victim)
+    guard = open_defense(victim, "guard", settings or {}, Predictor(load_model(victim), data))
+    assert isinstance(guard, Guard)
+    random, highest = np.random.default_rng(0), defaultdict(list)
+    communities = None if data.task == "graph" else customers.communities_of(data)
+    for _ in range(draws):
+        # Where there are fewer items than requests, each is sent again with fresh noise.
+        rows = np.resize(random.permutation(getattr(data, split).numpy())[:requests], requests)
+        for kind, scored, chosen in _customers(data, guard, rows, communities, keys, random):
+            highest[kind].append(scored.highest_wealth(np.resize(random.permutation(chosen), requests)))
+    outcomes, thresholds = [], [threshold or np.inf for threshold in guard.watch().thresholds]
+    for (customer, sends), wealths in highest.items():
+        passed = np.array(wealths) >= np.log(thresholds)
         outcomes.append(
             Outcome(
-                client=client,
-                keys=keys,
-                flagged=flagged,
-                accuracy=right / (keys * requests),
-                undefended_accuracy=undefended / (keys * requests),
+                customer=customer,
+                sends=sends,
+                keys=len(passed),
+                flagged=passed.any(1).sum(),
+                flagged_when_quiet=passed[:, 0].sum(),
             )
         )
     return outcomes
 
 
-def _clients(
-    victim: Predictor, defense: Defense, split: Split, requests: int, random: np.random.Generator
-) -> Iterator[tuple[str, Bank, Callable[[], Ints]]]:
-    """Each kind's name, its bank, and a function that picks one key's requests from that."""
-    data = victim.data
-    traffic = RealTraffic(data, victim.network.spec.layers)
-    rows = random.permutation(getattr(data, split).numpy())[:requests]
-    everything, labels, again = np.arange(len(rows)), data.y.numpy()[rows], np.resize(rows, requests)
-    ends = rows[None] if data.pairs is None else data.pairs.numpy()[:, rows]
+def _customers(
+    data: Dataset, guard: Guard, rows: Ints, communities: Ints | None, keys: int, random: np.random.Generator
+) -> Iterator[tuple[tuple[str, str], Requests, Ints]]:
+    """For each key of one draw: its kind, the scored requests, and those among which it chooses."""
+    secret = random.bytes(32)
+    for sends, queries in _ways_to_ask(data, rows).items():
+        clean = Requests(guard, queries, secret)
+        for _ in range(keys):
+            for name, chosen in customers.segments(data, rows, random):
+                yield (name, sends), clean, chosen
+            if communities is not None:
+                groups = communities[rows]
+                yield ("one community", sends), clean, np.flatnonzero(groups == random.choice(groups))
+        for name, drift in customers.drifts(data, random).items():
+            scored = Requests(guard, [customers.changed(query, drift) for query in queries], secret)
+            for _ in range(keys):
+                yield (name, sends), scored, np.arange(len(rows))
 
-    def dropped(index: int) -> Query:
-        query = traffic.whole(again[index])
-        assert query.x is not None
-        kept = np.random.default_rng(index).random(query.x.shape, np.float32) >= DROPPED
-        return replace(query, x=query.x * kept)
 
-    def isolated(index: int) -> Query:
-        return Query(
-            data.x.numpy()[ends[:, index]], pairs=None if data.pairs is None else np.array([[0], [1]])
-        )
-
-    whole = Bank(victim, defense, rows, lambda index: traffic.whole(rows[index]))
-    yield "uniform", whole, lambda: everything
-    yield "one class", whole, lambda: everything[labels == random.choice(np.unique(labels))]
-    yield "repeats", whole, lambda: random.permutation(everything)[:REPEATED]
-    if data.task != "graph":
-        groups = communities(data)[ends[0]]
-        yield "one community", whole, lambda: everything[groups == random.choice(groups)]
-        yield "isolated", Bank(victim, defense, rows, isolated), lambda: everything
-    yield "dropped", Bank(victim, defense, again, dropped), lambda: np.arange(requests)
+def _ways_to_ask(data: Dataset, rows: Ints) -> dict[str, list[Query]]:
+    traffic = RealTraffic(data, 2)
+    if data.task == "graph":
+        return {"graphs": [traffic.whole(row) for row in rows]}
+    x, own = data.x.numpy(), 1 if data.pairs is None else 2
+    around = [traffic.neighbourhood(row) for row in rows]
+    return {
+        "rows": [Query(x[nodes[:own]]) for nodes, _ in around],
+        "neighbourhoods": [
+            Query(x[nodes[:NEIGHBOURS]], edges[:, (edges < NEIGHBOURS).all(0)]) for nodes, edges in around
+        ],
+    }

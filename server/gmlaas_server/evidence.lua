@@ -1,52 +1,101 @@
 -- What defenses keep per key. The constants of evidence.py precede this in one script, and meter.lua follows.
 -- A key's standing is: when it was flagged (or 0), until when a throttled key has used up its rate, how many items
--- it has sent, a letter for each of the latest, and for each bet its wealth and the mean length of its runs.
+-- have counted, a letter for each of the latest, the ordinary bet's wealth and the mean length of its runs, and the
+-- strict bet's wealth.
 local HISTORY = 256
+local ITEM, PRINT, FEATURE = 7 + 6 * PRINTS, 6, 3 -- sizes in bytes
 
--- Bet on each item that the key has not sent before. The n-th item also starts a new run, with a stake of
--- PATIENCE / ((n + PATIENCE - 1) (n + PATIENCE)). The stakes add up to 1, so by Ville's inequality the mean wealth
--- ever reaches `threshold` with probability at most 1 / threshold; and no past can push it below the new stake.
--- Returns nothing if no item is new; else the standing from its third part on, and whether it is flagged.
-local function bet(past, seen_key, items, bets, threshold)
-  local size, prints, new = 8 + 2 * bets, {}, {}
-  for i = 1, #items / size do prints[i] = string.sub(items, size * (i - 1) + 3, size * (i - 1) + 8) end
-  for i, seen in ipairs(redis.call('SMISMEMBER', seen_key, unpack(prints))) do
-    if seen == 0 then new[#new + 1] = i end
+local function two_bytes(items, at)
+  local low, high = string.byte(items, at, at + 1)
+  return low + 256 * high
+end
+
+local function e_value(items, at) return math.exp(two_bytes(items, at) / STEPS + LOWEST) end
+
+-- Where each item starts, the items' fingerprints, and which of those the key has sent before.
+local function read_items(seen_key, items)
+  local starts, prints, seen, at = {}, {}, {}, 0
+  while at < #items do
+    starts[#starts + 1] = at
+    for from = at + 8, at + ITEM, PRINT do prints[#prints + 1] = string.sub(items, from, from + PRINT - 1) end
+    at = at + ITEM + FEATURE * two_bytes(items, at + 2)
   end
-  if #new == 0 then return end
+  for i, found in ipairs(redis.call('SMISMEMBER', seen_key, unpack(prints))) do seen[prints[i]] = found == 1 end
+  return starts, prints, seen
+end
 
-  local n, history, rest = string.match(past, '(%d+) (%S*)(.*)')
-  local next_number, numbers, letters, counted, flagged = string.gmatch(rest, '%S+'), {}, {history}, {}, false
-  for j = 1, 2 * bets do numbers[j] = tonumber(next_number() or 0) end
-  for _, i in ipairs(new) do
-    local at, total = size * (i - 1), 0
-    n, letters[#letters + 1], counted[#counted + 1] = n + 1, string.sub(items, at + 1, at + 1), prints[i]
-    local stake = PATIENCE / ((n + PATIENCE - 1) * (n + PATIENCE))
-    for j = 1, 2 * bets, 2 do
-      local low, high = string.byte(items, at + 8 + j, at + 9 + j)
-      local wealth = numbers[j] + stake
-      numbers[j + 1] = numbers[j + 1] * numbers[j] / wealth + 1
-      numbers[j] = wealth * math.exp((low + 256 * high) / STEPS + LOWEST)
-      total = total + numbers[j]
+-- Remember an item's features. Returns whether it clearly has one that the key has never sent.
+local function adds_feature(seen_key, items, at)
+  local clear, faint = {}, {}
+  for from = at + ITEM + 1, at + ITEM + FEATURE * two_bytes(items, at + 2), FEATURE do
+    local list = string.byte(items, from + 2) == 1 and clear or faint
+    list[#list + 1] = string.sub(items, from, from + 1)
+  end
+  local added = #clear > 0 and redis.call('SADD', seen_key, unpack(clear)) > 0
+  if #faint > 0 then redis.call('SADD', seen_key, unpack(faint)) end
+  return added
+end
+
+-- Bet on each item that is no near copy of an earlier one, and on the edits of a key that has sent little that
+-- looks real. By Ville's inequality, a wealth ever reaches w with probability at most 1 / w.
+-- In the ordinary bet the n-th item also starts a new run, with a stake of its own. The stakes add up to 1, and no
+-- past can push the wealth below the new one. The strict bet has one run, over the key's first items.
+-- Returns nothing if no item counts; else the standing from its third part on, and whether `is_enough` held.
+local function bet(past, seen_key, items, is_enough)
+  local n, history, wealth, run, strict = string.match(past, '(%d+) (%S*) ?(%S*) ?(%S*) ?(%S*)')
+  wealth, run, strict = tonumber(wealth) or 0, tonumber(run) or 0, tonumber(strict) or (n == '0' and 1 or 0)
+  local starts, prints, seen = read_items(seen_key, items)
+  local _, real = string.gsub(history, '%-', '')
+  local letters, fresh, flagged = {}, {}, false
+  for i, at in ipairs(starts) do
+    local new, first = true, PRINTS * (i - 1) + 1
+    for j = first, first + PRINTS - 1 do new = new and not seen[prints[j]] end
+    for j = first, first + PRINTS - 1 do
+      if not seen[prints[j]] then seen[prints[j]], fresh[#fresh + 1] = true, prints[j] end
     end
-    flagged = total >= threshold * bets
-    if flagged then break end
+    local edit = real < ENOUGH_REAL and adds_feature(seen_key, items, at)
+    if new or edit then
+      local letter, e, strict_e = '+', EDIT_E, EDIT_E
+      if new then letter, e, strict_e = string.sub(items, at + 1, at + 1), e_value(items, at + 4), e_value(items, at + 6) end
+      n, letters[#letters + 1], real = n + 1, letter, real + (letter == '-' and 1 or 0)
+      local staked = wealth + PATIENCE / ((n + PATIENCE - 1) * (n + PATIENCE))
+      wealth, run, strict = staked * e, run * wealth / staked + 1, n <= STRICT_ITEMS and strict * strict_e or 0
+      flagged = is_enough(wealth, strict)
+      if flagged then break end
+    end
   end
-  if flagged or n % MEMORY < #counted then redis.call('UNLINK', seen_key) end
-  if not flagged then redis.call('SADD', seen_key, unpack(counted)) end
-  history = string.sub(table.concat(letters), -HISTORY)
-  return string.format('%d %s' .. string.rep(' %.17g', #numbers), n, history, unpack(numbers)), flagged
+  if flagged or (#fresh > 0 and redis.call('SCARD', seen_key) >= MEMORY) then redis.call('UNLINK', seen_key) end
+  if not flagged and #fresh > 0 then redis.call('SADD', seen_key, unpack(fresh)) end
+  if #letters == 0 then return end
+  history = string.sub(history .. table.concat(letters), -HISTORY)
+  return string.format('%d %s %.17g %.17g %.17g', n, history, wealth, run, strict), flagged
+end
+
+-- Note that a key is suspect, and return whether enough others are for the model to be under attack.
+-- That is all that keys share. Their items are never compared, so none can frame another or learn what it asked.
+local function under_attack(key, model, now)
+  local suspects = 'gmlaas:model:' .. model .. ':suspects'
+  redis.call('ZADD', suspects, string.format('%.6f', now), key)
+  redis.call('ZREMRANGEBYRANK', suspects, 0, -SUSPECTS - 2)
+  redis.call('EXPIRE', suspects, SUSPECT_SECONDS)
+  return redis.call('ZCOUNT', suspects, string.format('%.6f', now - SUSPECT_SECONDS), '+inf') > SUSPECTS
 end
 
 -- Add a request's evidence. Returns whether the key is flagged (1 or 0) and, if the action refuses the request,
 -- the verdict, with the tokens and the rate of a throttled key.
 local function judge(key, evidence, rows, now, trial)
-  local model, threshold, action, rate, bets, at = string.match(evidence, '^(%S+) (%S+) (%S+) (%S+) (%d+)\n()')
+  local model, threshold, strict_threshold, action, rate, at = string.match(evidence, '^(%S+) (%S+) (%S+) (%S+) (%S+)\n()')
   local standing = redis.call('HGET', key .. ':standing', model) or '0 0 0 '
   local flagged_at, used_until, from = string.match(standing, '^(%S+) (%S+) ()')
   local past, flagged, changed, refusal, tokens = string.sub(standing, from), tonumber(flagged_at) > 0, false, nil, nil
   if not flagged and at <= #evidence then
-    changed, flagged = bet(past, key .. ':seen:' .. model, string.sub(evidence, at), tonumber(bets), tonumber(threshold))
+    threshold, strict_threshold = tonumber(threshold), tonumber(strict_threshold)
+    local function is_enough(wealth, strict)
+      local caught = wealth >= threshold
+      local suspect = strict_threshold > 0 and (caught or strict * strict >= strict_threshold)
+      return (suspect and under_attack(key, model, now) and strict >= strict_threshold) or caught
+    end
+    changed, flagged = bet(past, key .. ':seen:' .. model, string.sub(evidence, at), is_enough)
     past = changed or past
     if flagged then flagged_at, used_until = now, now end
   end

@@ -22,8 +22,8 @@ from gmlaas_server.app import create_app
 from gmlaas_server.connection import Connection
 from gmlaas_server.defending import defend
 from gmlaas_server.defenses.storage import is_missing
+from gmlaas_server.examples import example_queries
 from gmlaas_server.replicas import warn_of_differences
-from gmlaas_server.routes.openapi import example_queries
 from gmlaas_server.service import Service
 from gmlaas_server.settings import Settings, load_settings
 from gmlaas_server.storefolder import claim_store

@@ -24,7 +24,7 @@ def without_booleans(model: Model, given: Mapping[str, Any]) -> Model:
 def _turned_into_numbers(given: Any, read: Any, place: Location) -> Iterator[Location]:
     if isinstance(read, BaseModel):
         aliases = {field.alias: name for name, field in type(read).model_fields.items() if field.alias}
-        read = dict(read) | {alias: getattr(read, name) for alias, name in aliases.items()}
+        read = vars(read) | {alias: getattr(read, name) for alias, name in aliases.items()}
     if isinstance(given, bool):
         if isinstance(read, int | float) and not isinstance(read, bool):
             yield place

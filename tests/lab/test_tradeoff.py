@@ -1,6 +1,6 @@
 """Studies of defenses: several keys, refusals, and the plot of benign accuracy against fidelity."""
 
-from gmlaas.experiments.execution import Site, _run
+from gmlaas.experiments.execution import Site, run_cell
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import write_report
 from gmlaas.experiments.study import read_study
@@ -27,7 +27,7 @@ def test_keys_add_budget_and_a_refusal_is_an_outcome(tmp_path):
     (file := tmp_path / "study.toml").write_text(STUDY)
     study = read_study(file)
     refused, spread, diluted = records = [
-        _run(cell, Site(tmp_path, None)) for cell in cells_of(study, tmp_path)
+        run_cell(cell, Site(tmp_path, None)) for cell in cells_of(study, tmp_path)
     ]
     assert "range" in refused.refused and refused.result is None and refused.error is None
     assert spread.result.queries == spread.result.server_queries == 240

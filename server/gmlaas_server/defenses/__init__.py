@@ -10,6 +10,7 @@ __all__ = ["Context", "Defense", "build_defense"]
 
 DEFENSES = {
     "flip": "gmlaas_server.defenses.flip:Flip",
+    "guard": "gmlaas_server.defenses.guard:Guard",
     "decoy": "gmlaas_server.defenses.decoy:Decoy",
     "prada": "gmlaas_server.defenses.prada:Prada",
     "adage": "gmlaas_server.defenses.adage:Adage",

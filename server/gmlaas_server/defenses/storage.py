@@ -24,6 +24,7 @@ WAITING = "state-{}.safetensors"  # by its checksum, while a fit is being replac
 
 
 class DefenseInfo(Sealed, frozen=True):
+    format: int = 3
     name: str
     settings: dict[str, Any]
     pool: str | None

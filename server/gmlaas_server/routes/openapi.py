@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gmlaas_server.examples import example_queries
 from gmlaas_shared.card import Card
 from gmlaas_shared.codec import DTYPES, from_lists
 from gmlaas_shared.query import INPUTS
@@ -16,21 +17,6 @@ _REFUSED = {
 }
 CLIENT: Entry = {"security": [{"client key": []}], "responses": {"4XX": _REFUSED, "503": _REFUSED}}
 ADMIN: Entry = CLIENT | {"security": [{"admin key": []}]}
-
-
-def example_queries(card: Card) -> dict[str, Entry]:
-    """Bodies for `/v1` that this model answers, the shortest first."""
-    low, high = card.feature_range  # which `validate` enforces
-    x = [[min(max(value, low), high)] * card.features for value in (0, 1)]
-    graph: Entry = {"x": x, "edge_index": [[0, 1], [1, 0]]}
-    pair: Entry = {"pairs": [[0], [1]]}
-    if card.task == "node":
-        examples = {"node ids": {"nodes": [0, 1]}, "a subgraph": graph}
-    elif card.task == "link":
-        examples = {"a pair of node ids": pair, "a pair in a subgraph": graph | pair}
-    else:
-        examples = {"a graph": graph | {"batch": [0, 0]}}
-    return {title: query for title, query in examples.items() if "x" in query or card.hosted_nodes}
 
 
 def named(cards: Mapping[str, Card], *more: Entry) -> Entry:

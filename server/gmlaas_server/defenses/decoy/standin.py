@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.special import softmax
 
-from gmlaas_server.defenses.decoy.parts import Array, Part, own_rows
+from gmlaas_server.defenses.guard.fitting import MAX_REAL
+from gmlaas_server.defenses.guard.parts import Array, Part
 from gmlaas_server.predictor import Predictor
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.query import Floats, Query
@@ -28,7 +29,8 @@ class StandIn(Part):
 
     @classmethod
     def fit(cls, victim: Predictor, random: np.random.Generator) -> Self:
-        data, rows = victim.data, own_rows(victim.data, random)
+        data = victim.data
+        rows = random.permutation(data.rows_except(data.test).cpu().numpy())[:MAX_REAL]
         if data.batch is None:
             query = RealTraffic(data, 0).by_id(rows)
         else:

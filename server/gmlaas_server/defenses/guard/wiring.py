@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln
 
-from gmlaas_server.defenses.decoy.parts import Array, Part
-from gmlaas_server.defenses.decoy.prints import mixed
+from gmlaas_server.defenses.guard.parts import Array, Part
+from gmlaas_server.defenses.guard.prints import mixed
 from gmlaas_server.defenses.structure import Structure
 from gmlaas_shared.query import Ints
 

@@ -1,0 +1,89 @@
+"""Kinds of honest customer: which real items each asks about, and what has happened to their features.
+
+These are written apart from the drifts that `guard` is calibrated on, and many have no counterpart there.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gmlaas_server.defenses.communities import communities
+from gmlaas_shared.datasets import Dataset
+from gmlaas_shared.query import Floats, Ints, Query
+
+Random = np.random.Generator
+Drift = Callable[[Floats], Floats]
+
+
+def drifts(data: Dataset, random: Random) -> dict[str, Drift]:
+    """One customer's drifts: each draw of this picks other columns, factors and steps."""
+    real = data.x.cpu().numpy()
+    mean, deviation, (low, high) = real.mean(0), real.std(0), np.quantile(real[:5000], [0.05, 0.95], axis=0)
+    width = np.ptp(real, axis=0)
+    # Columns that vary matter more, so they are likelier to be the one that breaks.
+    shares = (deviation / np.maximum(width, 1e-12)).astype(np.float64) ** 2
+    column = np.arange(len(mean)) == random.choice(len(mean), p=shares / shares.sum())
+    factor, factors = random.uniform(0.8, 1.2), random.uniform(0.8, 1.2, len(mean))
+    far = random.choice([0.5, 2])
+
+    def normal(x: Floats) -> Floats:
+        return random.standard_normal(x.shape, np.float32)
+
+    def some(x: Floats, share: float) -> Floats:
+        return np.asarray(random.random(x.shape, np.float32) < share, np.float32)
+
+    def to_steps(x: Floats, step: Floats) -> Floats:
+        return np.asarray(np.round(x / np.maximum(step, 1e-12)) * step)
+
+    return {
+        "jitter of 1e-6": lambda x: x + 1e-6 * normal(x),
+        "noise, 10% of each value": lambda x: x * (1 + 0.1 * normal(x)),
+        "noise, 10% of a deviation": lambda x: x + 0.1 * deviation * normal(x),
+        "scaled by 0.8 to 1.2": lambda x: x * factor,
+        "rounded to 2 decimals": lambda x: x.round(2),
+        "rounded to 1 decimal": lambda x: x.round(1),
+        "rounded to whole numbers": lambda x: x.round(),
+        "rounded to half a deviation": lambda x: to_steps(x, deviation / 2),
+        "float16": lambda x: x.clip(-6e4, 6e4).astype(np.float16).astype(np.float32),
+        "5% dropped": lambda x: x * (1 - some(x, 0.05)),
+        "a column zeroed": lambda x: x * ~column,
+        "a column in other units": lambda x: np.where(column, 1000 * x, x),
+        "a column stuck at -1": lambda x: np.where(column, -1, x),
+        "each column rescaled": lambda x: x * factors,
+        "halved or doubled": lambda x: x * far,
+        "offset by 5% of the range": lambda x: x + 0.05 * width,
+        "clipped": lambda x: np.where(high > low, x.clip(low, high), x),
+        "16 levels": lambda x: to_steps(x, width / 15),
+        "0.5% of cells redrawn": lambda x: np.where(some(x, 0.005), real.min(0) + width * some(x, 0.5), x),
+        "shrunk to the mean": lambda x: 0.8 * x + 0.2 * mean,
+        "scaled, noisy and dropped": lambda x: (
+            (factor * x + 0.1 * deviation * normal(x)) * (1 - some(x, 0.05))
+        ),
+    }
+
+
+def segments(data: Dataset, rows: Ints, random: Random) -> Iterator[tuple[str, Ints]]:
+    """One customer's choices among these rows of the dataset, by position."""
+    everything, labels = np.arange(len(rows)), data.y.cpu().numpy()[rows]
+    classes, counts = np.unique(labels, return_counts=True)
+    yield "all items", everything
+    yield "one class", everything[labels == random.choice(classes)]
+    yield "the rarest class", everything[labels == classes[counts.argmin()]]
+    yield "ten items", random.permutation(everything)[:10]
+    if data.batch is not None:
+        sizes = data.batch.bincount().cpu().numpy()[rows]
+        yield "one size", everything[sizes == random.choice(sizes)]
+        yield "the smallest 5%", everything[sizes <= np.quantile(sizes, 0.05)]
+        yield "the largest 5%", everything[sizes >= np.quantile(sizes, 0.95)]
+
+
+def communities_of(data: Dataset) -> Ints:
+    """That of each node, or of each pair's first."""
+    found = np.asarray(communities(data))
+    return found if data.pairs is None else found[data.pairs[0].cpu().numpy()]
+
+
+def changed(query: Query, drift: Drift) -> Query:
+    assert query.x is not None
+    return replace(query, x=drift(query.x).astype(np.float32))

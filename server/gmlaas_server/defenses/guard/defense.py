@@ -1,0 +1,53 @@
+"""Refusing the keys that send made-up inputs."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from pydantic import Field, PositiveFloat
+
+from gmlaas_server.defenses.base import Defense, State
+from gmlaas_server.defenses.guard.detector import Detector
+from gmlaas_server.defenses.guard.fitting import fit_detector
+from gmlaas_server.evidence import Evidence, Watch
+from gmlaas_server.predictor import Predictor
+from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.query import Query
+
+
+class Guard(Defense, frozen=True):
+    """Bet against each new node or graph that a key sends, by how much likelier it is forged than real.
+
+    It never alters an answer, and learns from no test item. See docs/guard.md.
+    """
+
+    action: Literal["block", "throttle", "log"] = "block"  # for a flagged key
+    false_alarm: float = Field(default=0.01, ge=1e-12, lt=1)  # the share of honest keys ever flagged, at most
+    slack: float = Field(default=2, ge=1)  # an honest key may send only the strangest 1 / slack of real items
+    across_keys: bool = True  # whether new keys face a stricter test while several keys are suspect
+    throttle_rate: PositiveFloat = 0.1  # queries per second
+    missing: float = Field(default=0, ge=0, lt=1)  # of features that honest keys leave at 0, if over 0.1
+
+    adjustable: ClassVar = frozenset({"action", "false_alarm", "across_keys", "slack", "throttle_rate"})
+    _detector: Detector
+
+    @property
+    def detector(self) -> Detector:
+        return self._detector
+
+    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+        if pool is not None:
+            name = type(self).__name__.lower()
+            raise GmlaasError(f"{name} takes no --pool: it learns from the victim's own data alone")
+        return fit_detector(victim, self.missing)
+
+    def attach(self, victim: Predictor, state: State) -> None:
+        self._detector = Detector(victim.data, state, self.slack)
+
+    def watch(self) -> Watch:
+        return Watch(
+            self.false_alarm, self.action, self.throttle_rate, self._detector.signals, self.across_keys
+        )
+
+    def evidence(self, queries: Sequence[Query], secret: bytes) -> list[Evidence]:
+        return self._detector.evidence(queries, secret)
