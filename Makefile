@@ -49,7 +49,7 @@ reprogramming: install
 	$(call studies,reprogramming,reprogramming_page)
 
 matrix: install
-	$(call studies,decoy,matrix)
+	$(call studies,guard,matrix)
 
 install: .venv/installed
 
