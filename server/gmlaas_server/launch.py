@@ -14,6 +14,7 @@ from typing import Any
 import orjson
 import torch
 import uvicorn
+from filelock import FileLock
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
@@ -51,7 +52,10 @@ def serve(config: Path | str | None = None, **flags: Any) -> None:
     """Serve until interrupted. `flags` are the fields of `Settings`."""
     settings = load_settings(config, **flags)
     if not settings.model:
-        settings = settings.model_copy(update={"model": [_default_model(settings)]})
+        settings.state_dir.mkdir(parents=True, exist_ok=True)
+        # Of servers that start together, one trains and the others wait for its model.
+        with FileLock(settings.state_dir / ".models.lock"):
+            settings = settings.model_copy(update={"model": [_default_model(settings)]})
     # The port is taken first, so that a second start cannot replace a running server's key file.
     with _listen(settings.host, settings.port) as listener, ExitStack() as stack:
         service, kept_in = _load(settings), "Redis"
