@@ -168,7 +168,9 @@ class Store:
         with reachable(self._redis):
             key = f"gmlaas:key:{(account := await self._account(key_id))}"
             pipe = self._redis.pipeline().unlink(*(f"{key}:{name}" for name in names))
-            _, fields = await pipe.hgetall(key).execute()
+            for ledger in self._ledgers:
+                pipe.zrem(f"gmlaas:model:{ledger.scope}:suspects", key)
+            *_, fields = await pipe.hgetall(key).execute()
             await self.embedded.save()
         return self._usage(account, fields)
 
