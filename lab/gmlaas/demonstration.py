@@ -12,7 +12,7 @@ from gmlaas_shared.folders import contents, require_free
 
 KEYS = 5
 REQUESTS = 300
-CANDIDATES = ("flip", "reprogram", "decoy")
+CANDIDATES = ("guard", "flip")  # flip is only for comparison: it shows what false answers cost honest clients
 
 
 def demo(dataset: str = "digits", *, out: Path | str, budget: int = 3000) -> Report:
@@ -32,6 +32,7 @@ def demo(dataset: str = "digits", *, out: Path | str, budget: int = 3000) -> Rep
                 requests=min(REQUESTS, budget // 10),
                 candidates=CANDIDATES,
                 methods=["trident"],
+                honest_only=True,
             )
         except BaseException:
             if contents(out) == [victim]:  # alone, it would only stop the same command from running again

@@ -130,6 +130,8 @@ def objection_to(outcome: Outcome, given: Outcome, options: Options) -> str | No
         return f"honest clients lose {100 * benign.loss:.1f} points of accuracy"
     if not all(level.complete for level in outcome.levels.values()):
         return "an attack on it did not finish"
+    if outcome.lies and not options.allows_lies:
+        return "some answers are false by design"
     return None
 
 
@@ -140,7 +142,7 @@ def recommend(outcomes: Sequence[Outcome], options: Options, goal: float) -> Out
         return outcomes[0]
     scores = [mean(level.fidelity or 0 for level in outcome.levels.values()) for outcome in fit]
     best = [outcome for outcome, score in zip(fit, scores, strict=True) if score <= min(scores) + TIE]
-    return min(best, key=lambda outcome: (outcome.listing is not None, len(outcome.changes)))
+    return min(best, key=lambda outcome: (outcome.lies, outcome.listing is not None, len(outcome.changes)))
 
 
 def gate_of(given: Outcome, options: Options) -> Gate | None:

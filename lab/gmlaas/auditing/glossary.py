@@ -5,7 +5,7 @@ ATTACKS = {
     "vote": "repeats each query and takes the commonest answer",
     "mimic": "forges inputs with the data's statistics",
     "early": "drops a key's answers once they change",
-    "near-copies": "asks about slight edits of inputs that pass for real",
+    "near-copies": "gives each key one forged input, and asks about slightly edited copies of it",
     "knockoff": "asks about another dataset",
     "active": "chooses the most telling real items",
     "real-data": "asks about all real items outside the test set",

@@ -7,6 +7,7 @@ from typing import Any
 
 import tomlkit
 
+from gmlaas.auditing.phrases import listed
 from gmlaas.auditing.report import Options
 from gmlaas_server.defenses import Defense, build_defense
 from gmlaas_server.settings import Rate, Settings, exact_settings
@@ -18,6 +19,9 @@ GIVEN = "given policy"
 ALWAYS = ("output", "node_ids", "rate", "budget")
 IF_SET = ("burst", "max_body_bytes", "max_nodes", "max_edges")
 WITHHELD = ("output", "node_ids", "budget")
+# These alter answers, but their protection does not rest on false ones: two only coarsen the probabilities,
+# and the few false answers of the watermark are there to trace a copy.
+NO_LIARS = ("round", "top-k", "dawn")
 FLIP_SHARE = 0.1  # of the queries that each of the attacker's keys sends
 HEADER = """\
 # From `gmlaas audit`. Serve it with `gmlaas serve --config policy.toml`.
@@ -53,6 +57,11 @@ class Policy:
     @property
     def budget(self) -> int | None:
         return exact_settings(**self.settings).budget
+
+    @property
+    def lies(self) -> bool:
+        """Whether its protection rests on false answers."""
+        return any(_lies(name, settings) for name, settings in self.defenses.items())
 
     @property
     def shown(self) -> dict[str, Any]:
@@ -103,18 +112,36 @@ def candidates_of(given: Policy, task: Task, options: Options) -> Iterator[Polic
     if given.defenses and wanted:
         yield given.changed("no defenses", **_defended({}))
     ids_can_go = "node-ids" in wanted and task != "graph" and given.settings["node_ids"]
+
+    def with_and_without_ids(policy: Policy) -> list[Policy]:
+        return [policy, policy.changed("node ids off", node_ids=False)] if ids_can_go else [policy]
+
+    if "guard" in wanted and (guarded := _guarded(base)):
+        yield from with_and_without_ids(guarded)
     if ids_can_go:
         yield base.changed("node ids off", node_ids=False)
-    if "flip" in wanted and "flip" not in given.defenses:
+    if "flip" in wanted and _has_room(base.defenses, "flip"):
         after = int(FLIP_SHARE * options.budget / options.keys)
         yield base.defended(f"flip after {after:,}", "flip", after=after)
     for name in ("reprogram", "decoy"):
-        if name in wanted and name not in given.defenses:
-            if _flags_keys(name, {}) and any(_flags_keys(*each) for each in given.defenses.items()):
-                continue  # a model has only one such defense
-            yield (defended := base.defended(name, name))
-            if ids_can_go:
-                yield defended.changed("node ids off", node_ids=False)
+        if name in wanted and _has_room(base.defenses, name):
+            yield from with_and_without_ids(base.defended(name, name))
+
+
+def _guarded(base: Policy) -> Policy | None:
+    """`base` without the defenses that lie, and with guard if it has room. None if that changes nothing."""
+    liars = [name for name, settings in base.defenses.items() if _lies(name, settings)]
+    kept = {name: settings for name, settings in base.defenses.items() if name not in liars}
+    if _has_room(kept, "guard"):
+        change = f"guard in place of {listed(liars)}" if liars else "guard"
+        return base.changed(change, **_defended(kept | {"guard": {}}))
+    return base.changed(f"without {listed(liars, 'or')}", **_defended(kept)) if liars else None
+
+
+def _has_room(defenses: dict[str, dict[str, Any]], name: str) -> bool:
+    """A model has each defense once, and only one that flags keys."""
+    flagging = any(_flags_keys(*each) for each in defenses.items())
+    return name not in defenses and not (flagging and _flags_keys(name, {}))
 
 
 def withholding(given: Policy, task: Task) -> Iterator[Policy]:
@@ -129,6 +156,10 @@ def withholding(given: Policy, task: Task) -> Iterator[Policy]:
 
 def _flags_keys(name: str, settings: dict[str, Any]) -> bool:
     return type(build_defense(name, settings)).watch is not Defense.watch
+
+
+def _lies(name: str, settings: dict[str, Any]) -> bool:
+    return name not in NO_LIARS and build_defense(name, settings).overrides("filter", "replacement")
 
 
 def _defended(defenses: dict[str, dict[str, Any]]) -> dict[str, Any]:

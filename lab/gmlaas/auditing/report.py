@@ -6,13 +6,15 @@ from pydantic import BaseModel, Field, PositiveInt
 
 from gmlaas_shared.card import Knowledge, Task
 
-Candidate = Literal["labels", "node-ids", "flip", "reprogram", "decoy", "budget"]
+Candidate = Literal["guard", "labels", "node-ids", "budget", "flip", "reprogram", "decoy"]
 Clients = Literal["subgraphs", "ids"]
 Gate = Literal["held", "exceeded", "undecided"]
 Point = tuple[int, float]  # queries and fidelity
 
 LEVELS: tuple[Knowledge, ...] = get_args(Knowledge)
 CANDIDATES: tuple[Candidate, ...] = get_args(Candidate)
+LYING_CANDIDATES: tuple[Candidate, ...] = ("flip", "reprogram", "decoy")  # tried only when named
+DEFAULT_CANDIDATES = tuple(name for name in CANDIDATES if name not in LYING_CANDIDATES)
 MILESTONES = (0.8, 0.9, 0.95)
 
 
@@ -29,6 +31,16 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     methods: tuple[str, ...]
     pool: str | None
     seed: int = Field(ge=0, lt=2**63)
+    honest_only: bool = False  # whether policies that lie are only shown for comparison
+
+    @property
+    def allows_lies(self) -> bool:
+        """Whether a policy that gives false answers may be recommended.
+
+        It may if such a candidate was named. So may the owner's own, if guard is not tried in its place.
+        """
+        named = any(name in LYING_CANDIDATES for name in self.candidates)
+        return not self.honest_only and (named or "guard" not in self.candidates)
 
 
 class Subject(BaseModel, frozen=True):
@@ -135,6 +147,7 @@ class Outcome(BaseModel, frozen=True):
     benign: dict[Clients, Benign]
     listing: Listing | None  # None where no ids are answered
     trials: list[Trial]
+    lies: bool = False  # whether its protection rests on false answers
     objection: str | None = None  # why it cannot be recommended
 
 

@@ -16,7 +16,7 @@ from gmlaas.auditing.measures import describe
 from gmlaas.auditing.page import write_report
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import check, check_size, deployed
-from gmlaas.auditing.report import CANDIDATES, Options, Report
+from gmlaas.auditing.report import DEFAULT_CANDIDATES, Options, Report
 from gmlaas.auditing.shipping import copy_model, fits_to_renew, seed_warnings
 from gmlaas.auditing.study import Study
 from gmlaas.auditing.workshop import Workshop
@@ -40,7 +40,7 @@ def audit(
     price: float = 1.0,
     max_fidelity: float | None = None,
     knowledge: str = "data-free",
-    candidates: Sequence[str] = CANDIDATES,
+    candidates: Sequence[str] = DEFAULT_CANDIDATES,
     clients: str = "subgraphs",
     requests: int = 300,
     max_loss: float = 0.02,
@@ -49,11 +49,13 @@ def audit(
     seed: int = 0,
     jobs: int | None = None,
     quiet: bool = False,
+    honest_only: bool = False,
 ) -> Report:
     """Attack the model in this folder under the policy in `config` and under candidates. See docs/audit.md.
 
     The attacker has `budget` queries over `keys` keys, at `price` dollars per 1,000. `out` gets report.html,
     report.json, fidelity.svg and policy.toml. With `max_fidelity`, the report's `gate` says whether it held.
+    With `honest_only`, a candidate that gives false answers is measured but never recommended.
     """
     if max_fidelity and 1 < max_fidelity < 100:
         raise GmlaasError(f"--max-fidelity is a share below 1: did you mean {max_fidelity / 100:g}?")
@@ -113,8 +115,8 @@ def _audit(
         model_copied=bool(renewed),
         policies=outcomes,
         control=control,
-        warnings=[*warnings, *study.warnings, *check_size(subject)],
-        not_tested=[*workshop.gaps, *standing_gaps(model, subject, given, options)],
+        warnings=[*warnings, *workshop.warnings, *study.warnings, *check_size(subject)],
+        not_tested=[*workshop.gaps, *standing_gaps(model, subject, given, options, outcomes)],
     )
 
 

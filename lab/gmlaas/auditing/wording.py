@@ -13,10 +13,10 @@ HOLDING: dict[Knowledge, str] = {
     "real data": "real data",
 }
 DEFENSES = {
+    "guard": "flags keys that send made-up inputs and refuses them with a 403, but never alters an answer",
     "flip": "gives wrong labels to any key that has asked enough",
     "reprogram": "scrambles the answers to inputs that are unlike the training data",
-    "guard": "spots keys that send made-up inputs, and refuses them",
-    "decoy": "spots keys that send made-up inputs, and gives them false answers",
+    "decoy": "flags keys that send made-up inputs, and from then on gives them false answers",
 }
 NOISE = 1.5  # the factor within which two latencies count as equal
 UPPER_BOUND = (

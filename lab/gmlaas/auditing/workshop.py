@@ -32,6 +32,7 @@ class Workshop:
     def __init__(self, model: Path, subject: Subject, options: Options, jobs: int, display: Display) -> None:
         self.fitted: set[str] = set()
         self.gaps: list[Gap] = []
+        self.warnings: list[str] = []
         self._model, self.subject, self._options, self._display = model, subject, options, display
         self._processes, self._threads = Processes(PRELOAD), ThreadPoolExecutor(jobs)
         self._results: dict[bytes, Any] = {}  # by identity
@@ -116,6 +117,7 @@ class Workshop:
             if isinstance(result, GmlaasError)
         }
         self.fitted |= {*missing} - failures.keys()
+        self.warnings += [f"{failure}. The audit went on without it." for failure in failures.values()]
         return [p for p in policies if all(self._keeps(p, failures.get(name)) for name in p.defenses)]
 
     def _keeps(self, policy: Policy, result: object) -> bool:
@@ -142,6 +144,7 @@ class Workshop:
             benign=benign,
             listing=listing,
             trials=trials,
+            lies=policy.lies,
         )
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:

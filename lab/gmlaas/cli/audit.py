@@ -10,7 +10,7 @@ from rich.table import Table
 from typer import Exit, Option
 
 import gmlaas
-from gmlaas.auditing.report import CANDIDATES, Clients, Report
+from gmlaas.auditing.report import DEFAULT_CANDIDATES, LYING_CANDIDATES, Clients, Report
 
 EXIT_CODES = {None: 0, "held": 0, "exceeded": 3, "undecided": 4}
 
@@ -32,7 +32,9 @@ def audit(
         Literal["data-free", "statistics", "foreign-data", "real-data"],
         Option(help="What the attacker holds, for --max-fidelity and the recommendation."),
     ] = "data-free",
-    candidates: Annotated[str, Option(help="Changes to try, or none.")] = ",".join(CANDIDATES),
+    candidates: Annotated[
+        str, Option(help=f"Changes to try, or none. Also, with false answers: {', '.join(LYING_CANDIDATES)}.")
+    ] = ",".join(DEFAULT_CANDIDATES),
     clients: Annotated[Clients, Option(help="How honest clients ask.")] = "subgraphs",
     requests: Annotated[int, Option(help="That an honest key must get answered.")] = 300,
     max_loss: Annotated[float, Option(help="The accuracy that honest clients may lose.")] = 0.02,
@@ -87,7 +89,7 @@ def _show(report: Report, out: Path) -> None:
     for policy in report.policies:
         trials, benign = {t.name: t for t in policy.trials}, policy.benign[report.options.clients]
         table.add_row(
-            policy.name,
+            policy.name + " (false answers)" * policy.lies,
             *(percent(trials[method].fidelity) for method in methods),
             *(
                 ">" * (not (level.complete and level.proves)) + percent(level.fidelity)
@@ -99,5 +101,5 @@ def _show(report: Report, out: Path) -> None:
     table.add_row("majority class", percent(report.model.majority_fidelity))
     console.print(table)
     console.print("The best fidelity that each kind of attacker reached, and an honest client's accuracy.\n")
-    console.print(*verdict(report), *report.warnings, sep="\n")
+    console.print(*verdict(report), *(f"Warning: {warning}" for warning in report.warnings), sep="\n")
     print(f"\nReport: {out / 'report.html'}\nPolicy: {out / 'policy.toml'}")
