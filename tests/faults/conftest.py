@@ -60,5 +60,5 @@ def direct(store):
 def defended(victim, tmp_path_factory):
     """The victim, with decoy fitted."""
     folder = shutil.copytree(victim, tmp_path_factory.mktemp("defended") / victim.name)
-    gmlaas.defend(folder, "decoy", device="cpu")
+    gmlaas.defend(folder, "decoy", seed=0, device="cpu")
     return folder

@@ -9,10 +9,13 @@ import redis
 
 from gmlaas_server.defenses import Defense
 from gmlaas_server.evidence import Evidence, Shelf, Watch, pack
+from gmlaas_server.identity import model_identity
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.store import account_of, new_key
 from gmlaas_shared import errors
+from gmlaas_shared.backbones import Network
+from gmlaas_shared.modelfile import read_info, read_tensors, save_model
 from gmlaas_shared.query import Query
 from gmlaas_shared.suspicion import Action
 
@@ -109,7 +112,7 @@ async def test_repeats_count_once_and_a_long_clean_past_buys_little(connect, url
     assert answers == [5] * 5 + [9] and (await client.standing()).why.startswith("6 of the last 9 ")
 
 
-async def test_a_retry_keeps_its_verdict_and_records_and_refusals_add_nothing(connect, url):
+async def test_a_retry_keeps_its_verdict_and_records_and_refusals_add_nothing(connect, url, victim):
     client = await connect(url, budget=8)
     assert await client.ask([0, 1], "first") == 2
     for nodes, refusal in [(ODD[:7], errors.BudgetSpent), ([*ODD[:5], 1796], errors.Invalid)]:
@@ -118,7 +121,7 @@ async def test_a_retry_keeps_its_verdict_and_records_and_refusals_add_nothing(co
     assert (await client.standing()).items == 2
     assert await client.ask(ODD[:6], "second") == 9
     assert await client.ask([0, 1], "first") == 2
-    kept = await client.service.store.records(client.id, "digits", NAME)
+    kept = await client.service.store.records(client.id, model_identity(victim).digest, NAME)
     assert np.frombuffer(b"".join(kept), "i8").tolist() == [0, 1, 3, 5, 7]  # all that fit
     await client.service.store.clear(client.id)
     assert await client.ask(ODD[:6], "second") == 9 and await client.standing() is None
@@ -157,21 +160,22 @@ async def test_a_flagged_key_is_shown_what_any_key_is(connect, action):
     assert shown[0] == shown[1]
 
 
-async def test_a_throttled_key_is_served_at_the_slow_rate(connect, redis_url):
+async def test_a_throttled_key_is_served_at_the_slow_rate(connect, redis_url, victim):
     client, direct = await connect(redis_url, "throttle"), redis.from_url(redis_url)
     with pytest.raises(errors.Throttled):
         await client.ask(ODD[:4])
-    name = f"gmlaas:key:{account_of(client.key)}:standing"
-    standing = direct.hget(name, "digits").decode().split()
+    name, scope = f"gmlaas:key:{account_of(client.key)}:standing", model_identity(victim).digest
+    standing = direct.hget(name, scope).decode().split()
     standing[1] = str(float(standing[1]) - 2500)  # seconds, which pay for two queries
-    direct.hset(name, "digits", " ".join(standing))
+    direct.hset(name, scope, " ".join(standing))
     await client.ask([0, 2])
     with pytest.raises(errors.Throttled):
         await client.ask([0])
 
 
 async def test_replicas_share_evidence_and_models_do_not(connect, redis_url, victim, tmp_path):
-    (tmp_path / "other").symlink_to(victim)
+    untrained = Network(read_info(victim).spec)
+    save_model(tmp_path / "other", untrained, {"dataset": "digits"}, read_tensors(victim, "data"))
     first = await connect(redis_url, model=[victim, tmp_path / "other"])
     second = await connect(redis_url, key=first.key)
     await asyncio.gather(*(client.ask([node]) for node in EVEN[:50] for client in (first, second)))

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from gmlaas_server.app import create_app
-from gmlaas_server.routes.openapi import example_queries
+from gmlaas_server.examples import example_queries
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 
