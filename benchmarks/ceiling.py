@@ -15,13 +15,14 @@ import redis
 from redis.asyncio import ConnectionPool
 
 from benchmarks.stack import HOST, RedisServer
-from gmlaas_server.evidence import MEMORY, pack
+from gmlaas_server.evidence import MEMORY, PRINTS, item_records
 from gmlaas_server.ledger import Ledger
 from gmlaas_server.meter import SCRIPT, Charge, Meter, retry_mark
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.store import Store, account_of, new_key
 
 ROWS = 12
+FILLING = MEMORY // (ROWS * PRINTS)  # requests whose fingerprints fill a key's memory
 LIMIT = 10**9  # a rate and a burst that are checked, but refuse nothing
 RECEIPTS = exact_settings().max_receipts
 
@@ -46,7 +47,7 @@ class Driver:
         self._port, self._per_call, self._redis = store.port, per_call, redis.from_url(store.url)
         self._redis.script_load(SCRIPT)
         (self._account,) = asyncio.run(_add_keys(store, 1))
-        count = 2 * RECEIPTS + 1024 if receipt else 2 * MEMORY // ROWS if ledger else 1024
+        count = 2 * RECEIPTS + 1024 if receipt else 2 * FILLING if ledger else 1024
         self._calls = cycle(
             asyncio.run(self._record(store, [*charges(self._account, count, receipt, ledger)]))
         )
@@ -89,15 +90,12 @@ class Driver:
 
 
 def charges(account: str, count: int, receipt: bool, ledger: Ledger | None) -> Iterator[Charge]:
-    """With a ledger, each has the evidence of `ROWS` new and unsuspicious items."""
+    """With a ledger, each has the evidence of `ROWS` new items that look real."""
     random, evidence = np.random.default_rng(0), b""
     for number in range(count):
         if ledger and ledger.watch:
-            prints, log_e = (
-                random.integers(2**63, size=ROWS, dtype="u8"),
-                np.full((ledger.watch.bets, ROWS), -0.1),
-            )
-            evidence = ledger.header + pack(prints, log_e, np.zeros(ROWS, np.int64))
+            prints, log_e = random.integers(2**63, size=(ROWS, PRINTS), dtype="u8"), np.full(ROWS, -1.5)
+            evidence = ledger.header + item_records(prints, log_e, np.zeros(ROWS, np.int64), log_e).tobytes()
         yield Charge(account, ROWS, retry_mark(str(number), "0" * 64) if receipt else "", evidence)
 
 
@@ -126,11 +124,11 @@ async def bytes_per_item(server: RedisServer, ledger: Ledger) -> dict[str, int]:
 
     (account,) = await _add_keys(server, 1)
     await growth([Charge(account, ROWS)] * 64)
-    requests, keys = MEMORY // ROWS, 2000
+    keys, prints = 2000, FILLING * ROWS * PRINTS
     sizes = {
         "key": await growth([Charge(each, ROWS) for each in await _add_keys(server, keys)]) // keys,
         "receipt": await growth([*charges(account, 2 * RECEIPTS - 1, True, None)]) // (2 * RECEIPTS - 1),
-        "fingerprint": await growth([*charges(account, requests, False, ledger)]) // (requests * ROWS),
+        "fingerprint": await growth([*charges(account, FILLING, False, ledger)]) // prints,
     }
     await store.close()
     return sizes

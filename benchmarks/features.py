@@ -17,7 +17,7 @@ from benchmarks.workshop import EPOCHS, Cost, Workshop
 from gmlaas_attacker.runfolder import versions
 
 RESULTS = ROOT / "experiments/results/timings/features.json"
-FITTED = "reprogram", "decoy", "reprogram-published", "adage", "grad2", "misinformation", "meco"
+FITTED = "reprogram", "guard", "decoy", "reprogram-published", "adage", "grad2", "misinformation", "meco"
 GENERATED = "cora-1x", "cora-10x", "arxiv-sized"
 
 Pair = tuple[Cost, Cost | None]  # ours, and the floor

@@ -24,7 +24,7 @@ import typer
 from typer import Option
 
 import gmlaas
-from benchmarks.ceiling import LIMIT, RECEIPTS, ROWS, Driver, bytes_per_item
+from benchmarks.ceiling import FILLING, LIMIT, RECEIPTS, ROWS, Driver, bytes_per_item
 from benchmarks.endpoints import Endpoint
 from benchmarks.processes import Processes, serving
 from benchmarks.results import machine
@@ -34,13 +34,14 @@ from benchmarks.wires import BINARY, Message
 from gmlaas_server.evidence import MEMORY
 from gmlaas_server.inference import HostedModel
 from gmlaas_server.ledger import Ledger
+from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.folders import write_json
 from gmlaas_shared.query import Query
 
 CONNECTIONS, BATCH = 32, 16
-KINDS = {"plain": (False, False), "receipt": (True, False), "decoy": (False, True), "both": (True, True)}
-# So much slack that made-up rows flag no key, and each new one is weighed and kept like an honest client's.
-DECOY = {"GMLAAS_DEFENSE": "decoy", "GMLAAS_DEFENSES": '{"decoy": {"slack": 1e6}}'}
+KINDS = {"plain": (False, False), "receipt": (True, False), "evidence": (False, True), "both": (True, True)}
+# A flagged key's evidence is no longer added up, so flagging is made as unlikely as it can be.
+GUARD = {"GMLAAS_DEFENSE": "guard", "GMLAAS_DEFENSES": '{"guard": {"slack": 1e6, "false_alarm": 1e-12}}'}
 Figures = dict[str, float]
 
 
@@ -49,19 +50,25 @@ def _with_retry_key(query: Query) -> Message:
     return body, headers | {"idempotency-key": secrets.token_hex(8)}  # wrk.lua numbers it
 
 
+def honest_queries(victim: Path) -> list[Query]:
+    """Rings of real rows, with such noise and gaps that most count as new, and still pass for real."""
+    real, random = stored_dataset(victim).x.numpy(), np.random.default_rng(0)
+    ring = np.stack([np.arange(ROWS), np.roll(np.arange(ROWS), 1)])
+    rows = real[random.integers(len(real), size=(3 * FILLING, ROWS))]
+    rows = rows * random.lognormal(0, 0.4, rows.shape) * (random.random(rows.shape) > 0.25)
+    return [Query(x=x, edge_index=np.hstack([ring, ring[::-1]])) for x in rows.astype("f4")]
+
+
 class Fleet:
     """Real replicas behind nginx."""
 
-    def __init__(self, url: str, processes: Processes, store: RedisServer, admin_key_file: Path) -> None:
+    def __init__(
+        self, url: str, processes: Processes, store: RedisServer, admin_key_file: Path, queries: list[Query]
+    ) -> None:
         self._url, self._processes, self._redis = url, processes, redis.from_url(store.url)
-        self._admin_key_file, random = admin_key_file, np.random.default_rng(0)
-        ring = np.stack([np.arange(ROWS), np.roll(np.arange(ROWS), 1)])
-        self._queries = [
-            Query(x=x, edge_index=np.hstack([ring, ring[::-1]]))
-            for x in random.lognormal(0, 2, (MEMORY // ROWS * 5 // 4, ROWS, 64)).astype("f4")
-        ]
+        self._admin_key_file, self._queries = admin_key_file, queries
 
-    def measure(self, seconds: int, receipt: bool, decoy: bool) -> Figures:
+    def measure(self, seconds: int, receipt: bool, guard: bool) -> Figures:
         with gmlaas.Keys(self._url, admin_key_file=self._admin_key_file) as keys:
             key, usage = keys.create(name := secrets.token_hex(4)), f"{self._url}/v1/usage"
             url = f"{self._url}/v2/models/digits/infer"
@@ -69,7 +76,7 @@ class Fleet:
             if receipt:
                 endpoint = replace(endpoint, wire=BINARY._replace(request=_with_retry_key))
             before = use_of(self._redis)
-            timing = time_server(endpoint, self._queries[: None if decoy else 32], CONNECTIONS, seconds)
+            timing = time_server(endpoint, self._queries[: None if guard else 32], CONNECTIONS, seconds)
             after, report = use_of(self._redis), keys.show(name)
         if any(each.flagged for each in report.suspicions):
             raise SystemExit("the key was flagged, and a flagged key's evidence is no longer added up")
@@ -85,7 +92,7 @@ class Fleet:
         """The peaks in each sixth of the time, under one key that leaves receipts and evidence."""
         samples, start = [], use_of(self._redis)
         with ThreadPoolExecutor(1) as pool:
-            load = pool.submit(self.measure, seconds, receipt=True, decoy=True)
+            load = pool.submit(self.measure, seconds, receipt=True, guard=True)
             while not load.done():
                 now, sizes = use_of(self._redis), [each.memory_info().rss for each in self._processes]
                 samples.append([now["charges"] - start["charges"], now["keys"], now["bytes"], max(sizes)])
@@ -120,15 +127,15 @@ def fleets(victim: Path, store: RedisServer, folder: Path, **policy: str) -> Ite
             flags, probe = ["--device", "cpu", "--port", str(port)], f"{urls[count - 1]}/v2/health/ready"
             pids.append(stack.enter_context(serving([*command, *flags], probe, own, **policy)))
             url = stack.enter_context(nginx(own / "nginx", urls[:count]))
-            found[count] = Fleet(url, Processes(*pids), store, admin_key_file)
+            found[count] = Fleet(url, Processes(*pids), store, admin_key_file, honest_queries(victim))
         yield found
 
 
 def ceilings(store: RedisServer, ledger: Ledger, seconds: int, rounds: int) -> dict[str, Figures]:
     direct, found = redis.from_url(store.url), defaultdict(list)
     drivers = {
-        f"{kind}, {per_call}": Driver(store, per_call, receipt, ledger if decoy else None)
-        for kind, (receipt, decoy) in KINDS.items()
+        f"{kind}, {per_call}": Driver(store, per_call, receipt, ledger if guard else None)
+        for kind, (receipt, guard) in KINDS.items()
         for per_call in (1, BATCH)
     }
     for name, driver in [*drivers.items()] * rounds:
@@ -170,12 +177,12 @@ def main(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         gmlaas.train(out=(victim := folder / "digits"), device="cpu")
-        gmlaas.defend(victim, "decoy", device="cpu")
-        ledger = HostedModel(victim, torch.device("cpu"), {"decoy": {}}, "digits").ledger
+        gmlaas.defend(victim, "guard", device="cpu")
+        ledger = HostedModel(victim, torch.device("cpu"), {"guard": {}}, "digits").ledger
         store = stack.enter_context(RedisServer(folder / "redis"))
         results["redis"] = redis.from_url(store.url).info()["redis_version"]
         results["bytes"] = asyncio.run(bytes_per_item(store, ledger))
-        plain, watched = (stack.enter_context(fleets(victim, store, folder, **on)) for on in ({}, DECOY))
+        plain, watched = (stack.enter_context(fleets(victim, store, folder, **on)) for on in ({}, GUARD))
 
         def empty_redis(*flags: str) -> None:
             store.kill()
@@ -187,9 +194,9 @@ def main(
             empty_redis(*flags)
             timed = defaultdict(list)
             for kind, count in [*((kind, 1) for kind in KINDS), ("plain", 2), ("both", 2)] * rounds:
-                receipt, decoy = KINDS[kind]
-                fleet = (watched if decoy else plain)[count]
-                timed[f"{kind}, {count}"].append(fleet.measure(seconds, receipt, decoy))
+                receipt, guard = KINDS[kind]
+                fleet = (watched if guard else plain)[count]
+                timed[f"{kind}, {count}"].append(fleet.measure(seconds, receipt, guard))
             results["replicas"][persistence] = _medians(timed)
             results["ceiling"][persistence] = ceilings(store, ledger, seconds, rounds)
         print("soak", file=sys.stderr)

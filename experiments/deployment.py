@@ -9,7 +9,7 @@ from pages import DOCS, RESULTS, Tables, fill
 from gmlaas.experiments.tables import Row
 
 PAGE = DOCS / "deployment.md"
-KINDS = {"plain": "plain", "receipt": "receipt", "decoy": "evidence", "both": "receipt, evidence"}
+KINDS = {"plain": "plain", "receipt": "receipt", "evidence": "evidence", "both": "receipt, evidence"}
 
 
 @cache
