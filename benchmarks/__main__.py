@@ -21,10 +21,10 @@ from benchmarks.stack import compose_settings
 from benchmarks.timing import check_labels, record, require, time_model
 from benchmarks.victims import import_plain, save_plain, victims
 from benchmarks.workloads import CROWD, WORKLOADS
-from gmlaas_server.predictor import Predictor
-from gmlaas_shared.backbones import inputs_of
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.graphs.tensors import inputs_of
 
 DATASETS: dict[Task, str] = {"node": "Cora", "link": "Cora", "graph": "MUTAG"}
 

@@ -27,16 +27,16 @@ import gmlaas
 from benchmarks.results import Figure, machine
 from benchmarks.stack import ROOT
 from gmlaas.experiments.tables import Row
-from gmlaas.hosting import Server, local_transport, server_process
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import Server, local_transport, server_process
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS, build_attack
-from gmlaas_attacker.checkpointing import Checkpoints
-from gmlaas_attacker.connection import Connection
-from gmlaas_attacker.http import HttpTransport
-from gmlaas_attacker.journal import Journal
 from gmlaas_attacker.oracle import Transport
-from gmlaas_attacker.runfolder import versions
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.checkpointing import Checkpoints
+from gmlaas_attacker.runs.folder import versions
+from gmlaas_attacker.runs.journal import Journal
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.http import HttpTransport
 from gmlaas_shared.card import Task
 
 RESULTS = ROOT / "experiments/results/timings/attacks.json"
@@ -57,7 +57,13 @@ ON_GRAPHS_TOO = "boundary", "trident", "mimic", "active", "knockoff", "forms-rea
 TENFOLD = {"boundary": "Actor", "trident": "Actor", "mimic": "Actor", "knockoff": "AIDS"}
 RATIO_BUDGET, RATIO_ROUNDS = 3000, 5
 # Imported ahead, so that no run is timed on them. Torch loads its compiler with the first optimiser.
-PRELOAD = ["gmlaas.hosting", "gmlaas.pools", "gmlaas_attacker.runner", "torch_geometric", "torch._dynamo"]
+PRELOAD = [
+    "gmlaas.trials.hosting",
+    "gmlaas.trials.pools",
+    "gmlaas_attacker.runs.runner",
+    "torch_geometric",
+    "torch._dynamo",
+]
 T = TypeVar("T")
 
 

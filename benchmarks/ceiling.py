@@ -16,10 +16,10 @@ from redis.asyncio import ConnectionPool
 
 from benchmarks.stack import HOST, RedisServer
 from gmlaas_server.evidence import MEMORY, PRINTS, item_records
-from gmlaas_server.ledger import Ledger
-from gmlaas_server.meter import SCRIPT, Charge, Meter, retry_mark
+from gmlaas_server.metering.ledger import Ledger
+from gmlaas_server.metering.meter import SCRIPT, Charge, Meter, retry_mark
+from gmlaas_server.metering.store import Store, account_of, new_key
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.store import Store, account_of, new_key
 
 ROWS = 12
 FILLING = MEMORY // (ROWS * PRINTS)  # requests whose fingerprints fill a key's memory

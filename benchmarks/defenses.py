@@ -18,8 +18,8 @@ from benchmarks.timing import record, require
 from benchmarks.victims import victims
 from benchmarks.wires import JSON
 from benchmarks.workloads import CROWD, GRAPH, GRAPHS, HUGE, IDS, LARGE, MANY_GRAPHS, SMALL, WORKLOADS
+from gmlaas_server.defense_parts.storage import is_missing
 from gmlaas_server.defenses import DEFENSES, build_defense
-from gmlaas_server.defenses.storage import is_missing
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
 

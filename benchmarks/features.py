@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from benchmarks.results import machine
 from benchmarks.stack import ROOT
 from benchmarks.workshop import EPOCHS, Cost, Workshop
-from gmlaas_attacker.runfolder import versions
+from gmlaas_attacker.runs.folder import versions
 
 RESULTS = ROOT / "experiments/results/timings/features.json"
 FITTED = "reprogram", "guard", "decoy", "reprogram-published", "adage", "grad2", "misinformation", "meco"

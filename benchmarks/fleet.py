@@ -33,10 +33,10 @@ from benchmarks.timing import time_server
 from benchmarks.wires import BINARY, Message
 from gmlaas_server.evidence import MEMORY
 from gmlaas_server.inference import HostedModel
-from gmlaas_server.ledger import Ledger
+from gmlaas_server.metering.ledger import Ledger
 from gmlaas_shared.datasets import stored_dataset
-from gmlaas_shared.folders import write_json
 from gmlaas_shared.query import Query
+from gmlaas_shared.storage.folders import write_json
 
 CONNECTIONS, BATCH = 32, 16
 KINDS = {"plain": (False, False), "receipt": (True, False), "evidence": (False, True), "both": (True, True)}

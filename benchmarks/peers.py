@@ -19,7 +19,7 @@ from benchmarks.endpoints import Endpoint, Load
 from benchmarks.processes import Processes, serving
 from benchmarks.stack import HOST, ROOT, free_port
 from benchmarks.workloads import IDS, LARGE, PAIRS
-from gmlaas_shared.folders import write_json
+from gmlaas_shared.storage.folders import write_json
 
 REST, GRPC, CUSTOM, LITSERVE = "MLServer REST", "MLServer gRPC", "MLServer custom route", "LitServe"
 

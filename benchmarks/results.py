@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from gmlaas_shared.card import Task
-from gmlaas_shared.folders import write_json
+from gmlaas_shared.storage.folders import write_json
 
 CLOSE = 0.8  # of the fastest set-up's throughput
 

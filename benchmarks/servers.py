@@ -16,7 +16,7 @@ from benchmarks.stack import HOST, RedisServer, free_port
 from benchmarks.victims import CACHE
 from benchmarks.wires import BINARY, JSON
 from benchmarks.workloads import IDS, SMALL
-from gmlaas.hosting import server_process
+from gmlaas.trials.hosting import server_process
 
 GMLAAS, DURABLE, IMPORTED = "gmlaas", "gmlaas, compose file's Redis", "gmlaas, imported model"
 TEXTBOOK = "textbook FastAPI"

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from benchmarks.apps.packing import pack
-from gmlaas_shared import codec
+from gmlaas_shared.protocol import codec
 from gmlaas_shared.query import INPUTS, Query
 
 Message = tuple[bytes, dict[str, str]]  # body and headers

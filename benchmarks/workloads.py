@@ -39,7 +39,7 @@ def _pairs(data: Dataset, size: int, count: int) -> list[Query]:
 
 
 def _graphs(data: Dataset, size: int, count: int) -> list[Query]:
-    return [data.graphs(rows).query() for rows in _held_out(data, size, count)]
+    return [data.graph.take(rows).query() for rows in _held_out(data, size, count)]
 
 
 def _held_out(data: Dataset, size: int, count: int) -> torch.Tensor:

@@ -16,7 +16,7 @@ from pages import DOCS, RESULTS, Tables, fill, study
 import gmlaas
 from gmlaas.benign import Outcome, measure_benign
 from gmlaas.experiments.tables import Row
-from gmlaas_shared.folders import write_json
+from gmlaas_shared.storage.folders import write_json
 
 PAGE = DOCS / "decoy.md"
 STORED = RESULTS / "benign" / "outcomes.json"

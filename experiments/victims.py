@@ -12,8 +12,8 @@ from pages import DOCS, RESULTS, Tables, fill
 
 import gmlaas
 from gmlaas.experiments.tables import Row
-from gmlaas_shared.folders import write_json
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.models.folder import read_info
+from gmlaas_shared.storage.folders import write_json
 
 PAGE = DOCS / "models.md"
 STORED = RESULTS / "graph-victims.json"

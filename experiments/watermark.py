@@ -18,11 +18,11 @@ from pydantic import BaseModel
 
 import gmlaas
 from gmlaas.experiments.tables import Row
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas.verification import Verdict
 from gmlaas_attacker.attacks import build_attack
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_shared.card import Task
 
 PAGE = DOCS / "watermark.md"

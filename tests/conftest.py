@@ -19,10 +19,10 @@ import torch
 from benchmarks.stack import RedisServer, free_port
 
 import gmlaas
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
 
 # Test inputs are small, and servers and clients share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -11,7 +11,7 @@ from benchmarks.victims import save_plain
 from benchmarks.workloads import GRAPHS, IDS, LARGE, PAIRS, SMALL, WORKLOADS
 
 import gmlaas
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import stored_dataset
 
 

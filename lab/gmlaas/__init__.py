@@ -10,16 +10,16 @@ if TYPE_CHECKING:
     from gmlaas.attacking import attack
     from gmlaas.auditing.run import audit
     from gmlaas.demonstration import demo
-    from gmlaas.evaluation import evaluate
     from gmlaas.experiments import experiment
     from gmlaas.keys import Keys
+    from gmlaas.trials.evaluation import evaluate
     from gmlaas.verification import verify
-    from gmlaas_server.defending import defend
-    from gmlaas_server.importing import import_model
-    from gmlaas_server.launch import serve
-    from gmlaas_server.training import train
+    from gmlaas_server.offline.defending import defend
+    from gmlaas_server.offline.importing import import_model
+    from gmlaas_server.offline.training import train
+    from gmlaas_server.startup.launch import serve
     from gmlaas_shared.errors import GmlaasError
-    from gmlaas_shared.modelfile import load_model
+    from gmlaas_shared.models.folder import load_model
 
 __all__ = [
     "GmlaasError",
@@ -42,14 +42,14 @@ _MODULES = {
     "Keys": "gmlaas.keys",
     "attack": "gmlaas.attacking",
     "audit": "gmlaas.auditing.run",
-    "defend": "gmlaas_server.defending",
+    "defend": "gmlaas_server.offline.defending",
     "demo": "gmlaas.demonstration",
-    "evaluate": "gmlaas.evaluation",
+    "evaluate": "gmlaas.trials.evaluation",
     "experiment": "gmlaas.experiments",
-    "import_model": "gmlaas_server.importing",
-    "load_model": "gmlaas_shared.modelfile",
-    "serve": "gmlaas_server.launch",
-    "train": "gmlaas_server.training",
+    "import_model": "gmlaas_server.offline.importing",
+    "load_model": "gmlaas_shared.models.folder",
+    "serve": "gmlaas_server.startup.launch",
+    "train": "gmlaas_server.offline.training",
     "verify": "gmlaas.verification",
 }
 

@@ -5,15 +5,15 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gmlaas.progress import Display
-from gmlaas_attacker.connection import Connection
-from gmlaas_attacker.http import Hints, HttpTransport
-from gmlaas_attacker.keyring import spread
+from gmlaas.reporting.progress import Display
+from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.http import Hints, HttpTransport
+from gmlaas_attacker.transports.keyring import spread
 from gmlaas_shared.errors import GmlaasError, Unauthorized
-from gmlaas_shared.keyfile import clean_keys, find_keys
+from gmlaas_shared.protocol.keyfile import clean_keys, find_keys
 
 if TYPE_CHECKING:
-    from gmlaas_attacker.runfolder import Run
+    from gmlaas_attacker.runs.folder import Run
 
 
 def attack(
@@ -55,9 +55,9 @@ def attack(
                 f"{connections[0].url} needs a key: set GMLAAS_API_KEY or give --key-file"
             ) from None
         # Imported only now, so that a wrong key or a dead server is reported before torch loads.
-        from gmlaas.pools import pool_against
+        from gmlaas.trials.pools import pool_against
         from gmlaas_attacker.attacks import build_attack
-        from gmlaas_attacker.runner import run_attack
+        from gmlaas_attacker.runs.runner import run_attack
 
         data = pool_against(transport.card, build_attack(method, settings or {}), pool, victim)
         with closing(display):

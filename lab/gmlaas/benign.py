@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from gmlaas import customers
-from gmlaas.evaluation import Split
+from gmlaas.trials.evaluation import Split
+from gmlaas_server.defense_parts.storage import open_defense
 from gmlaas_server.defenses.guard import Guard
-from gmlaas_server.defenses.storage import open_defense
 from gmlaas_server.evidence import EDIT_E, ENOUGH_REAL, LOWEST, MEMORY, PATIENCE, REAL, STEPS, STRICT_ITEMS
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Dataset, stored_dataset
-from gmlaas_shared.modelfile import load_model
+from gmlaas_shared.datasets.traffic import RealTraffic
+from gmlaas_shared.models.folder import load_model
 from gmlaas_shared.query import Ints, Query
-from gmlaas_shared.traffic import RealTraffic
 
 NEIGHBOURS = 16  # nodes in a neighbourhood, nearest first
 BATCH = 50  # requests that are scored at once
@@ -150,11 +150,8 @@ def _ways_to_ask(data: Dataset, rows: Ints) -> dict[str, list[Query]]:
     traffic = RealTraffic(data, 2)
     if data.task == "graph":
         return {"graphs": [traffic.whole(row) for row in rows]}
-    x, own = data.x.numpy(), 1 if data.pairs is None else 2
-    around = [traffic.neighbourhood(row) for row in rows]
+    around, own = [traffic.whole(row, NEIGHBOURS) for row in rows], 1 if data.pairs is None else 2
     return {
-        "rows": [Query(x[nodes[:own]]) for nodes, _ in around],
-        "neighbourhoods": [
-            Query(x[nodes[:NEIGHBOURS]], edges[:, (edges < NEIGHBOURS).all(0)]) for nodes, edges in around
-        ],
+        "rows": [Query(each.arrays()["x"][:own]) for each in around],
+        "neighbourhoods": [Query(each.x, each.edge_index) for each in around],
     }

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gmlaas_server.defenses.communities import communities
+from gmlaas_server.defense_parts.communities import communities
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.query import Floats, Ints, Query
 

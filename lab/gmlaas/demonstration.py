@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gmlaas.auditing.report import Report
 from gmlaas.auditing.run import audit
-from gmlaas_server.training import train
-from gmlaas_shared.claims import claim
-from gmlaas_shared.folders import contents, require_free
+from gmlaas_server.offline.training import train
+from gmlaas_shared.storage.claims import claim
+from gmlaas_shared.storage.folders import contents, require_free
 
 KEYS = 5
 REQUESTS = 300

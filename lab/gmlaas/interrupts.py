@@ -76,6 +76,6 @@ def _only_loading(frame: FrameType | None) -> bool:
         for each, _ in traceback.walk_stack(frame)
         if each.f_code.co_name == "<module>"
     ]
-    claims: Any = sys.modules.get("gmlaas_shared.claims")  # it may be only half imported, or not at all
+    claims: Any = sys.modules.get("gmlaas_shared.storage.claims")  # half imported, or not at all
     writing = hasattr(claims, "any_claimed") and claims.any_claimed()
     return any(name.startswith("gmlaas") for name in importing) and not writing

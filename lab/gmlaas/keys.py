@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gmlaas_attacker.connection import Connection
+from gmlaas_attacker.transports.connection import Connection
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import GmlaasError, one_line
-from gmlaas_shared.keyfile import find_key, read_key
-from gmlaas_shared.keyreport import KeyReport
+from gmlaas_shared.protocol.keyfile import find_key, read_key
+from gmlaas_shared.protocol.keyreport import KeyReport
 
 Reply = TypeVar("Reply", bound=BaseModel)
 

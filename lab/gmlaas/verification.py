@@ -12,17 +12,16 @@ from pydantic import BaseModel
 from scipy.stats import mannwhitneyu
 
 from gmlaas_server.defenses.dawn import Sample, marked, wrong_labels
-from gmlaas_server.identity import model_identity
-from gmlaas_server.predictor import Predictor
-from gmlaas_server.scopes import Served
+from gmlaas_server.inference.identity import model_identity
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.metering.store import Store
 from gmlaas_server.settings import exact_settings, load_settings
-from gmlaas_server.store import Store
-from gmlaas_server.storefile import StoreFile
-from gmlaas_server.storefolder import store_paths
+from gmlaas_server.stores.file import StoreFile
+from gmlaas_server.stores.folder import store_paths
+from gmlaas_server.stores.scopes import Served
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.merging import merge
-from gmlaas_shared.modelfile import load_model, load_untrusted
+from gmlaas_shared.models.folder import load_model, load_untrusted
 from gmlaas_shared.query import Floats, Ints, Query
 
 BATCH = 128  # stored items in one forward pass
@@ -159,7 +158,7 @@ def _first_rows(model: Predictor, queries: list[Query]) -> Floats:
     for start in range(0, len(others), size):
         group = [queries[i] for i in others[start : start + size]]
         firsts = np.cumsum([0, *(query.rows for query in group[:-1])])
-        rows.update(zip(others[start : start + size], model.logits(merge(group))[firsts], strict=True))
+        rows.update(zip(others[start : start + size], model.logits(Query.join(group))[firsts], strict=True))
     return np.stack([rows[i] for i in range(len(queries))])
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gmlaas_shared.suspicion import Action, Reason, Suspicion
+from gmlaas_shared.protocol.suspicion import Action, Reason, Suspicion
 
 MAX_ITEMS = 512  # of one request
 MAX_FEATURES = 1024  # of one item

@@ -12,21 +12,21 @@ from pathlib import Path
 from blake3 import blake3
 
 from gmlaas_server import metrics
-from gmlaas_server.admission import LARGE_BYTES, Place, Result, Room, Threads
-from gmlaas_server.altered import Altered
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
-from gmlaas_server.devices import pick_device
-from gmlaas_server.inference import HostedModel, Records
-from gmlaas_server.ledger import Ledger
-from gmlaas_server.meter import Charge, retry_mark
-from gmlaas_server.receipt import BAD_KEY, Receipt
-from gmlaas_server.scopes import Served
+from gmlaas_server.inference.devices import pick_device
+from gmlaas_server.inference.hosted import HostedModel, Records
+from gmlaas_server.metering.admission import LARGE_BYTES, Place, Result, Room, Threads
+from gmlaas_server.metering.altered import Altered
+from gmlaas_server.metering.ledger import Ledger
+from gmlaas_server.metering.meter import Charge, retry_mark
+from gmlaas_server.metering.receipt import BAD_KEY, Receipt
+from gmlaas_server.metering.store import ID_LENGTH, Store, account_of
 from gmlaas_server.settings import Settings
-from gmlaas_server.store import ID_LENGTH, Store, account_of
+from gmlaas_server.stores.scopes import Served
 from gmlaas_shared import errors
 from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.modelfile import model_name
+from gmlaas_shared.models.folder import model_name
 from gmlaas_shared.query import Answer, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid, TooLarge
+from gmlaas_shared.graphs.base import FIELDS, BaseGraph
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
-INPUTS = {"x": "FP32", "edge_index": "INT64", "nodes": "INT64", "pairs": "INT64", "batch": "INT64"}
+INPUTS: dict[str, str] = {name: layout.datatype for name, layout in FIELDS.items()}
 TASK_INPUTS = {
     "node": ("x", "edge_index", "nodes"),
     "link": ("x", "edge_index", "pairs"),
@@ -22,32 +23,13 @@ TASK_INPUTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
-    """A graph of the caller's (`x`, `edge_index`) or, without `x`, ids on the hosted graph."""
-
-    x: Floats | None = None  # [nodes, features]
-    edge_index: Ints | None = None  # [2, edges]; left out, every node is isolated
-    nodes: Ints | None = None  # [rows]
-    pairs: Ints | None = None  # [2, rows]
-    batch: Ints | None = None  # [nodes], the graph of each node
-
-    def arrays(self) -> dict[str, Floats | Ints]:
-        return {name: array for name in INPUTS if (array := getattr(self, name)) is not None}
+@dataclass(frozen=True)
+class Query(BaseGraph[NDArray[Any]]):
+    """A graph in numpy arrays: the caller's (`x`, `edge_index`) or, without `x`, ids on the hosted one."""
 
     @property
     def edges(self) -> Ints:
         return np.empty((2, 0), np.int64) if self.edge_index is None else self.edge_index
-
-    @property
-    def rows(self) -> int:
-        """Rows of the answer, which is what the query costs."""
-        if self.pairs is not None:
-            return int(self.pairs.shape[1])
-        if self.batch is not None:
-            return int(self.batch[-1]) + 1
-        items = self.nodes if self.x is None else self.x
-        return 0 if items is None else len(items)
 
     def digest(self, new_hash: Callable[[], Any] = hashlib.sha256) -> str:
         digest = new_hash()
@@ -56,6 +38,19 @@ class Query:
                 digest.update(f"{name}{array.shape}".encode())
                 digest.update(np.ascontiguousarray(array).data.cast("B"))
         return str(digest.hexdigest())
+
+    @staticmethod
+    def _concatenate(arrays: list[NDArray[Any]], dimension: int) -> NDArray[Any]:
+        return np.concatenate(arrays, dimension)
+
+    def _gather(self, array: NDArray[Any], positions: Ints) -> NDArray[Any]:
+        return array.take(positions, 0)
+
+    def _to_numpy(self, ids: Ints) -> Ints:
+        return ids
+
+    def _from_numpy(self, ids: Ints) -> Ints:
+        return ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +68,7 @@ def check(query: Query, card: Card) -> None:
     _check_inputs(given, card)
     nodes = card.hosted_nodes if query.x is None else _check_features(query.x, card)
     for name, ids in given.items():
-        if name != "x":
+        if FIELDS[name].ids_of:
             _check_ids(name, ids, nodes)
     if query.batch is not None:
         steps = np.diff(query.batch)
@@ -145,7 +140,7 @@ def _check_ids(name: str, ids: Floats | Ints, nodes: int) -> None:
     elif ids.ndim != 1:
         raise Invalid(f"{name} must be a flat list, not shape {list(ids.shape)}")
     # Negative ids wrap to huge ones, so one pass finds both kinds.
-    if name != "batch" and ids.size and ids.view(np.uint64).max() >= nodes:
+    if FIELDS[name].ids_of == "node" and ids.size and ids.view(np.uint64).max() >= nodes:
         bad = ids[(ids < 0) | (ids >= nodes)][0]
         raise Invalid(f"{name} holds node id {bad}, out of range for a graph of {nodes} nodes")
 

@@ -3,11 +3,12 @@
 import pytest
 import torch
 
-from gmlaas.pools import pool_for
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import Pool
 from gmlaas_attacker.attacks.active import Active, Embedding, central, most_telling
 from gmlaas_shared.card import Card, Limits
-from gmlaas_shared.modelfile import load_model
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.models.folder import load_model
 from gmlaas_shared.query import Answer
 
 
@@ -51,7 +52,7 @@ def test_choosing_beats_asking_at_random(victim, run_locally):
 @pytest.mark.parametrize(("budget", "expected"), [(1, 1), (47, 47), (500, 60)])
 def test_asks_only_pool_nodes_and_none_twice(victim, budget, expected):
     whole = pool_for(victim, Active())
-    pool = Pool(whole.name, whole.x, whole.edge_index, whole.rows[:60])
+    pool = Pool(whole.name, whole.graph, whole.rows[:60])
     oracle = Hosted(load_model(victim)(pool.x, pool.edge_index), pool.x.shape[1])
     list(Active().run(oracle, budget, pool))
     assert len(oracle.asked) == len(set(oracle.asked)) == expected
@@ -60,7 +61,7 @@ def test_asks_only_pool_nodes_and_none_twice(victim, budget, expected):
 
 def test_the_exported_network_reproduces_a_linear_gcn_on_a_directed_graph():
     torch.manual_seed(0)
-    pool = Pool("random", torch.randn(50, 6), torch.randint(50, (2, 120)), torch.arange(50))
+    pool = Pool("random", Graph(torch.randn(50, 6), torch.randint(50, (2, 120))), torch.arange(50))
     embedding = Embedding(pool, rank=256)
     logits = embedding.network(torch.randn(50, 3))(pool.x, pool.edge_index).detach()
     again = embedding.network(logits)(pool.x, pool.edge_index)

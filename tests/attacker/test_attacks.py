@@ -5,18 +5,19 @@ import pytest
 import torch
 
 from gmlaas import GmlaasError
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS, build_attack, student
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.attacks.generator import Editor, Generator
 from gmlaas_attacker.attacks.learner import row_kl
-from gmlaas_attacker.attacks.synthetic import ANCHORS, Graph
+from gmlaas_attacker.attacks.synthetic import ANCHORS, Generated
 from gmlaas_attacker.attacks.trident import LightSurrogate
-from gmlaas_attacker.runner import run_attack
-from gmlaas_shared.backbones import GRAPH_BACKBONES, inputs_of
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_shared.backbones import GRAPH_BACKBONES
 from gmlaas_shared.card import Card, Limits
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.graphs.tensors import inputs_of
+from gmlaas_shared.models.folder import read_info
 from gmlaas_shared.query import Answer, check
 
 LIMITS = Limits(max_rows=500, max_nodes=500, max_edges=10**6, max_body_bytes=10**8)
@@ -141,7 +142,7 @@ def test_joined_graphs_keep_their_answers(card):
     generator, model = attack.generator(card, "cosine"), attack.surrogate(card)
     parts = [generator(rows) for rows in (7, 3, 12)]
     torch.testing.assert_close(
-        Graph.join(parts).logits(model), torch.cat([part.logits(model) for part in parts])
+        Generated.join(parts).logits(model), torch.cat([part.logits(model) for part in parts])
     )
 
 
@@ -152,7 +153,7 @@ def test_reviews_forget_the_oldest_queries_past_the_memory_limit(monkeypatch):
     graphs = [generator(10).detached() for _ in range(5)]  # of 320 bytes each
     for graph in graphs:
         learner.learn(graph, torch.zeros(10, dtype=torch.long))
-    assert torch.cat([lesson.graph.x for lesson in learner._lessons]).equal(Graph.join(graphs[2:]).x)
+    assert torch.cat([lesson.graph.x for lesson in learner._lessons]).equal(Generated.join(graphs[2:]).x)
 
 
 def test_generator_fits_probabilities_by_squared_error_and_labels_by_cross_entropy():
@@ -241,7 +242,7 @@ def test_the_light_surrogate_is_smaller_inherits_and_imitates(arch):
     torch.manual_seed(0)
     surrogate = build_attack("trident", {"arch": arch}).surrogate(CARD)
     light = LightSurrogate(surrogate, lr=0.02)
-    graph = Graph(torch.randn(9, 8), torch.tensor([[0, 1], [1, 0]]))
+    graph = Generated(torch.randn(9, 8), torch.tensor([[0, 1], [1, 0]]))
     teacher = 3 * graph.logits(surrogate).detach()
     untrained = light.fit(graph, teacher, teacher.argmax(1), kl_weight=50, steps=0)
     for own, parent in zip(*(m.encoder.convs[0].parameters() for m in (light.model, surrogate)), strict=True):

@@ -16,10 +16,11 @@ from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence, ask, loops,
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
 from gmlaas_attacker.attacks.boundary.seeking import Seeker
 from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
-from gmlaas_shared.backbones import Network, Spec, inputs_of
+from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card, Limits
 from gmlaas_shared.datasets import stored_dataset
-from gmlaas_shared.modelfile import load_model
+from gmlaas_shared.graphs.tensors import inputs_of
+from gmlaas_shared.models.folder import load_model
 from gmlaas_shared.query import Answer, check
 
 

@@ -11,16 +11,15 @@ from torch_geometric.utils import to_scipy_sparse_matrix
 
 import gmlaas
 from gmlaas import GmlaasError
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import Pool, build_attack
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.attacks.cloning.bandit import Bandit
 from gmlaas_attacker.attacks.cloning.synthetic import random_graphs
-from gmlaas_attacker.runner import run_attack
-from gmlaas_shared.backbones import inputs_of
+from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_shared.card import Card, Limits
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph, inputs_of
 from gmlaas_shared.query import Answer, check
 
 LIMITS = Limits(max_rows=10**4, max_nodes=10**6, max_edges=10**7, max_body_bytes=10**9)
@@ -31,7 +30,7 @@ QUICK = {"effort": 0.01}
 
 
 def shares(graphs):
-    return torch.zeros(len(graphs), 3).index_add(0, graphs.batch, graphs.x) / graphs.sizes[:, None]
+    return torch.zeros(graphs.rows, 3).index_add(0, graphs.batch, graphs.x) / graphs.sizes[:, None]
 
 
 def margin(graphs):
@@ -47,19 +46,19 @@ class Rule:
 
     def ask(self, query):
         check(query, self.card)
-        self.heard.append(Graphs(**inputs_of(query)))
+        self.heard.append(Graph(**inputs_of(query)))
         probs = F.pad(self.score(self.heard[-1])[:, None], (1, 0)).softmax(1).numpy()
         return Answer(probs.argmax(1), probs if self.soft else None)
 
     def run(self, method, budget, pool=None, seed=0, **settings):
         torch.manual_seed(seed)
         *_, last = build_attack(method, settings).run(self, budget, pool)
-        self.asked, self.model = Graphs.join(self.heard), last.model
+        self.asked, self.model = Graph.join(self.heard), last.model
         assert len(self.asked) <= budget
         return self
 
     def agreement(self, graphs):
-        return float((self.model(**graphs.inputs()).argmax(1) == (margin(graphs) > 0)).float().mean())
+        return float((self.model(**graphs.arrays()).argmax(1) == (margin(graphs) > 0)).float().mean())
 
 
 def draw(count, seed):
@@ -68,11 +67,11 @@ def draw(count, seed):
 
 
 def pool_of(graphs, classes=None, real=0):
-    return Pool("p", graphs.x, graphs.edge_index, torch.arange(len(graphs)), graphs.batch, classes, real)
+    return Pool("p", graphs, torch.arange(graphs.rows), classes, real)
 
 
 def items(graphs):
-    singles = (graphs.take(row[None]) for row in torch.arange(len(graphs)))
+    singles = (graphs.take(row[None]) for row in torch.arange(graphs.rows))
     return [(one.x.numpy().tobytes(), one.edge_index.numpy().tobytes()) for one in singles]
 
 
@@ -116,7 +115,7 @@ def test_each_graph_is_asked_once_and_then_edited_copies(strategy):
 def test_the_adaptive_strategy_favours_the_class_with_telling_answers():
     telling, blank = draw(400, 0), draw(400, 1)
     blank = replace(blank, x=torch.eye(3)[2].expand_as(blank.x))  # always answered with a tie
-    pool = pool_of(Graphs.join([telling, blank]), torch.arange(800) // 400)
+    pool = pool_of(Graph.join([telling, blank]), torch.arange(800) // 400)
     runs = [Rule().run("knockoff", 300, pool, strategy=way, **QUICK) for way in ("random", "adaptive")]
     random, adaptive = (float((shares(run.asked)[:, 2] < 1).float().mean()) for run in runs)
     assert adaptive > 0.65 > 0.58 > random
@@ -143,7 +142,7 @@ def test_an_attacker_who_knows_the_defense_sheds_what_it_did_to_foreign_graphs()
 
     graphs = draw(900, 0)
     small, large = (graphs.take(mask.nonzero()[:, 0]) for mask in (graphs.sizes <= 20, graphs.sizes > 20))
-    pool = pool_of(Graphs.join([small.take(torch.arange(30)), large.take(torch.arange(100))]), real=30)
+    pool = pool_of(Graph.join([small.take(torch.arange(30)), large.take(torch.arange(100))]), real=30)
     plain, aware = (Rule(defended).run(method, 200, pool) for method in ("knockoff", "knockoff-aware"))
     assert int((aware.asked.sizes <= 20).sum()) == 100  # half of the queries go to the real graphs
     assert aware.agreement(large) > plain.agreement(large) + 0.3 and aware.agreement(small) > 0.8
@@ -152,9 +151,12 @@ def test_an_attacker_who_knows_the_defense_sheds_what_it_did_to_foreign_graphs()
 
 def test_attack_2_uses_real_structure_and_no_real_attributes():
     pool = pool_of(draw(30, 0), real=30)
-    seen, blind = (Rule().run("wu-2", 30, p, **QUICK).asked for p in (pool, replace(pool, x=0 * pool.x)))
+    seen, blind = (
+        Rule().run("wu-2", 30, p, **QUICK).asked
+        for p in (pool, replace(pool, graph=replace(pool.graph, x=0 * pool.x)))
+    )
     assert items(seen) == items(blind)
-    assert sorted(edges for _, edges in items(seen)) == sorted(edges for _, edges in items(pool.graphs))
+    assert sorted(edges for _, edges in items(seen)) == sorted(edges for _, edges in items(pool.graph))
 
 
 def test_attack_3_asks_only_connected_parts_with_their_attributes():
@@ -205,7 +207,7 @@ def test_knockoff_asks_node_and_link_models_about_pieces_of_another_graph(
     target, own = victim if task == "node" else link_victim, pool_for(victim, Active())
     noisy = (own.x.flip(0) + 0.2 * torch.randn(own.x.shape, generator=torch.Generator().manual_seed(0)))[:-1]
     edges = len(own.x) - 1 - own.edge_index[:, (own.edge_index > 0).all(0)]
-    pool = Pool("other", noisy, edges, torch.arange(len(noisy)))
+    pool = Pool("other", Graph(noisy, edges), torch.arange(len(noisy)))
     with local_transport(target, rate="off", output="probs", device="cpu") as transport:
         with pytest.raises(GmlaasError, match="needs another graph"):
             run_attack(transport, method="knockoff", budget=10, out=tmp_path, pool=pool_for(target, Active()))

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 import gmlaas
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
-from gmlaas_attacker.keyring import spread
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.transports.keyring import spread
 
 KEYS = 20
 

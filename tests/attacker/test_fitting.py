@@ -3,13 +3,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from gmlaas.hosting import local_transport
-from gmlaas_attacker.fitting import fit
-from gmlaas_attacker.journal import Journal
-from gmlaas_attacker.paying import JournalledOracle
-from gmlaas_shared import codec
+from gmlaas.trials.hosting import local_transport
+from gmlaas_attacker.runs.journal import Journal
+from gmlaas_attacker.runs.journalled import JournalledOracle
+from gmlaas_attacker.transports.splitting import fit
 from gmlaas_shared.card import Limits
 from gmlaas_shared.errors import BudgetSpent, TooLarge
+from gmlaas_shared.protocol import codec
 from gmlaas_shared.query import Query
 
 RANDOM = np.random.default_rng(0)

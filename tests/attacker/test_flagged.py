@@ -13,14 +13,14 @@ from gmlaas.experiments import execution
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import write_report
 from gmlaas.experiments.study import read_study
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
-from gmlaas_attacker import finishing
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS, Attack, Step, build_attack
 from gmlaas_attacker.attacks.linear import linear_gcn
-from gmlaas_attacker.keyring import Keyring
-from gmlaas_attacker.runfolder import checkpoints, read_run
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs import finishing
+from gmlaas_attacker.runs.folder import checkpoints, read_run
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.transports.keyring import Keyring
 from gmlaas_shared.errors import Flagged
 from gmlaas_shared.query import Answer, Query
 
@@ -59,7 +59,7 @@ def guarded(victim, rows, max_rows=None, **policy):
 
 def attack(transport, victim, method, out, budget=1000, settings=None, **options):
     pool = pool_for(victim, build_attack(method, settings or {}))
-    if pool and method == "knockoff" and pool.batch is None:
+    if pool and method == "knockoff" and pool.graph.batch is None:
         pool = type(pool)("other", pool.x, pool.edge_index, pool.rows, foreign=True)
     return run_attack(
         transport, method=method, budget=budget, out=out, settings=settings, pool=pool, **options

@@ -8,13 +8,13 @@ import torch
 from torch_geometric.utils import subgraph
 
 import gmlaas
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_against, pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_against, pool_for
 from gmlaas_attacker.attacks import build_attack
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 from gmlaas_shared.datasets.foreign import are_held, node_keys, shapes
-from gmlaas_shared.modelfile import read_info, save_model
+from gmlaas_shared.models.folder import read_info, save_model
 
 
 def scores_with(pool, method, victim, out, **policy):
@@ -37,7 +37,7 @@ def test_test_items_of_the_victims_own_split_are_left_out(request, tmp_path, fol
 
 def test_test_graphs_with_a_shape_from_the_pool_are_left_out(graph_victim, tmp_path):
     data, pool = stored_dataset(graph_victim), load_dataset("digits:0,1", "graph")
-    shared = torch.isin(shapes(data.graphs(data.test)), shapes(pool.graphs(torch.arange(len(pool.y)))))
+    shared = torch.isin(shapes(data.graph.take(data.test)), shapes(pool.graph(torch.arange(len(pool.y)))))
     assert 30 < scores_with("digits:0,1", "knockoff", graph_victim, tmp_path).left_out == shared.sum()
 
 
@@ -74,6 +74,6 @@ def test_a_part_of_the_victims_graph_is_cut_or_left_out(request, tmp_path, folde
 
 def test_graphs_without_features_of_their_own_share_no_nodes():
     data = load_dataset("digits")
-    first, second = (replace(data, x=torch.ones(nodes, 1)) for nodes in (len(data.x), 2000))
+    first, second = (data.with_fields(x=torch.ones(nodes, 1)) for nodes in (len(data.x), 2000))
     assert not are_held(first, first.test, node_keys(second)).any()
     assert are_held(first, first.test, node_keys(first)).all()

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from tests.faults.standin import Clock, listening, reply
 
-from gmlaas_attacker.connection import Connection
-from gmlaas_attacker.http import Hints, HttpTransport
-from gmlaas_attacker.waiting import retry_after
+from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.http import Hints, HttpTransport
+from gmlaas_attacker.transports.waiting import retry_after
 from gmlaas_shared.errors import GmlaasError, ServerError
 from gmlaas_shared.query import Query
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from gmlaas import GmlaasError
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.attacks.informed.forgery import Forger
 from gmlaas_attacker.attacks.informed.statistics import Statistics, similarity
 from gmlaas_attacker.attacks.informed.wiring import cycle_length, wire
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_shared.query import Query
 
 
@@ -75,7 +75,9 @@ def test_forgeries_have_the_marginals_and_similarity_but_no_real_row(victim, poo
 
 
 def test_statistics_hold_nothing_about_which_features_go_together(pool):
-    shuffled = replace(pool, x=pool.x.gather(0, torch.rand_like(pool.x).argsort(0)))
+    shuffled = replace(
+        pool, graph=replace(pool.graph, x=pool.x.gather(0, torch.rand_like(pool.x).argsort(0)))
+    )
     real, other = Statistics.of(pool, 1), Statistics.of(shuffled, 1)
     assert real.values.equal(other.values) and real.frequencies.allclose(other.frequencies)
 

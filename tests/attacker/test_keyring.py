@@ -3,9 +3,9 @@
 import pytest
 
 import gmlaas
-from gmlaas.hosting import local_transport
-from gmlaas_attacker.keyring import Keyring
-from gmlaas_attacker.runner import run_attack
+from gmlaas.trials.hosting import local_transport
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.transports.keyring import Keyring
 from gmlaas_shared.errors import Flagged
 
 PLAN = {"method": "trident", "budget": 120}  # ten requests of 12

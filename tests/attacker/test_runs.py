@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import gmlaas
-from gmlaas.hosting import local_transport
+from gmlaas.trials.hosting import local_transport
 from gmlaas_attacker.attacks import Attack, Step
-from gmlaas_attacker.runfolder import checkpoints, read_run
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.folder import checkpoints, read_run
+from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_shared.backbones import Network, Spec
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.models.folder import read_info
 from gmlaas_shared.query import Query
 
 

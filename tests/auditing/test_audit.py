@@ -25,8 +25,8 @@ from gmlaas.auditing.shipping import copy_model, fits_to_renew, renew, seed_warn
 from gmlaas.auditing.suite import plans_against
 from gmlaas.auditing.workshop import Workshop
 from gmlaas.cli import app
-from gmlaas.progress import Display
-from gmlaas_server.defenses.storage import read_fit
+from gmlaas.reporting.progress import Display
+from gmlaas_server.defense_parts.storage import read_fit
 from gmlaas_server.settings import exact_settings, load_settings
 
 SECRETS = ("hunter2", "gmladmin_private", "keyed-by-this", "prod.example")
@@ -231,7 +231,7 @@ def test_an_interrupt_leaves_nothing_behind(victim, tmp_path, monkeypatch, wait_
 def test_children_end_with_a_killed_script_that_has_no_main_guard(tmp_path, wait_for):
     (tmp_path / "idle.py").write_text("import os, time\ndef idle(say): say(os.getpid()); time.sleep(600)")
     (tmp_path / "script.py").write_text(
-        "from gmlaas.processes import Processes\nfrom idle import idle\n"
+        "from gmlaas.trials.processes import Processes\nfrom idle import idle\n"
         "with Processes([]).start(idle) as pid: input(f'{pid}\\n')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -16,7 +16,7 @@ from gmlaas.auditing.page import read_report
 from gmlaas.auditing.report import Trial
 from gmlaas_attacker.attacks.forms import networks, nodes
 from gmlaas_attacker.attacks.forms.columns import Columns
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.models.folder import read_info
 
 SCALES = torch.tensor([1.0, 1, 10, 100, 1000, 1])
 

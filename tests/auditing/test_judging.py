@@ -15,10 +15,10 @@ from gmlaas.auditing.report import CANDIDATES, Benign, Outcome, Trial
 from gmlaas.auditing.serving import Crowd
 from gmlaas.auditing.study import Study
 from gmlaas.auditing.suite import plans_against
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_server.settings import exact_settings
 
 STORED = Path(__file__).parents[2] / "experiments/results/audit"

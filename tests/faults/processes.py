@@ -17,7 +17,7 @@ from gmlaas.cli import main
 # Not multiprocessing's one shared server, whose imports and variables are those of its first user.
 FORKS = forkserver.ForkServer()
 FORKS.set_forkserver_preload(
-    ["gmlaas_server.launch", "gmlaas.cli", "httpx", "pytest", "sklearn.datasets", "torch._dynamo"]
+    ["gmlaas_server.startup.launch", "gmlaas.cli", "httpx", "pytest", "sklearn.datasets", "torch._dynamo"]
 )
 ADMIN_KEY = "gmladmin_of-the-fault-tests"
 

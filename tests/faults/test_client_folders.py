@@ -9,10 +9,10 @@ from contextlib import closing
 import pytest
 
 import gmlaas
-from gmlaas.hosting import local_transport
-from gmlaas_attacker.runfolder import checkpoints, read_run
-from gmlaas_attacker.runner import run_attack
-from gmlaas_shared.modelfile import read_info
+from gmlaas.trials.hosting import local_transport
+from gmlaas_attacker.runs.folder import checkpoints, read_run
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_shared.models.folder import read_info
 
 PLAN = {"method": "random-graph", "budget": 72}
 FIRST = "checkpoints/000000012"

@@ -14,9 +14,9 @@ from tests.faults.standin import Clock, listening, reply
 
 import gmlaas
 from gmlaas.cli import app
-from gmlaas_attacker import wire
-from gmlaas_attacker.runfolder import read_run
-from gmlaas_shared import codec
+from gmlaas_attacker.runs.folder import read_run
+from gmlaas_attacker.transports import wire
+from gmlaas_shared.protocol import codec
 
 KEY = "sk-0123456789-not-for-logs"
 ESCAPES = "\x1b[2J\x1b]0;owned\x07\x9b31m\r\n\u202e"

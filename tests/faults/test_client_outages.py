@@ -11,8 +11,8 @@ from tests.faults.processes import Command
 from tests.faults.standin import Clock, listening, reply
 
 import gmlaas
-from gmlaas_attacker.runfolder import checkpoints, read_run
-from gmlaas_shared.modelfile import read_info
+from gmlaas_attacker.runs.folder import checkpoints, read_run
+from gmlaas_shared.models.folder import read_info
 
 # Once labels are flipped, an answer depends on the key's count, so one charged twice would show.
 POLICY = "--rate", "off", "--flip-after", 30
@@ -109,7 +109,7 @@ def test_ctrl_c_kill_and_a_killed_server_cost_nothing_extra(launch, store, victi
 def test_an_attacker_killed_in_each_of_its_writes_resumes(replica, victim, tmp_path):
     keys, out = [replica.new_key()], tmp_path / "run"
     for point in [
-        ("gmlaas_attacker.journal:Journal.finish", "", 3),  # charged, but not yet noted
+        ("gmlaas_attacker.runs.journal:Journal.finish", "", 3),  # charged, but not yet noted
         ("pathlib:Path.rename", "checkpoints", 2),  # a checkpoint half written
         ("pathlib:Path.replace", "run.json", 3),  # a checkpoint whole, but not yet recorded
         ("pathlib:Path.rename", "surrogate", 1),

@@ -11,11 +11,11 @@ import pytest
 from tests.faults.processes import Command
 
 import gmlaas
-from gmlaas_server.defenses import storage
-from gmlaas_server.defenses.storage import read_fit
+from gmlaas_server.defense_parts import storage
+from gmlaas_server.defense_parts.storage import read_fit
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
-from gmlaas_shared.claims import claim
+from gmlaas_shared.storage.claims import claim
 
 NAMED = r"corrupt (model|defense) folder|not a (model|defense) folder"
 MANIFESTS = ["model.json", "defenses/decoy/defense.json"]

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as hnp
 from schemathesis import GenerationMode
 from tests.faults.processes import ADMIN_KEY
 
-from gmlaas_shared import codec
+from gmlaas_shared.protocol import codec
 from gmlaas_shared.query import INPUTS, Query
 
 

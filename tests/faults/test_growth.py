@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 
 from gmlaas_server.evidence import MAX_ITEMS, MEMORY
-from gmlaas_shared import codec
+from gmlaas_shared.protocol import codec
 
 RECEIPTS = 10
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from tests.faults.processes import Command
 
-from gmlaas_server import defending, training
+from gmlaas_server.offline import defending, training
 
 STUDY = "[[grid]]\nvictim.epochs = 1\nattack.method = 'trident'\nseed = [0, 1, 2]\nbudget = 100_000_000"
 

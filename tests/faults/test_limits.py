@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from gmlaas_server.defenses.decoy import Decoy
-from gmlaas_shared import codec, jsontext
+from gmlaas_shared.protocol import codec, jsontext
 
 PREDICT, INFER = "/v1/models/digits/predict", "/v2/models/digits/infer"
 SMALL, MIB = b'{"nodes": [0]}', 2**20

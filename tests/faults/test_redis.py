@@ -10,8 +10,8 @@ import redis
 from benchmarks.stack import RedisServer, free_port
 from tests.faults.raw import get, post
 
+from gmlaas_server.metering.store import account_of
 from gmlaas_server.service import TRUST_SECONDS
-from gmlaas_server.store import account_of
 
 CROWD = 8
 

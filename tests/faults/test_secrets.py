@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 from tests.faults.processes import ADMIN_KEY, Caller, Command
 
-from gmlaas_server.app import create_app
+from gmlaas_server.http.app import create_app
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 

@@ -17,7 +17,7 @@ MODELS = {
     "jumping": ("digits", "node", {}),
     "Links": ("digits", "link", {}),
     "autoencoder": ("digits", "link", {}),
-    "Graphs": ("digits:0,1,2", "graph", {"features": 17, "classes": 3}),
+    "Graph": ("digits:0,1,2", "graph", {"features": 17, "classes": 3}),
 }
 HEADER = """
 import torch

@@ -9,19 +9,19 @@ from scipy.special import softmax
 
 import gmlaas
 from gmlaas import GmlaasError
-from gmlaas.hosting import local_transport
+from gmlaas.trials.hosting import local_transport
 from gmlaas_server.defenses import DEFENSES, build_defense
-from gmlaas_server.importing.probes import sample
-from gmlaas_server.inference import HostedModel
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.hosted import HostedModel
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.offline.importing.probes import sample
+from gmlaas_shared.datasets.traffic import RealTraffic
 from gmlaas_shared.errors import Flagged
 from gmlaas_shared.query import Query
-from gmlaas_shared.traffic import RealTraffic
 
 # The other defenses see only answers and data, so one task stands for all.
 USE_THE_NETWORK = ["reprogram", "meco", "misinformation", "grad2", "p-poison", "adage"]
 CASES = [("Gcnii", defense) for defense in DEFENSES] + [
-    (name, defense) for name in ("Links", "Graphs") for defense in USE_THE_NETWORK
+    (name, defense) for name in ("Links", "Graph") for defense in USE_THE_NETWORK
 ]
 
 
@@ -61,7 +61,7 @@ def test_a_defense_serves_an_imported_model(owned, tmp_path, name, defense):
             check_outliers_learn_nothing(service, plain)
 
 
-@pytest.mark.parametrize("name", ["Gcnii", "Links", "Graphs"])
+@pytest.mark.parametrize("name", ["Gcnii", "Links", "Graph"])
 @pytest.mark.parametrize("defense", ["guard", "decoy"])
 def test_answers_are_true_until_a_key_is_flagged(owned, tmp_path, name, defense):
     own = owned(name)
@@ -93,7 +93,7 @@ def check_outliers_learn_nothing(service, plain):
     assert abs(np.corrcoef(served[:, 1] - served[:, 0], true[:, 1] - true[:, 0])[0, 1]) < 0.2
 
 
-@pytest.mark.parametrize("name", ["jumping", "Links", "autoencoder", "Graphs"])
+@pytest.mark.parametrize("name", ["jumping", "Links", "autoencoder", "Graph"])
 def test_a_tap_changes_the_layers_for_one_call_only(owned, name):
     model, inputs, seen = gmlaas.load_model(owned(name).folder), sample(owned(name).data), []
     before = model(**inputs)

@@ -13,8 +13,8 @@ from tests.importing import zoo
 import gmlaas
 from gmlaas import GmlaasError
 from gmlaas.verification import _first_rows
-from gmlaas_server.importing.probes import sample
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.offline.importing.probes import sample
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query
 
@@ -32,7 +32,7 @@ def test_layer_caches_are_off(owned):
     own, clean = owned("Appnp"), zoo.Appnp().eval()
     clean.load_state_dict(own.model.state_dict())
     model, small = gmlaas.load_model(own.folder), sample(own.data)
-    model(**own.data.inputs())
+    model(**own.data.graph.arrays())
     assert not model.module.spread.cached
     assert torch.allclose(model(**small), clean(**small))
 
@@ -81,11 +81,11 @@ def test_odd_models_get_a_warning(bring, caplog):
     assert not caplog.text
     bring(doing("x = torch.ones_like(x)"), out="blind")
     assert "do not depend on x" in caplog.text and "no better than the majority" in caplog.text
-    torch.save(zoo.Graphs(17, 2).state_dict(), "graphs.pt")
+    torch.save(zoo.Graph(17, 2).state_dict(), "graphs.pt")
     Path("leaky.py").write_text(Path(zoo.__file__).read_text().replace("edge_index), batch)", "edge_index))"))
     sizes = {"features": 17, "classes": 2}
     bring(
-        factory="leaky:Graphs",
+        factory="leaky:Graph",
         weights="graphs.pt",
         dataset="digits:0,1",
         task="graph",
@@ -172,7 +172,7 @@ def test_a_server_elsewhere_answers_each_request_alone(bring, owned, caplog, sta
     bring(doing("edge_index.max()\nx = x.pow(9).log1p()"), out="models/fussy")
     assert "a graph without edges will get a 422" in caplog.text
     Path("model.py").unlink()
-    graphs, links = owned("Graphs"), owned("Links")
+    graphs, links = owned("Graph"), owned("Links")
     server = start_server(
         *(f"--model={each}" for each in ("models/fussy", graphs.folder, links.folder)), "--output=probs"
     )
@@ -192,6 +192,6 @@ def test_a_server_elsewhere_answers_each_request_alone(bring, owned, caplog, sta
             assert refused.status_code == 422 and "model:Net" not in refused.text
         assert ask("fussy", {"x": [[1] * 64], "edge_index": loop}).status_code == 200
         assert matches(links, Query(pairs=links.data.pairs[:, :5].numpy()))
-        queries = [graphs.data.graphs(row[None]).query() for row in graphs.data.test[:6]]
+        queries = [graphs.data.graph.take(row[None]).query() for row in graphs.data.test[:6]]
         with ThreadPoolExecutor(6) as pool:
             assert all(pool.map(lambda query: matches(graphs, query), queries))

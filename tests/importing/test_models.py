@@ -28,7 +28,7 @@ def returning(expression, arguments="x, edge_index"):
 
 
 def logits_of(folder, data):
-    return gmlaas.load_model(folder)(**data.inputs()).detach()
+    return gmlaas.load_model(folder)(**data.graph.arrays()).detach()
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def logits_of(folder, data):
         ("jumping", "logits", 2),
         ("Links", "logits", 1),
         ("autoencoder", "probs", 1),
-        ("Graphs", "logits", 1),
+        ("Graph", "logits", 1),
     ],
 )
 def test_it_answers_as_the_owners_model_does(owned, name, returns, layers):

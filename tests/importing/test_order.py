@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gmlaas_server.importing.order import BestOrder
+from gmlaas_server.offline.importing.order import BestOrder
 
 
 def order_of(counts, task="node"):

@@ -50,7 +50,7 @@ def autoencoder():
     return pyg.GAE(pyg.GCN(64, 16, 1))
 
 
-class Graphs(nn.Module):
+class Graph(nn.Module):
     def __init__(self, features, classes):
         super().__init__()
         self.conv, self.norm = pyg.GraphConv(features, 32), pyg.GraphNorm(32)

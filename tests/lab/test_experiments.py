@@ -12,8 +12,8 @@ from gmlaas.experiments.bound import fit_bound
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.study import read_study
 from gmlaas.experiments.summary import groups_of
-from gmlaas.utility import measure_utility
-from gmlaas_shared.modelfile import read_info
+from gmlaas.trials.honest import measure_utility
+from gmlaas_shared.models.folder import read_info
 
 STUDY = """
 split = "val"

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 import gmlaas
 from gmlaas.cli import app
-from gmlaas.pools import pool_for
-from gmlaas.utility import measure_utility
+from gmlaas.trials.honest import measure_utility
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 from gmlaas_shared.datasets.files.options import Options

@@ -1,19 +1,17 @@
 """Pools: the rule for features, and that none holds a test item."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
 import gmlaas
 from gmlaas import GmlaasError
-from gmlaas.hosting import local_transport
-from gmlaas.pools import pool_against, pool_for
+from gmlaas.trials.hosting import local_transport
+from gmlaas.trials.pools import pool_against, pool_for
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.datasets.foreign import fit_features, shapes
-from gmlaas_shared.graphs import Graphs
-from gmlaas_shared.modelfile import save_model
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.models.folder import save_model
 
 KNOCKOFF = build_attack("knockoff", {})
 
@@ -34,7 +32,7 @@ def card(fold_three):
 def relabelled(models, fold_three):
     """Another dataset with the same graphs, but other features."""
     data = stored_dataset(fold_three)
-    wide = replace(data, x=torch.cat([data.x.flip(1), data.x], 1))
+    wide = data.with_fields(x=torch.cat([data.x.flip(1), data.x], 1))
     save_model(models / "wide", gmlaas.load_model(fold_three), {"dataset": "wide"}, wide.tensors())
     return models / "wide"
 
@@ -52,34 +50,34 @@ def test_features_fold_onto_the_cards_or_are_padded():
 def test_a_shape_ignores_node_order_and_features_but_not_edges():
     def tree(*edges):
         one_way = torch.tensor(edges).T
-        return Graphs(torch.rand(4, 2), torch.cat([one_way, one_way.flip(0)], 1), torch.zeros(4).long())
+        return Graph(torch.rand(4, 2), torch.cat([one_way, one_way.flip(0)], 1), batch=torch.zeros(4).long())
 
     trees = [tree((0, 1), (1, 2), (2, 3)), tree((2, 0), (0, 3), (3, 1)), tree((0, 1), (0, 2), (0, 3))]
-    path, same, star = shapes(Graphs.join(trees))
+    path, same, star = shapes(Graph.join(trees))
     assert path == same != star
 
 
 @pytest.mark.parametrize("name", [None, "digits", "digits:1,7"])
 @pytest.mark.parametrize("spare_val", [False, True])
 def test_the_victims_own_dataset_is_cut_by_the_victims_fold(fold_three, name, spare_val):
-    data, held = stored_dataset(fold_three), pool_for(fold_three, KNOCKOFF, name, spare_val=spare_val).graphs
-    assert len(held) > 100 and not items(held) & items(data.graphs(data.test))
-    assert bool(items(held) & items(data.graphs(data.val))) != spare_val
+    data, held = stored_dataset(fold_three), pool_for(fold_three, KNOCKOFF, name, spare_val=spare_val).graph
+    assert held.rows > 100 and not items(held) & items(data.graph.take(data.test))
+    assert bool(items(held) & items(data.graph.take(data.val))) != spare_val
 
 
 def test_a_test_graph_is_left_out_of_another_dataset_that_has_it(fold_three, relabelled):
     data, pool = stored_dataset(fold_three), pool_for(fold_three, KNOCKOFF, relabelled)
     assert pool.x.shape[1] == data.x.shape[1] and pool.real == 0
     assert 1500 < len(pool.rows) == len(pool.classes) <= len(data.y) - len(data.test)
-    assert not torch.isin(shapes(pool.graphs), shapes(data.graphs(data.test))).any()
+    assert not torch.isin(shapes(pool.graph), shapes(data.graph.take(data.test))).any()
 
 
 def test_a_share_of_real_graphs_comes_first_and_without_labels(fold_three, relabelled):
     attack, data = build_attack("knockoff", {"real": 0.1}), stored_dataset(fold_three)
     pool, alone = pool_for(fold_three, attack, relabelled), pool_for(fold_three, attack)
     assert pool.real == len(alone.rows) == pytest.approx(0.1 * (len(data.y) - len(data.test)), abs=1)
-    real = items(pool.graphs.take(torch.arange(pool.real)))
-    assert real == items(alone.graphs) <= items(data.graphs(torch.cat([data.train, data.val])))
+    real = items(pool.graph.take(torch.arange(pool.real)))
+    assert real == items(alone.graph) <= items(data.graph.take(torch.cat([data.train, data.val])))
     assert alone.classes is None and len(pool.classes[: pool.real].unique()) == 1
     assert pool.name == "wide and 10% of digits"
 

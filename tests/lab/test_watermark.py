@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 
 import gmlaas
 from gmlaas.cli import app
-from gmlaas.hosting import local_transport
+from gmlaas.trials.hosting import local_transport
 from gmlaas.verification import compare, distinct_samples
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_server.defense_parts.excerpts import MAX_EDGES, MAX_VALUES, excerpts
 from gmlaas_server.defenses import Context, build_defense
 from gmlaas_server.defenses.dawn import Sample, marked, wrong_labels
-from gmlaas_server.defenses.excerpts import MAX_EDGES, MAX_VALUES, excerpts
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query
 
@@ -28,7 +28,7 @@ ALL_SAMPLED = {"rate": 0.25}
 
 @pytest.fixture(autouse=True)
 def fixed_keys(monkeypatch):
-    monkeypatch.setattr("gmlaas.hosting.new_key", map("gml_{}".format, itertools.count()).__next__)
+    monkeypatch.setattr("gmlaas.trials.hosting.new_key", map("gml_{}".format, itertools.count()).__next__)
 
 
 def predictor(folder):
@@ -48,7 +48,7 @@ def watermarking(model, url, **settings):
 def some_query(victim, ids):
     random, task = np.random.default_rng(0), victim.data.task
     if task == "graph":
-        return victim.data.graphs(torch.arange(60)).query()
+        return victim.data.graph.take(torch.arange(60)).query()
     pairs = np.stack([np.arange(60), np.r_[0, 61:120]]) if task == "link" else None
     if ids:
         return Query(nodes=np.arange(60)) if pairs is None else Query(pairs=pairs)
@@ -93,7 +93,7 @@ def test_marks_have_the_stated_rate_spread_over_the_classes_and_differ_by_key():
 
 
 def test_no_other_defense_undoes_the_marks(victim, monkeypatch):
-    monkeypatch.setattr("gmlaas.hosting.new_key", lambda: "gml_the-same")
+    monkeypatch.setattr("gmlaas.trials.hosting.new_key", lambda: "gml_the-same")
     answers = []
     for order in (["flip", "dawn"], ["dawn", "flip"]):
         with local_transport(victim, defense=order, defenses={"dawn": ALL_SAMPLED}, secret="fixed") as client:

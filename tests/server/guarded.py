@@ -9,16 +9,16 @@ import numpy as np
 from scipy.special import softmax
 
 import gmlaas
-from gmlaas_server.app import create_app
-from gmlaas_server.defenses.storage import open_defense
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.defense_parts.storage import open_defense
+from gmlaas_server.http.app import create_app
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.metering.store import ID_LENGTH, account_of, new_key
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.store import ID_LENGTH, account_of, new_key
 from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.datasets.traffic import RealTraffic
 from gmlaas_shared.errors import Flagged
 from gmlaas_shared.query import Query
-from gmlaas_shared.traffic import RealTraffic
 
 TASKS = ["node", "link", "graph"]
 

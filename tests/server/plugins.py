@@ -4,7 +4,7 @@ import numpy as np
 
 from gmlaas_server.defenses import Defense
 from gmlaas_server.evidence import Evidence, Watch, pack
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 
 
 class Odd(Defense, frozen=True):

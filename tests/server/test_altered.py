@@ -8,9 +8,9 @@ import pytest
 import redis
 
 import gmlaas
+from gmlaas_server.metering.store import account_of, new_key
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.store import account_of, new_key
 from gmlaas_shared.query import Query
 
 pytestmark = pytest.mark.anyio

@@ -16,8 +16,8 @@ from torch_geometric.nn.models import GCN
 from torch_geometric.utils import subgraph
 
 import gmlaas
-from gmlaas_shared import codec
 from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.protocol import codec
 
 PREDICT, INFER = "/v1/models/digits/predict", "/v2/models/digits/infer"
 ROW = [0.5] * 64

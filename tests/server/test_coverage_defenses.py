@@ -7,15 +7,15 @@ import pytest
 from scipy.stats import shapiro
 
 import gmlaas
-from gmlaas.hosting import local_transport
+from gmlaas.trials.hosting import local_transport
+from gmlaas_server.defense_parts.communities import communities
+from gmlaas_server.defense_parts.storage import open_defense
 from gmlaas_server.defenses import Context
-from gmlaas_server.defenses.communities import communities
 from gmlaas_server.defenses.prada import WIDTH, lowest_w
-from gmlaas_server.defenses.storage import open_defense
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.datasets.traffic import RealTraffic
 from gmlaas_shared.query import Query
-from gmlaas_shared.traffic import RealTraffic
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +91,6 @@ def test_an_item_leaves_the_same_record_however_it_is_asked(fitted, task, name):
     model, context = plain(fitted[task]), Context(0, b"")
     defense, rows = open_defense(fitted[task], name, {}, model), model.data.test[::7][:20]
     traffic = RealTraffic(model.data, 3)
-    together = model.data.graphs(rows).query() if task == "graph" else traffic.by_id(rows.numpy())
+    together = model.data.graph.take(rows).query() if task == "graph" else traffic.by_id(rows.numpy())
     apart = {record for row in rows.tolist() for record in defense.records(traffic.whole(row), context)}
     assert len(records := set(defense.records(together, context))) > 1 and records <= apart

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from tests.server.guarded import TASKS, Fitted, one_by_one
 
+from gmlaas_server.defense_parts.storage import read_fit
 from gmlaas_server.defenses import Context
-from gmlaas_server.defenses.storage import read_fit
+from gmlaas_shared.datasets.traffic import RealTraffic
 from gmlaas_shared.query import Query
-from gmlaas_shared.traffic import RealTraffic
 
 # A model and its `decoy` as commit 6fb5bc1 stored them, and what a flagged key then got for nodes 0 to 29.
 OLD_FIT = Path(__file__).with_name("format2") / "words"
@@ -28,7 +28,7 @@ def test_answers_are_false_from_the_flag_on_and_never_before(fit_for, host, task
         altered += (~true).sum()
     assert not any(flags[:2]) and flags[-1] and forger.report.altered == altered
 
-    later = data.graphs(data.test).query() if task == "graph" else RealTraffic(data, 0).by_id(fitted.rows)
+    later = data.graph.take(data.test).query() if task == "graph" else RealTraffic(data, 0).by_id(fitted.rows)
     queries = [*fitted.real, later]
     assert fitted.are_true(queries, answers := honest.answers(queries)) and honest.report.altered == 0
     # Real items get the other model too: always the same, as sure as the victim, and unrelated to it.

@@ -15,16 +15,16 @@ from typer.testing import CliRunner
 import gmlaas
 from gmlaas import GmlaasError
 from gmlaas.cli import app
-from gmlaas.hosting import local_transport
+from gmlaas.trials.hosting import local_transport
+from gmlaas_server.defense_parts.outliers import draw_outliers
+from gmlaas_server.defense_parts.storage import read_fit
 from gmlaas_server.defenses import Context
-from gmlaas_server.defenses.outliers import draw_outliers
-from gmlaas_server.defenses.storage import read_fit
-from gmlaas_server.inference import HostedModel
-from gmlaas_server.seeds import GUESSABLE, seeded
+from gmlaas_server.inference.hosted import HostedModel
+from gmlaas_server.offline.seeds import GUESSABLE, seeded
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 from gmlaas_shared.datasets.foreign import fit_features
+from gmlaas_shared.datasets.traffic import RealTraffic
 from gmlaas_shared.query import Query
-from gmlaas_shared.traffic import RealTraffic
 
 FITTED = ["reprogram", "reprogram-published", "misinformation", "meco", "grad2"]
 
@@ -234,7 +234,7 @@ def test_real_rows_around_a_probe_do_not_switch_reprogram_off(fitted, task):
 def test_reprogram_tells_nothing_about_a_dataset_that_it_never_saw(tmp_path):
     gmlaas.train("MUTAG", out=(folder := tmp_path / "m"), epochs=15)
     gmlaas.defend(folder, "reprogram", pool="PTC_MR", settings={"steps": 80}, seed=0)
-    graphs = load_dataset("ENZYMES").graphs(torch.arange(300))
+    graphs = load_dataset("ENZYMES").graph.take(torch.arange(300))
     query = replace(graphs, x=fit_features(graphs.x, 7)).query()
     plain, served = (answers(folder, on, [query])[0][:, 0] for on in ({}, {"reprogram": {}}))
     assert abs(spearmanr(plain, served).statistic) < 0.2

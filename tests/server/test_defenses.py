@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gmlaas import GmlaasError
-from gmlaas.hosting import local_transport
+from gmlaas.trials.hosting import local_transport
 from gmlaas_server.defenses import Context, build_defense
 from gmlaas_shared.query import Query
 

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 from gmlaas import GmlaasError
-from gmlaas_server.embedded import Embedded
-from gmlaas_server.storefile import StoreFile
-from gmlaas_server.storefolder import claim_store
+from gmlaas_server.stores.embedded import Embedded
+from gmlaas_server.stores.file import StoreFile
+from gmlaas_server.stores.folder import claim_store
 
 CALL = "return redis.pcall(unpack(ARGV)) and 1"
 # K stands for a key, M for a member and N for a number. Keys change their type, so many calls fail.

@@ -9,15 +9,15 @@ import redis
 
 from gmlaas_server.defenses import Defense
 from gmlaas_server.evidence import Evidence, Shelf, Watch, pack
-from gmlaas_server.identity import model_identity
+from gmlaas_server.inference.identity import model_identity
+from gmlaas_server.metering.store import account_of, new_key
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.store import account_of, new_key
 from gmlaas_shared import errors
 from gmlaas_shared.backbones import Network
-from gmlaas_shared.modelfile import read_info, read_tensors, save_model
+from gmlaas_shared.models.folder import read_info, read_tensors, save_model
+from gmlaas_shared.protocol.suspicion import Action
 from gmlaas_shared.query import Query
-from gmlaas_shared.suspicion import Action
 
 pytestmark = pytest.mark.anyio
 ODD, EVEN = list(range(1, 1700, 2)), list(range(0, 1700, 2))

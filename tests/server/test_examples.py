@@ -5,8 +5,8 @@ import asyncio
 import httpx
 import pytest
 
-from gmlaas_server.app import create_app
-from gmlaas_server.examples import example_queries
+from gmlaas_server.http.app import create_app
+from gmlaas_server.http.examples import example_queries
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 

@@ -5,13 +5,13 @@ import torch
 import torch.nn.functional as F
 
 import gmlaas
-from gmlaas.evaluation import Referee
-from gmlaas.hosting import local_transport
-from gmlaas_attacker.runfolder import checkpoints, read_run
-from gmlaas_server.training import batches, fit, measure, own_loss
+from gmlaas.trials.evaluation import Referee
+from gmlaas.trials.hosting import local_transport
+from gmlaas_attacker.runs.folder import checkpoints, read_run
+from gmlaas_server.offline.training import batches, fit, measure, own_loss
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset, stored_dataset
-from gmlaas_shared.modelfile import read_info, save_model
+from gmlaas_shared.models.folder import read_info, save_model
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def test_each_architecture_learns_and_is_served_as_trained(graph_victim, tmp_pat
     notes = gmlaas.train(f"{graph_victim}:0,1,2", out=folder, arch=arch, fold=4, epochs=5, device="cpu").notes
     data = stored_dataset(folder)
     with local_transport(folder, rate="off", device="cpu") as transport:
-        answer, _ = transport.send(data.graphs(data.test).query(), "key")
+        answer, _ = transport.send(data.graph.take(data.test).query(), "key")
         assert (transport.card.task, transport.card.classes) == ("graph", 3)
     assert len(answer.labels) == len(data.test)
     assert (answer.labels == data.y[data.test].numpy()).mean() == notes["accuracy"] > 0.85
@@ -53,8 +53,8 @@ def test_an_epoch_holds_each_training_graph_once_in_even_batches(three_digits):
     epoch = list(batches(three_digits))
     assert {len(batch.labels) for batch in epoch} == {61, 62}
     whole = three_digits.select(three_digits.train)
-    seen = torch.cat([batch.inputs["x"] for batch in epoch])
-    assert seen.sum(0).equal(whole.inputs["x"].sum(0)) and not seen.equal(whole.inputs["x"])
+    seen = torch.cat([batch.graph.x for batch in epoch])
+    assert seen.sum(0).equal(whole.graph.x.sum(0)) and not seen.equal(whole.graph.x)
 
 
 def test_fit_descends_the_given_loss_and_keeps_the_best_scored_epoch(three_digits):
@@ -73,7 +73,7 @@ def test_fit_descends_the_given_loss_and_keeps_the_best_scored_epoch(three_digit
 
 def test_the_validation_loss_breaks_ties(three_digits, monkeypatch):
     results = iter([(0.8, 0.1), (0.9, 0.5), (0.9, 0.3), (0.9, 0.4)])
-    monkeypatch.setattr("gmlaas_server.training.measure", lambda *_: next(results))
+    monkeypatch.setattr("gmlaas_server.offline.training.measure", lambda *_: next(results))
     assert fit(untrained(three_digits), three_digits, 4) == 3
 
 

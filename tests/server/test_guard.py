@@ -12,10 +12,9 @@ from tests.server.guarded import TASKS, one_by_one
 from gmlaas.benign import Requests
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.evidence import ENOUGH_REAL, ITEM, MAX_ITEMS, SUSPECTS
-from gmlaas_server.examples import example_queries
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.http.examples import example_queries
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.errors import GmlaasError, Throttled
-from gmlaas_shared.merging import merge
 from gmlaas_shared.query import Answer, Query
 
 SECRET = b"secret"
@@ -102,7 +101,7 @@ def test_a_customer_whose_data_has_drifted_is_not_flagged_even_during_an_attack(
     attack(server)
     queries = one_by_one(fitted.nodes(100)) if task == "node" else fitted.real
     drifted = [replace(query, x=DRIFTS[drift](query.x, random).astype("f4")) for query in queries]
-    assert not np.array_equal(merge(queries).x, merge(drifted).x)
+    assert not np.array_equal(Query.join(queries).x, Query.join(drifted).x)
     key = server.key()
     assert fitted.are_true(drifted, key.answers(drifted))
     assert key.standing.items > 0.8 * len(drifted) and not key.standing.flagged
@@ -240,7 +239,9 @@ def test_the_fit_uses_no_test_item(fit_for, task):
     def fit(changed):
         nodes = changed if task == "node" else torch.isin(data.batch, changed)
         x, y = data.x.index_put((nodes,), torch.tensor(7.0)), data.y.index_fill(0, changed, 0)
-        return build_defense("guard", {}).fit(Predictor(fitted.plain.network, replace(data, x=x, y=y)), None)
+        return build_defense("guard", {}).fit(
+            Predictor(fitted.plain.network, data.with_fields(x=x, y=y)), None
+        )
 
     def same(one, other):
         return all(torch.equal(one[name], other[name]) for name in one)
@@ -264,7 +265,7 @@ def odd_queries(fitted):
 def test_evidence_is_the_same_in_any_company(fit_for, task):
     fitted = fit_for(task)
     odd, by_id = odd_queries(fitted), [Query(nodes=fitted.rows)] * (task == "node")
-    queries = [*odd, *by_id, *fitted.real[:5], merge(fitted.real[:20]), *fitted.forged[:5], odd[0]]
+    queries = [*odd, *by_id, *fitted.real[:5], Query.join(fitted.real[:20]), *fitted.forged[:5], odd[0]]
     with np.errstate(all="raise", under="ignore"):
         together = [each.items for each in fitted.defense.evidence(queries, SECRET)]
         assert together == [fitted.defense.evidence([query], SECRET)[0].items for query in queries]
@@ -301,7 +302,7 @@ def test_a_graph_counts_once_in_any_order_and_the_secret_hides_its_fingerprints(
     shuffled = replace(query, x=query.x[order], edge_index=order.argsort()[query.edge_index[:, ::-1]])
     once, twice, other = (
         np.frombuffer(fitted.defense.evidence([each], secret)[0].items, ITEM)["prints"].tolist()
-        for each, secret in [(query, SECRET), (merge([shuffled, query]), SECRET), (query, b"other")]
+        for each, secret in [(query, SECRET), (Query.join([shuffled, query]), SECRET), (query, b"other")]
     )
     assert once == twice != other
 
@@ -310,7 +311,7 @@ def test_a_graph_counts_once_in_any_order_and_the_secret_hides_its_fingerprints(
 def test_what_it_cannot_learn_from_is_refused(fit_for, name):
     fitted, defense = fit_for("graph"), build_defense(name, {})
     with pytest.raises(GmlaasError, match=f"{name} takes no --pool"):
-        defense.fit(fitted.plain, fitted.data.graphs(fitted.data.val))
+        defense.fit(fitted.plain, fitted.data.graph.take(fitted.data.val))
     few = replace(fitted.data, test=torch.arange(99, len(fitted.data.y)))
     with pytest.raises(GmlaasError, match="needs 100 real items outside the test set, not 99"):
         defense.fit(Predictor(fitted.plain.network, few), None)

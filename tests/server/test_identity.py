@@ -12,13 +12,13 @@ import pytest
 import redis
 
 import gmlaas
-from gmlaas_server.identity import model_identity
+from gmlaas_server.inference.identity import model_identity
+from gmlaas_server.metering.store import account_of, new_key
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.store import account_of, new_key
 from gmlaas_shared import errors
 from gmlaas_shared.backbones import Network, Spec
-from gmlaas_shared.modelfile import read_tensors, save_model
+from gmlaas_shared.models.folder import read_tensors, save_model
 from gmlaas_shared.query import Query
 
 pytestmark = pytest.mark.anyio

@@ -8,12 +8,13 @@ import pytest
 import torch
 
 import gmlaas
-from gmlaas_server.admission import TURN_SECONDS, Threads
 from gmlaas_server.defenses import Context
-from gmlaas_server.inference import HostedModel
-from gmlaas_shared.backbones import Network, Spec, inputs_of
+from gmlaas_server.inference.hosted import HostedModel
+from gmlaas_server.metering.admission import TURN_SECONDS, Threads
+from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset
-from gmlaas_shared.modelfile import save_model
+from gmlaas_shared.graphs.tensors import inputs_of
+from gmlaas_shared.models.folder import save_model
 from gmlaas_shared.query import Query
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -5,10 +5,10 @@ import httpx
 import pytest
 
 from gmlaas import GmlaasError
-from gmlaas_server.keyfiles import provide_first_key
-from gmlaas_server.launch import _default_model
+from gmlaas_server.metering.store import Store, account_of
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.store import Store, account_of
+from gmlaas_server.startup.keyfiles import provide_first_key
+from gmlaas_server.startup.launch import _default_model
 
 
 def test_the_built_in_victims_defenses_are_fitted_when_missing_or_changed(victim, tmp_path, capsys):

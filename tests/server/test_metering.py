@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import redis
 
-from gmlaas_server.meter import Charge
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.metering.meter import Charge
+from gmlaas_server.metering.store import Store, account_of, new_key
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.store import Store, account_of, new_key
 from gmlaas_shared import errors
 from gmlaas_shared.query import Query
 

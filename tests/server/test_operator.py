@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import gmlaas
 from gmlaas.cli import app
-from gmlaas_server.app import create_app
+from gmlaas_server.http.app import create_app
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 

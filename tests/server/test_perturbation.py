@@ -7,11 +7,11 @@ from scipy.optimize import linprog
 from scipy.special import softmax
 
 import gmlaas
+from gmlaas_server.defense_parts.finetuning import copy_of
 from gmlaas_server.defenses import Context, build_defense
-from gmlaas_server.defenses.finetuning import copy_of
-from gmlaas_server.predictor import Predictor
-from gmlaas_shared.backbones import inputs_of
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.graphs.tensors import inputs_of
 from gmlaas_shared.query import Query
 
 QUERY = Query(np.random.default_rng(0).random((60, 64), "f4") ** 4, np.array([[0, 1, 2], [1, 2, 0]]))

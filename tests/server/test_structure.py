@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import shortest_path
 
-from gmlaas_server.defenses.structure import structure_of
+from gmlaas_server.defense_parts.structure import structure_of
 from gmlaas_shared.query import Query
 
 

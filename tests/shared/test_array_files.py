@@ -143,7 +143,7 @@ def test_a_tu_folder_is_read_as_pyg_reads_it_and_left_alone(tmp_path, attributes
     assert (data.name, data.class_names, data.ids) == ("TOY", ("-1", "0", "1"), ("1", "2", "3"))
     write_tu(tmp_path / "TOY/raw")
     for row, graph in enumerate(TUDataset(tmp_path, "TOY", use_node_attr=attributes)):
-        ours = data.graphs(torch.tensor([row]))
+        ours = data.graph.take(torch.tensor([row]))
         assert ours.x.equal(graph.x) and ours.edge_index.equal(graph.edge_index) and data.y[row] == graph.y
     subset = load_dataset(f"{tmp_path / 'TOY'}:2,0")
     assert (subset.class_names, subset.ids, subset.y.tolist()) == (("1", "-1"), ("1", "2"), [0, 1])

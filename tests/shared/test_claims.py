@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import gmlaas
-from gmlaas_shared.claims import LOCK, claim, hidden_path
-from gmlaas_shared.folders import new_folder, write_file
+from gmlaas_shared.storage.claims import LOCK, claim, hidden_path
+from gmlaas_shared.storage.folders import new_folder, write_file
 
 
 def names(folder):
@@ -23,8 +23,8 @@ def commands(victim, tmp_path_factory, monkeypatch):
         "[[grid]]\nattack.method = 'trident'"
     )
     for work in (
-        "gmlaas_server.training.load_dataset",
-        "gmlaas_server.importing.command.locate_factory",
+        "gmlaas_server.offline.training.load_dataset",
+        "gmlaas_server.offline.importing.command.locate_factory",
         "gmlaas.auditing.run.describe",
         "gmlaas.experiments.run_cells",
     ):

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from gmlaas_shared import codec
 from gmlaas_shared.errors import Invalid
+from gmlaas_shared.protocol import codec
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 shapes = hnp.array_shapes(min_dims=1, max_dims=2, min_side=0, max_side=4)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gmlaas import GmlaasError
-from gmlaas.pools import pool_for
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset, stored_dataset

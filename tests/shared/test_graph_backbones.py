@@ -10,7 +10,7 @@ from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.backbones.dugnn import wl_kernel
 from gmlaas_shared.backbones.gic import Convolution
 from gmlaas_shared.backbones.giunet import top_share
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 FEATURES = 5
 
@@ -20,7 +20,7 @@ def graph(labels, edges, both_ways=True):
     if both_ways:
         edge_index = torch.cat([edge_index, edge_index.flip(0)], dim=1)
     x = F.one_hot(torch.tensor(labels), FEATURES).float()
-    return Graphs(x, edge_index, torch.zeros(len(x), dtype=torch.long))
+    return Graph(x, edge_index, batch=torch.zeros(len(x), dtype=torch.long))
 
 
 def ring(nodes, label=0):
@@ -37,7 +37,7 @@ GRAPHS = {
     "a ring": ring(7),
     "a path full of ties": graph([3] * 14 + [1], [(i, i + 1) for i in range(14)]),
 }
-ALL = Graphs.join(list(GRAPHS.values()))
+ALL = Graph.join(list(GRAPHS.values()))
 
 
 @pytest.fixture(params=GRAPH_BACKBONES)
@@ -49,7 +49,7 @@ def network(arch):
     torch.manual_seed(0)
     model = Network(Spec(task="graph", arch=arch, features=FEATURES, classes=3))
     for _ in range(10):  # moves batch norm's statistics off their start
-        model(**ALL.inputs())
+        model(**ALL.arrays())
     return model.eval()
 
 
@@ -57,18 +57,18 @@ def test_a_graph_gets_the_same_logits_alone_and_in_any_company(model):
     alone = torch.cat([model(one.x, one.edge_index) for one in GRAPHS.values()])
     assert len(alone.unique(dim=0)) == len(GRAPHS)
     rows, loud = torch.tensor([5, 0, 3, 3, 1, 4, 2]), ring(30)
-    company = Graphs.join([ALL.take(rows), Graphs(1e6 * loud.x, loud.edge_index, loud.batch)])
-    torch.testing.assert_close(model(**company.inputs())[:-1], alone[rows])
+    company = Graph.join([ALL.take(rows), Graph(1e6 * loud.x, loud.edge_index, batch=loud.batch)])
+    torch.testing.assert_close(model(**company.arrays())[:-1], alone[rows])
 
 
 def test_numbering_changes_nothing(model):
     one = GRAPHS["a path full of ties"]
     order = torch.randperm(len(one.x))
-    torch.testing.assert_close(model(one.x[order], order.argsort()[one.edge_index]), model(**one.inputs()))
+    torch.testing.assert_close(model(one.x[order], order.argsort()[one.edge_index]), model(**one.arrays()))
 
 
 def test_size_is_seen_where_every_node_looks_alike(model):
-    small, large = model(**Graphs.join([ring(6), ring(60)]).inputs())
+    small, large = model(**Graph.join([ring(6), ring(60)]).arrays())
     assert not torch.allclose(small, large, atol=1e-3)
 
 
@@ -100,17 +100,17 @@ def test_no_step_is_quadratic_in_the_nodes(model):
 
 def test_a_tap_sees_every_node_and_its_result_goes_on(model):
     seen = []
-    plain = model.embed(**ALL.inputs(), tap=lambda depth, h: seen.append((depth, *h.shape)) or h)
+    plain = model.embed(**ALL.arrays(), tap=lambda depth, h: seen.append((depth, *h.shape)) or h)
     assert seen == [(depth, len(ALL.x), width) for depth, width in enumerate(model.widths)]
-    assert model.readout(plain, ALL.batch).equal(model(**ALL.inputs()))
+    assert model.readout(plain, ALL.batch).equal(model(**ALL.arrays()))
     for at in range(len(seen)):
-        moved = model.embed(**ALL.inputs(), tap=lambda depth, h, at=at: h + (depth == at))
-        assert not torch.allclose(model.readout(moved, ALL.batch), model(**ALL.inputs()))
+        moved = model.embed(**ALL.arrays(), tap=lambda depth, h, at=at: h + (depth == at))
+        assert not torch.allclose(model.readout(moved, ALL.batch), model(**ALL.arrays()))
 
 
 @pytest.mark.gpu
 def test_a_gpu_gives_the_same_logits(model):
-    expected, inputs = model(**ALL.inputs()), {name: t.cuda() for name, t in ALL.inputs().items()}
+    expected, inputs = model(**ALL.arrays()), {name: t.cuda() for name, t in ALL.arrays().items()}
     torch.testing.assert_close(model.cuda()(**inputs).cpu(), expected, atol=1e-4, rtol=1e-4)
 
 
@@ -146,7 +146,7 @@ def test_sparse_products_and_their_derivatives_equal_dense_ones():
 
 def first_layer(arch, graphs):
     model, outputs = network(arch), []
-    model.embed(**graphs.inputs(), tap=lambda _, h: outputs.append(h) or h)
+    model.embed(**graphs.arrays(), tap=lambda _, h: outputs.append(h) or h)
     return model.encoder.layers[0], outputs[0]
 
 
@@ -197,7 +197,7 @@ def test_giunet_keeps_four_fifths_of_each_graph_and_their_ties():
 
 def test_the_wl_kernel_counts_shared_subtrees():
     path = graph([0, 0, 0], [(0, 1), (1, 2)])
-    kernel = wl_kernel(**Graphs.join([ring(4), ring(9), ring(4, label=1), path]).inputs())
+    kernel = wl_kernel(**Graph.join([ring(4), ring(9), ring(4, label=1), path]).arrays())
     # The ring has 4 of one colour in each round. The path shares 3 at first, then its middle node, then none.
     shared = (4 * 3 + 4 * 1) / (4 * 4**2 * (3**2 + 3 * (1 + 2**2))) ** 0.5
     torch.testing.assert_close(kernel[0], torch.tensor([1, 1, 0, shared]))

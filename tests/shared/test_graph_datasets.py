@@ -13,7 +13,7 @@ def digits():
 
 
 def test_a_digit_is_the_graph_of_its_touching_inked_pixels(digits):
-    one, image = digits.graphs(torch.tensor([17])), torch.tensor(load_digits().images[17]).float() / 16
+    one, image = digits.graph.take(torch.tensor([17])), torch.tensor(load_digits().images[17]).float() / 16
     places = torch.stack([one.x[:, :8].argmax(1), one.x[:, 8:16].argmax(1)], dim=1)
     assert places.equal((image >= 0.5).nonzero()) and one.x[:, 16].equal(image[image >= 0.5])
     touching = (places[:, None] - places).abs().amax(2) == 1
@@ -38,7 +38,9 @@ def test_a_class_subset_is_renumbered_and_keeps_the_split():
         expected = whole.select(rows[torch.isin(whole.y[rows], torch.tensor([7, 2]))])
         actual = subset.select(getattr(subset, part))
         assert torch.tensor([7, 2])[actual.labels].equal(expected.labels)
-        assert all(actual.inputs[name].equal(tensor) for name, tensor in expected.inputs.items())
+        assert all(
+            actual.graph.arrays()[name].equal(tensor) for name, tensor in expected.graph.arrays().items()
+        )
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gmlaas_shared import jsontext
 from gmlaas_shared.errors import Invalid, Refusal, TooLarge
-from gmlaas_shared.jsontext import parse_object, to_array
+from gmlaas_shared.protocol import jsontext
+from gmlaas_shared.protocol.jsontext import parse_object, to_array
 
 FLOAT = np.dtype("f4")
 

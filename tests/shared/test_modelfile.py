@@ -3,8 +3,8 @@ import torch
 
 import gmlaas
 from gmlaas_shared.datasets import stored_dataset
-from gmlaas_shared.folders import new_folder
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.models.folder import read_info
+from gmlaas_shared.storage.folders import new_folder
 
 
 def test_a_loaded_model_gives_the_recorded_accuracy(victim):

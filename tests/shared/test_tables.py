@@ -426,7 +426,7 @@ def test_an_owners_split_and_predictions_of_links(load, tmp_path):
         with_split(data, file)
     file.write_text("source,target,score\n5,9,0.4\n1,0,0.9\n")
     batch, _ = read_predictions(file, data)
-    assert (batch.inputs["pairs"].tolist(), batch.labels.tolist()) == ([[5, 1], [9, 0]], [0, 1])
+    assert (batch.graph.pairs.tolist(), batch.labels.tolist()) == ([[5, 1], [9, 0]], [0, 1])
 
 
 def test_naming_one_file_points_to_its_folder(tmp_path):

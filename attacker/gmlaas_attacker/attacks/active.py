@@ -16,7 +16,7 @@ from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.attacks.linear import linear_gcn
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network
-from gmlaas_shared.graphs import query_of
+from gmlaas_shared.graphs.tensors import query_of
 
 CLUSTERS_PER_CLASS = 3
 CLUSTER_DIMENSIONS = 32
@@ -49,7 +49,7 @@ class Active(Attack, frozen=True):
         return steps(oracle, min(budget, len(pool.rows)), pool)
 
     def _graph_steps(self, oracle: Oracle, budget: int, pool: Pool) -> Iterator[Step]:
-        clone, graphs, left = Clone(oracle, Recipe()), pool.graphs, pool.rows
+        clone, graphs, left = Clone(oracle, Recipe()), pool.graph, pool.rows
         for number, count in enumerate(rounds(budget)):
             left = left[torch.randperm(len(left))]
             chosen = left[:count]

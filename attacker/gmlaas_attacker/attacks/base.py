@@ -11,7 +11,7 @@ from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card, Knowledge, Task
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,8 @@ class Pool:
     """An unlabelled graph in the attacker's hands, and the items that it may ask about: never test items."""
 
     name: str
-    x: Tensor
-    edge_index: Tensor
+    graph: Graph  # for the graph task, all its graphs
     rows: Tensor  # node ids or graph numbers [items], or for the link task pairs of nodes [2, items]
-    batch: Tensor | None = None  # for the graph task, the graph of each node
     classes: Tensor | None = None  # a foreign pool's own label for each node or graph
     real: int = 0  # for the graph task, the graphs below this number are from the victim's dataset
     foreign: bool = False  # for the other tasks, known to be another graph, even if it has the same size
@@ -30,9 +28,12 @@ class Pool:
     item_keys: tuple[int, ...] = ()
 
     @property
-    def graphs(self) -> Graphs:
-        assert self.batch is not None
-        return Graphs(self.x, self.edge_index, self.batch)
+    def x(self) -> Tensor:
+        return self.graph.x
+
+    @property
+    def edge_index(self) -> Tensor:
+        return self.graph.edge_index
 
     def is_real(self, card: Card) -> bool:
         """Whether all of it is the victim's own data."""

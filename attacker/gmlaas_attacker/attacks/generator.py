@@ -14,7 +14,7 @@ from gmlaas_attacker.attacks.cloning.synthetic import NODES, random_graphs
 from gmlaas_attacker.attacks.learner import Synthesizer
 from gmlaas_attacker.attacks.synthetic import (
     Anchors,
-    Graph,
+    Generated,
     draw_log_probs,
     node_count,
     random_pairs,
@@ -71,7 +71,7 @@ class Generator(nn.Module):
         if structure == "vae":
             self.mean, self.log_deviation = nn.Parameter(torch.zeros(CODE)), nn.Parameter(torch.zeros(CODE))
 
-    def forward(self, rows: int) -> Graph:
+    def forward(self, rows: int) -> Generated:
         noise, nodes = torch.randn(self.size, CODE + self.card.features), node_count(self.card, rows)
         raw, logits = self._decode(noise, nodes)
         if logits is None:
@@ -81,10 +81,10 @@ class Generator(nn.Module):
             adjacency = logits.detach().sigmoid().bernoulli().bool()
         edge_index, pairs = undirected(adjacency), random_pairs(self.card, rows)
 
-        def graph(raw: Tensor, logits: Tensor | None) -> Graph:
+        def graph(raw: Tensor, logits: Tensor | None) -> Generated:
             x = self.settings.to_features(self.anchors(raw / TANH_DEVIATION), self.card)
             log_probs = None if logits is None else draw_log_probs(logits, adjacency)
-            return Graph(x, edge_index, pairs, log_probs=log_probs)
+            return Generated(x, edge_index, pairs=pairs, log_probs=log_probs)
 
         return replace(graph(raw, logits), again=lambda: graph(*self._decode(noise, nodes)))
 
@@ -117,9 +117,9 @@ class Editor(nn.Module):
         self.body = nn.Sequential(nn.Linear(2 * card.features + 1 + EDIT_CODE, EDIT_WIDTH), nn.Tanh(), last)
         self.edge_bias = nn.Parameter(torch.zeros(NODES[1], NODES[1])) if structure == "full" else None
 
-    def forward(self, rows: int) -> Graph:
+    def forward(self, rows: int) -> Generated:
         drafts, (low, high) = random_graphs(rows, self.card), self.card.feature_range
-        batch, span = drafts.batch, high - low or 1.0
+        batch, span = drafts.owners, high - low or 1.0
         unit = (drafts.x - low) / span
         outline = [scatter(unit, batch, reduce="mean"), drafts.sizes.log()[:, None] - 3]
         inputs = torch.cat([unit, torch.cat([*outline, torch.randn(rows, EDIT_CODE)], 1)[batch]], 1)
@@ -129,7 +129,7 @@ class Editor(nn.Module):
             added = logits.detach().sigmoid().bernoulli().bool()
             edge_index = undirected(added.index_put((*edge_index,), torch.tensor(True)))
 
-        def graph() -> Graph:
+        def graph() -> Generated:
             edited = unit + 2 * (EDIT_GAIN * self.body(inputs)).tanh() * editable[:, None]
             kept = (
                 F.one_hot(edited.argmax(1), self.card.features)
@@ -139,7 +139,7 @@ class Editor(nn.Module):
             x = low + span * (kept.detach() + (edited - edited.detach()))
             logits = self._edge_logits(batch)
             log_probs = None if logits is None or added is None else draw_log_probs(logits, added)
-            return Graph(x, edge_index, batch=batch, log_probs=log_probs)
+            return Generated(x, edge_index, batch=batch, log_probs=log_probs)
 
         return replace(graph(), again=graph)
 

@@ -6,11 +6,11 @@ from torch import Tensor
 from torch_geometric.utils import k_hop_subgraph, subgraph, to_scipy_sparse_matrix
 
 from gmlaas_attacker.attacks.base import Pool
-from gmlaas_attacker.fitting import fit, merged
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.transports.splitting import fit, merged
 from gmlaas_shared.card import Limits
 from gmlaas_shared.errors import TooLarge
-from gmlaas_shared.graphs import query_of
+from gmlaas_shared.graphs.tensors import Graph, query_of
 from gmlaas_shared.query import Answer
 
 HOPS = 2  # around each pair, where the whole graph fits no request
@@ -55,4 +55,4 @@ def in_parts(pool: Pool, sizes: list[int], limits: Limits) -> Pool:
             if not (most := most // 2):
                 raise
         else:
-            return Pool(pool.name, pool.x[rows], kept, torch.arange(len(rows)))
+            return Pool(pool.name, Graph(pool.x[rows], kept), torch.arange(len(rows)))

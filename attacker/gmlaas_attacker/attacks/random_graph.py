@@ -9,7 +9,7 @@ from gmlaas_attacker.attacks.base import Pool, Step
 from gmlaas_attacker.attacks.cloning.synthetic import random_graphs
 from gmlaas_attacker.attacks.learner import Synthesizer, target_of
 from gmlaas_attacker.attacks.student import Student
-from gmlaas_attacker.attacks.synthetic import Anchors, Graph, node_count, random_pairs, undirected
+from gmlaas_attacker.attacks.synthetic import Anchors, Generated, node_count, random_pairs, undirected
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Card
 
@@ -32,11 +32,11 @@ class RandomGraph(Synthesizer, frozen=True):
             student.learn(graph, target_of(oracle.ask(graph.query())))
             yield Step(student.models[0])
 
-    def _draw(self, card: Card, rows: int, anchors: Anchors) -> Graph:
+    def _draw(self, card: Card, rows: int, anchors: Anchors) -> Generated:
         if card.task == "graph":
             graphs = random_graphs(rows, card)
-            return Graph(graphs.x, graphs.edge_index, batch=graphs.batch)
+            return Generated(graphs.x, graphs.edge_index, batch=graphs.owners)
         nodes = node_count(card, rows)
         x = self.to_features(anchors(torch.randn(nodes, card.features)), card)
         edge_index = undirected(torch.rand(nodes, nodes) * (nodes - 1) < self.degree)
-        return Graph(x, edge_index, random_pairs(card, rows))
+        return Generated(x, edge_index, pairs=random_pairs(card, rows))

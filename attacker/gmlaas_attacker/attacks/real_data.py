@@ -13,11 +13,11 @@ from gmlaas_attacker.attacks.base import Pool, Step
 from gmlaas_attacker.attacks.cloning.knockoff import Knockoff
 from gmlaas_attacker.attacks.holding import ask_pairs, in_parts
 from gmlaas_attacker.attacks.learner import Descent, Learner, row_losses, target_of
-from gmlaas_attacker.attacks.synthetic import Graph
+from gmlaas_attacker.attacks.synthetic import Generated
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs import query_of
+from gmlaas_shared.graphs.tensors import query_of
 
 EPOCHS = 200
 VIEW_NODES = 1000
@@ -52,14 +52,14 @@ class RealData(Learner, frozen=True):
             yield from knockoff.run(oracle, budget, pool)
             return
         items = pool.rows[..., torch.randperm(pool.rows.shape[-1])[:budget]]
-        whole = Graph(pool.x, pool.edge_index, items if card.task == "link" else None)
+        whole = Generated(pool.x, pool.edge_index, pairs=items if card.task == "link" else None)
         if card.task == "link":
             target = target_of(ask_pairs(oracle, pool, items))
         elif card.hosted_nodes:
             target = target_of(oracle.ask(query_of(nodes=items)))
         else:
             sent = in_parts(pool, [len(items)], card.limits)
-            whole, items = Graph(sent.x, sent.edge_index), sent.rows
+            whole, items = Generated(sent.x, sent.edge_index), sent.rows
             target = target_of(oracle.ask(whole.query()))
 
         views, left = [], (budget - len(target)) * (card.task == "node")
@@ -83,8 +83,8 @@ class RealData(Learner, frozen=True):
         yield Step(surrogate)
 
 
-def _view(pool: Pool, size: int) -> Graph:
+def _view(pool: Pool, size: int) -> Generated:
     nodes = pool.rows[torch.randperm(len(pool.rows))[:size]]
     edges, _ = subgraph(nodes, pool.edge_index, relabel_nodes=True, num_nodes=len(pool.x))
     x = torch.dropout(pool.x[nodes], 1 - KEPT, train=True)
-    return Graph(x, dropout_edge(edges, 1 - KEPT, force_undirected=True)[0])
+    return Generated(x, dropout_edge(edges, 1 - KEPT, force_undirected=True)[0])

@@ -13,7 +13,7 @@ from gmlaas_attacker.attacks.base import Pool, Step
 from gmlaas_attacker.attacks.generator import Generative
 from gmlaas_attacker.attacks.learner import Descent, row_losses, target_of
 from gmlaas_attacker.attacks.student import Student
-from gmlaas_attacker.attacks.synthetic import Graph
+from gmlaas_attacker.attacks.synthetic import Generated
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network
 
@@ -22,13 +22,13 @@ from gmlaas_shared.backbones import Network
 class Round:
     """What a generator step can draw on."""
 
-    generate: Callable[[int], Graph]
+    generate: Callable[[int], Generated]
     surrogates: list[Network]
-    graph: Graph  # the last one asked, and its answer
+    graph: Generated  # the last one asked, and its answer
     target: Tensor
-    ask: Callable[[Graph], Tensor | None]  # pays for as many rows again, if the budget has them
+    ask: Callable[[Generated], Tensor | None]  # pays for as many rows again, if the budget has them
 
-    def graph_again(self) -> Graph:
+    def graph_again(self) -> Generated:
         assert self.graph.again is not None
         return self.graph.again()
 
@@ -58,7 +58,7 @@ class StealGnn(Generative, frozen=True):
         explore = Descent(generator.parameters(), self.generator_lr)
         sizes = self.sizes(card, budget)
 
-        def ask_again(graph: Graph) -> Tensor | None:
+        def ask_again(graph: Generated) -> Tensor | None:
             query = graph.query()
             return target_of(oracle.ask(query)) if next(sizes, None) == query.rows else None
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gmlaas_attacker.attacks.learner import Descent, Synthesizer
-from gmlaas_attacker.attacks.synthetic import Graph
+from gmlaas_attacker.attacks.synthetic import Generated
 from gmlaas_shared.card import Card, Task
 
 MEMORY_BYTES = 2**30  # of features; past it the oldest queries are forgotten
@@ -30,7 +30,7 @@ REVIEWS: dict[Task, Review] = {
 
 
 class Lesson(NamedTuple):
-    graph: Graph
+    graph: Generated
     target: Tensor
     weights: Tensor
 
@@ -55,7 +55,7 @@ class Student:
         self._descent = Descent((weight for name, weight in named if name != "bias"), lr, decay)
         self._descent.add((weight for name, weight in named if name == "bias"), BIAS_GAIN * lr)
 
-    def learn(self, graph: Graph, target: Tensor) -> None:
+    def learn(self, graph: Generated, target: Tensor) -> None:
         lesson = Lesson(graph, target, torch.ones(len(target)))
         self.follow(self._loss(lesson), lesson)
 
@@ -68,7 +68,9 @@ class Student:
         for _ in range(round(self._review.passes / self._review.queries)):
             chosen = torch.randperm(len(self._lessons))[: self._review.queries].tolist()
             graphs, targets, weights = zip(*(self._lessons[i] for i in chosen), strict=True)
-            self._descent.step(self._loss(Lesson(Graph.join(graphs), torch.cat(targets), torch.cat(weights))))
+            self._descent.step(
+                self._loss(Lesson(Generated.join(graphs), torch.cat(targets), torch.cat(weights)))
+            )
         self._spent += len(lesson.target)
         self._descent.slow_to(1 - self._spent / self._budget)
 

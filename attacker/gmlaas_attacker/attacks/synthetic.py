@@ -1,45 +1,30 @@
 """What TRIDENT and its baselines ask about: a graph with a row for each node, pair or part."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
-from gmlaas_shared.graphs import query_of, union
-from gmlaas_shared.query import Query
+from gmlaas_shared.graphs.tensors import Graph
 
 ANCHORS = 8
 ANCHOR_SCALE = 2
 PAIRS_PER_NODE = 5  # at most ANCHORS, so that there are always enough pairs to choose from
 
 
-@dataclass(frozen=True)
-class Graph:
-    x: Tensor
-    edge_index: Tensor
-    pairs: Tensor | None = None
-    batch: Tensor | None = None
+@dataclass(frozen=True, kw_only=True)
+class Generated(Graph):
+    """A graph, with what its generator needs to learn from the answers."""
+
     log_probs: Tensor | None = None  # [nodes, nodes], of each drawn edge or non-edge, where they are drawn
     # Makes it from its noise and the generator's current weights, with gradients, keeping edges and pairs.
-    again: Callable[[], "Graph"] | None = None
+    again: Callable[[], "Generated"] | None = None
 
-    def inputs(self) -> dict[str, Tensor]:
-        given = {"x": self.x, "edge_index": self.edge_index, "pairs": self.pairs, "batch": self.batch}
-        return {name: tensor for name, tensor in given.items() if tensor is not None}
-
-    def query(self) -> Query:
-        return query_of(**self.inputs())
-
-    def logits(self, model: Network) -> Tensor:
-        logits: Tensor = model(self.x, self.edge_index, self.batch, self.pairs)
-        return logits
-
-    def detached(self) -> "Graph":
-        return Graph(self.x.detach(), self.edge_index, self.pairs, self.batch)
+    def detached(self) -> "Generated":
+        return Generated(**self.arrays() | {"x": self.x.detach()}, again=None)
 
     def structure_gain(self, gains: Tensor) -> Tensor | float:
         """A term whose gradient makes edges likelier at rows that gained more than the average.
@@ -56,10 +41,6 @@ class Graph:
         if self.pairs is not None:
             return torch.zeros(len(self.x)).index_add(0, self.pairs.flatten(), values.repeat(2))
         return values if self.batch is None else values[self.batch]
-
-    @staticmethod
-    def join(parts: Sequence["Graph"]) -> "Graph":
-        return Graph(**union([part.inputs() for part in parts]), again=None)
 
 
 def node_count(card: Card, rows: int) -> int:

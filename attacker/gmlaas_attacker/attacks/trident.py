@@ -11,7 +11,7 @@ from gmlaas_attacker.attacks.base import Pool, Step
 from gmlaas_attacker.attacks.generator import Generative, Structure
 from gmlaas_attacker.attacks.learner import Descent, row_kl, row_losses, target_of
 from gmlaas_attacker.attacks.student import Lesson, Student
-from gmlaas_attacker.attacks.synthetic import Graph
+from gmlaas_attacker.attacks.synthetic import Generated
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import GAT_HEADS, Network
 
@@ -104,7 +104,7 @@ class LightSurrogate:
         ]
         self._inherited = [(weight, view) for weight, view in views if weight.shape == view.shape]
 
-    def fit(self, graph: Graph, teacher: Tensor, target: Tensor, kl_weight: float, steps: int) -> Tensor:
+    def fit(self, graph: Generated, teacher: Tensor, target: Tensor, kl_weight: float, steps: int) -> Tensor:
         """Inherit all layers but a fresh last one, descend eq. 14, and return the logits."""
         for weight, source in self._inherited:
             weight.copy_(source)

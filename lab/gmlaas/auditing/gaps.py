@@ -7,7 +7,7 @@ from gmlaas.auditing.phrases import listed
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import DEFAULT_CANDIDATES, LYING_CANDIDATES, Gap, Options, Outcome, Subject
 from gmlaas.auditing.suite import SEARCHABLE, searchable
-from gmlaas_server.defenses.storage import read_fit
+from gmlaas_server.defense_parts.storage import read_fit
 
 
 def standing_gaps(

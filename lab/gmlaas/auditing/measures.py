@@ -14,14 +14,14 @@ from threadpoolctl import threadpool_limits
 from gmlaas.auditing.report import Benign, Clients, Options, Subject
 from gmlaas.auditing.serving import Crowd, Server
 from gmlaas.auditing.suite import Plan
-from gmlaas.evaluation import Referee, evaluate
-from gmlaas.pools import pool_for
-from gmlaas.utility import BenignClient
+from gmlaas.trials.evaluation import Referee, evaluate
+from gmlaas.trials.honest import BenignClient
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_attacker.oracle import Transport, idempotency_key_of
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_shared.errors import BudgetSpent, Flagged, Refusal
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.models.folder import read_info
 from gmlaas_shared.query import Query
 
 Result = TypeVar("Result")
@@ -60,7 +60,7 @@ def attack(server: Server, model: Path, plan: Plan, options: Options) -> dict[st
     budget = plan.most or options.budget
     if not plan.beyond:
         budget = min(budget, options.budget)
-    if pool and plan.method == "real-data" and pool.batch is None:
+    if pool and plan.method == "real-data" and pool.graph.batch is None:
         budget = min(budget, pool.rows.shape[-1])  # the rest would go on edited nodes, which defenses notice
     with tempfile.TemporaryDirectory(dir=server.admin_key_file.parent) as folder:
         out = Path(folder, "run")

@@ -9,7 +9,7 @@ from gmlaas.auditing.charts import Axes
 from gmlaas.auditing.conclusions import TIE
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import Report
-from gmlaas_shared.folders import read_manifest, write_file, write_json
+from gmlaas_shared.storage.folders import read_manifest, write_file, write_json
 
 REPORT = "report.json"
 TEMPLATES = Environment(

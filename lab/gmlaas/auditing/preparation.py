@@ -7,12 +7,12 @@ from pathlib import Path
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import Options, Subject
 from gmlaas.auditing.suite import plans_against
-from gmlaas.pools import pool_for
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.settings import Settings
-from gmlaas_shared import modelfile
 from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.models.folder import MANIFEST, model_name, read_info
 
 FEW_ITEMS = 100
 
@@ -21,16 +21,16 @@ def deployed(model: Path | str, settings: Settings) -> Path:
     """The settings may serve a copy of this model, which then has the defenses that are really in use."""
     paths = [model, *settings.model]
     given, *served = (Path(os.path.abspath(path)) for path in paths)  # noqa: PTH100 (a link keeps its name)
-    contents = modelfile.read_info(given).sha256
-    present = (path for path in served if path.name == given.name and (path / modelfile.MANIFEST).is_file())
-    return next((path for path in present if modelfile.read_info(path).sha256 == contents), given)
+    contents = read_info(given).sha256
+    present = (path for path in served if path.name == given.name and (path / MANIFEST).is_file())
+    return next((path for path in present if read_info(path).sha256 == contents), given)
 
 
 def check(model: Path, subject: Subject, given: Policy, options: Options, jobs: int | None) -> None:
     """Refuse now what would otherwise fail after minutes."""
     if jobs is not None and jobs < 1:
         raise GmlaasError("bad audit option: jobs: it must be at least 1")
-    modelfile.model_name(model)
+    model_name(model)
     for name, settings in given.defenses.items():
         build_defense(name, settings)
     if given.budget == 0:
@@ -45,7 +45,7 @@ def check(model: Path, subject: Subject, given: Policy, options: Options, jobs: 
     plans = plans_against(given, subject, options)
     if options.pool:
         pool = pool_for(model, build_attack("knockoff", {}), options.pool)
-        if pool is None or not (pool.foreign or (pool.batch is not None and not pool.real)):
+        if pool is None or not (pool.foreign or (pool.graph.batch is not None and not pool.real)):
             raise GmlaasError(f"--pool {options.pool} is the model's own data; name another dataset")
     elif "foreign data" in [options.knowledge, *(plan.knowledge for plan in plans)]:
         raise GmlaasError("an attacker with foreign data needs a dataset: name it with --pool")

@@ -20,11 +20,11 @@ from gmlaas.auditing.report import DEFAULT_CANDIDATES, Options, Report
 from gmlaas.auditing.shipping import copy_model, fits_to_renew, seed_warnings
 from gmlaas.auditing.study import Study
 from gmlaas.auditing.workshop import Workshop
-from gmlaas.progress import Display
-from gmlaas_attacker.runfolder import versions
+from gmlaas.reporting.progress import Display
+from gmlaas_attacker.runs.folder import versions
 from gmlaas_server.settings import load_settings
 from gmlaas_shared.errors import GmlaasError, one_line
-from gmlaas_shared.folders import contents, publish, require_free, scratch_folder
+from gmlaas_shared.storage.folders import contents, publish, require_free, scratch_folder
 
 MODELS = "models"
 MOST_JOBS = 8  # by default: each holds the model twice, and an attack's queries

@@ -11,15 +11,15 @@ from typing import Any
 
 from gmlaas.auditing.policies import Policy
 from gmlaas.keys import Keys
-from gmlaas.processes import Say
-from gmlaas.throttling import LIFTED, unthrottled
+from gmlaas.trials.processes import Say
+from gmlaas.trials.throttling import LIFTED, unthrottled
 from gmlaas_attacker.attacks.cloning.pieces import NODES
-from gmlaas_attacker.connection import Connection
-from gmlaas_attacker.fitting import fit, merged
-from gmlaas_attacker.http import HttpTransport
-from gmlaas_attacker.keyring import Keyring
 from gmlaas_attacker.oracle import Cost, Transport
-from gmlaas_server.launch import serve
+from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.http import HttpTransport
+from gmlaas_attacker.transports.keyring import Keyring
+from gmlaas_attacker.transports.splitting import fit, merged
+from gmlaas_server.startup.launch import serve
 from gmlaas_shared.errors import BudgetSpent, TooLarge
 from gmlaas_shared.query import Answer, Query
 

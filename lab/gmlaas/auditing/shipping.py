@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gmlaas.auditing.policies import Policy
-from gmlaas_server.defending import defend
-from gmlaas_server.defenses.storage import read_fit
-from gmlaas_server.seeds import GUESSABLE
-from gmlaas_shared.claims import LOCK
-from gmlaas_shared.folders import SCRATCH
+from gmlaas_server.defense_parts.storage import read_fit
+from gmlaas_server.offline.defending import defend
+from gmlaas_server.offline.seeds import GUESSABLE
+from gmlaas_shared.storage.claims import LOCK
+from gmlaas_shared.storage.folders import SCRATCH
 
 
 def copy_model(model: Path, copy: Path) -> Path:

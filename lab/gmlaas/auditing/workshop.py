@@ -16,12 +16,12 @@ from gmlaas.auditing.report import Benign, Clients, Gap, Listing, Options, Outco
 from gmlaas.auditing.serving import serve_policy
 from gmlaas.auditing.shipping import renew
 from gmlaas.auditing.suite import Plan, plans_against
-from gmlaas.processes import POLL_SECONDS, Processes
-from gmlaas.progress import Display
+from gmlaas.reporting.progress import Display
+from gmlaas.trials.processes import POLL_SECONDS, Processes
 from gmlaas_attacker.attacks import ATTACKS
-from gmlaas_server.defending import defend
+from gmlaas_server.defense_parts.storage import is_missing
 from gmlaas_server.defenses import DEFENSES
-from gmlaas_server.defenses.storage import is_missing
+from gmlaas_server.offline.defending import defend
 from gmlaas_shared.errors import GmlaasError
 
 Jobs = dict[bytes, tuple[str, Callable[[], Any]]]  # by identity, each with its name

@@ -11,7 +11,7 @@ import gmlaas
 from gmlaas.cli.options import settings_of
 from gmlaas.cli.provider import print_victim
 from gmlaas_shared.card import Task
-from gmlaas_shared.imported import Returns
+from gmlaas_shared.models.imported import Returns
 
 
 def import_model(

@@ -13,8 +13,8 @@ from typer import Argument, Option, Typer
 import gmlaas
 
 if TYPE_CHECKING:
-    from gmlaas_shared.keyreport import KeyReport
-    from gmlaas_shared.suspicion import Suspicion
+    from gmlaas_shared.protocol.keyreport import KeyReport
+    from gmlaas_shared.protocol.suspicion import Suspicion
 
 app = Typer(help="Manage a running server's API keys.", no_args_is_help=True)
 

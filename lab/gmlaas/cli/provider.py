@@ -12,7 +12,7 @@ from gmlaas.cli.options import Assignments, settings_of
 from gmlaas_shared.card import Output, Task
 
 if TYPE_CHECKING:
-    from gmlaas_shared.modelfile import ModelInfo
+    from gmlaas_shared.models.folder import ModelInfo
 
 
 def train(
@@ -23,7 +23,7 @@ def train(
     task: Annotated[Task | None, Option(help="By default, the dataset's own.")] = None,
     arch: Annotated[
         str | None,
-        Option(help="gcn (default), gat or sage. Graphs: also gin (default), inception, dugnn, giunet, gic."),
+        Option(help="gcn (default), gat or sage. Graph: also gin (default), inception, dugnn, giunet, gic."),
     ] = None,
     hidden: Annotated[int | None, Option(min=1, help="By default, the architecture's own.")] = None,
     layers: Annotated[int | None, Option(min=1, help="By default, the architecture's own.")] = None,

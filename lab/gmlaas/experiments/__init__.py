@@ -11,10 +11,10 @@ from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import OPTIONAL, write_report
 from gmlaas.experiments.scheduling import run_cells
 from gmlaas.experiments.study import Study, read_study
-from gmlaas_attacker.runfolder import versions
-from gmlaas_shared.claims import claim
+from gmlaas_attacker.runs.folder import versions
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.folders import new_folder, publish, require_free, scratch_folder, write_json
+from gmlaas_shared.storage.claims import claim
+from gmlaas_shared.storage.folders import new_folder, publish, require_free, scratch_folder, write_json
 
 MARKER = "study.json"
 CELLS = "cells"

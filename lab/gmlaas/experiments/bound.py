@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linprog
 
 from gmlaas.experiments.summary import Group
-from gmlaas.plots import plain
+from gmlaas.reporting.plots import plain
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from gmlaas.evaluation import Evaluation, Split
 from gmlaas.experiments.study import Transport, Victim
-from gmlaas.utility import Utility
+from gmlaas.trials.evaluation import Evaluation, Split
+from gmlaas.trials.honest import Utility
 from gmlaas_shared.errors import GmlaasError, one_line
 
 RECORDS = "records.jsonl"

@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
-from gmlaas.evaluation import evaluate
 from gmlaas.experiments.cell import Cell, Record
 from gmlaas.experiments.stock import defended_victim, utility_of
-from gmlaas.hosting import local_transport, server_process
 from gmlaas.keys import Keys
-from gmlaas.pools import pool_for
+from gmlaas.trials.evaluation import evaluate
+from gmlaas.trials.hosting import local_transport, server_process
+from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
-from gmlaas_attacker.connection import Connection
-from gmlaas_attacker.http import HttpTransport
-from gmlaas_attacker.keyring import spread
 from gmlaas_attacker.oracle import Transport
-from gmlaas_attacker.runfolder import checkpoints, versions
-from gmlaas_attacker.runner import run_attack
+from gmlaas_attacker.runs.folder import checkpoints, versions
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.http import HttpTransport
+from gmlaas_attacker.transports.keyring import spread
 from gmlaas_shared.errors import Invalid
 
 

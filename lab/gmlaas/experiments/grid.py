@@ -17,7 +17,7 @@ from gmlaas_server.defenses import build_defense
 from gmlaas_server.settings import exact_settings
 from gmlaas_shared.datasets import revision
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.modelfile import read_info
+from gmlaas_shared.models.folder import read_info
 
 
 def cells_of(study: Study, folder: Path) -> list[Cell]:

@@ -12,7 +12,7 @@ from gmlaas.experiments.cell import RECORDS, Cell, Record
 from gmlaas.experiments.study import Study
 from gmlaas.experiments.summary import Group, groups_of, spread
 from gmlaas.experiments.tradeoff import plot_tradeoff
-from gmlaas.plots import DASHES, Curve, plot_curves
+from gmlaas.reporting.plots import DASHES, Curve, plot_curves
 
 OPTIONAL = ("summary.tex", "fidelity.png", "accuracy.png", "bound.png", "tradeoff.png")
 

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 from gmlaas.experiments.cell import Cell, Record
 from gmlaas.experiments.execution import Site, run_cell
-from gmlaas.processes import POLL_SECONDS, Processes, one_line_error
+from gmlaas.trials.processes import POLL_SECONDS, Processes, one_line_error
 from gmlaas_shared.errors import GmlaasError
 
 Submit = Callable[[Cell], Future[Record]]

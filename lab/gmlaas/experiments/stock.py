@@ -10,14 +10,14 @@ from filelock import FileLock
 
 from gmlaas.experiments.cell import Cell, fingerprint
 from gmlaas.experiments.sources import source_revision
-from gmlaas.utility import Utility, measure_utility
-from gmlaas_server.defending import defend
+from gmlaas.trials.honest import Utility, measure_utility
+from gmlaas_server.defense_parts.storage import defense_path
 from gmlaas_server.defenses import build_defense
-from gmlaas_server.defenses.storage import defense_path
+from gmlaas_server.offline.defending import defend
+from gmlaas_server.offline.training import train
 from gmlaas_server.settings import exact_settings
-from gmlaas_server.training import train
 from gmlaas_shared.datasets import revision
-from gmlaas_shared.folders import new_folder, write_json
+from gmlaas_shared.storage.folders import new_folder, write_json
 
 FIT_SEED = 0  # public, so that a study repeats. These fits are served only to its own attacks.
 

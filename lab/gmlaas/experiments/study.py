@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from gmlaas.evaluation import Split
-from gmlaas_server.training import RECIPES
+from gmlaas.trials.evaluation import Split
+from gmlaas_server.offline.training import RECIPES
 from gmlaas_shared.backbones import Spec
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.foreign import overlap

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import mean, stdev
 
-from gmlaas.evaluation import Evaluation
 from gmlaas.experiments.cell import Cell, Names, Record
-from gmlaas.utility import Utility
+from gmlaas.trials.evaluation import Evaluation
+from gmlaas.trials.honest import Utility
 
 
 @dataclass(frozen=True)

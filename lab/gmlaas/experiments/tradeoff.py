@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from gmlaas.experiments.cell import Cell
 from gmlaas.experiments.summary import Group
-from gmlaas.plots import plain
+from gmlaas.reporting.plots import plain
 from gmlaas_attacker.attacks import build_attack
 
 MARKERS = "osD^vPX"

@@ -9,16 +9,15 @@ from scipy.special import expit
 from sklearn.cluster import KMeans
 from torch import Tensor
 
+from gmlaas_server.defense_parts.communities import communities
 from gmlaas_server.defenses.base import Context, Defense, State
-from gmlaas_server.defenses.communities import communities
 from gmlaas_server.defenses.flip import Flip
 from gmlaas_server.evidence import Shelf
-from gmlaas_server.predictor import Predictor
-from gmlaas_shared.backbones import inputs_of
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.backbones.base import graph_sums
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph, inputs_of
+from gmlaas_shared.protocol.suspicion import Assessment
 from gmlaas_shared.query import Floats, Query
-from gmlaas_shared.suspicion import Assessment
 
 CAUGHT = 0.05  # the harm grows gradually; a key is shown as flagged from this share of swapped labels
 
@@ -38,10 +37,10 @@ class Adage(Defense, frozen=True):
     _victim: Predictor
     _centres: Tensor
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         data = victim.data
         if data.task == "graph":
-            h = _embeddings(victim, data.graphs(torch.cat([data.train, data.val])).query()).cpu().numpy()
+            h = _embeddings(victim, data.graph.take(torch.cat([data.train, data.val])).query()).cpu().numpy()
             clusters = KMeans(min(self.communities, len(np.unique(h, axis=0))), n_init=1, random_state=0)
             return {"centres": torch.tensor(clusters.fit(h).cluster_centers_)}
         groups = torch.tensor(communities(data), device=victim.device)

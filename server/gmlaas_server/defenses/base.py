@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from gmlaas_server.evidence import Evidence, Shelf, Watch
-from gmlaas_server.predictor import Predictor
-from gmlaas_shared.graphs import Graphs
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.protocol.suspicion import Assessment
 from gmlaas_shared.query import Floats, Query
-from gmlaas_shared.suspicion import Assessment
 
 State = dict[str, Tensor]
 
@@ -69,7 +69,7 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         """Whether it has its own version of any of these methods."""
         return any(getattr(type(self), step) is not getattr(Defense, step) for step in steps)
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         """Learn offline, leaving `victim` as it is. `pool` holds graphs from another distribution."""
         raise NotImplementedError
 

@@ -10,10 +10,10 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, PrivateAttr
 
+from gmlaas_server.defense_parts.excerpts import excerpts
 from gmlaas_server.defenses.base import Context, Defense, State
-from gmlaas_server.defenses.excerpts import excerpts
 from gmlaas_server.evidence import Shelf
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.query import Floats, Ints, Query
 
 Draws = NDArray[np.float64]  # [items, 4]: whether it is sampled, whether it is marked, and two for its label

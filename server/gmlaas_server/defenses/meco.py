@@ -1,20 +1,21 @@
 """MeCo."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from gmlaas_server.defense_parts.finetuning import copy_of, finetune
+from gmlaas_server.defense_parts.noisy import DRAWS, NoisyNetwork, NoisyPredictor
 from gmlaas_server.defenses.base import Defense, State
-from gmlaas_server.defenses.finetuning import copy_of, finetune
-from gmlaas_server.defenses.noisy import DRAWS, NoisyNetwork, NoisyPredictor
-from gmlaas_server.predictor import Predictor
-from gmlaas_server.training import measure
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.offline.training import measure
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.datasets import Batch
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Query
 
 
@@ -36,19 +37,19 @@ class MeCo(Defense, frozen=True):
 
     _served: Predictor
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         model, val = (
             Randomised(copy_of(victim), self.scale).to(victim.device),
             victim.data.select(victim.data.val),
         )
 
         def loss(batch: Batch) -> Tensor:
-            x = batch.inputs["x"].detach().requires_grad_()
-            clean = batch._replace(inputs=batch.inputs | {"x": x}).logits(model.network)
+            x = batch.graph.x.detach().requires_grad_()
+            clean = batch._replace(graph=replace(batch.graph, x=x)).logits(model.network)
             clean_loss = F.cross_entropy(clean, batch.labels)
             (slope,) = torch.autograd.grad(clean_loss, x, retain_graph=True)
             worst = x.detach() + self.ascent * x.detach().norm(dim=1, keepdim=True) * F.normalize(slope)
-            noisy = batch._replace(inputs=batch.inputs | {"x": worst}).logits(model)
+            noisy = batch._replace(graph=replace(batch.graph, x=worst)).logits(model)
             distance = (noisy.softmax(1) - clean.softmax(1)).abs().sum(1).mean()
             return clean_loss + F.cross_entropy(noisy, batch.labels) + self.l1_weight * distance
 

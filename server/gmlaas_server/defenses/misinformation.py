@@ -7,13 +7,13 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from scipy.special import log_expit, log_softmax
 from torch import Tensor
 
+from gmlaas_server.defense_parts.finetuning import copy_of, finetune, part, prefixed, proxy_of
+from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defenses.base import Defense, State
-from gmlaas_server.defenses.finetuning import copy_of, finetune, part, prefixed, proxy_of
-from gmlaas_server.defenses.outliers import draw_outliers
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Batch
-from gmlaas_shared.graphs import Graphs
-from gmlaas_shared.imported.network import ImportedNetwork
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.models.imported.network import ImportedNetwork
 from gmlaas_shared.query import Floats, Query
 
 
@@ -38,7 +38,7 @@ class Misinformation(Defense, frozen=True):
 
     _served: Predictor
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         data, exposed, liar = victim.data, copy_of(victim), proxy_of(victim)
         real = data if isinstance(exposed, ImportedNetwork) else data.sparse()
         val, held_out = real.select(data.val), draw_outliers(data, pool)

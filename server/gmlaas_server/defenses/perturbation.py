@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, PositiveInt
 from scipy.special import log_softmax, ndtri, softmax
 
+from gmlaas_server.defense_parts.finetuning import proxy_of
+from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defenses.base import Context, Defense, State
-from gmlaas_server.defenses.finetuning import proxy_of
-from gmlaas_server.defenses.outliers import draw_outliers
-from gmlaas_server.predictor import Predictor
-from gmlaas_server.seeds import seeded
-from gmlaas_shared.graphs import Graphs
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.offline.seeds import seeded
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Floats, Query
 
 Probs = NDArray[np.float64]
@@ -120,7 +120,7 @@ class GradientRedirection(Perturbation, frozen=True):
 
     _shifted: list[Predictor]
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         proxy = proxy_of(victim)
         adam = torch.optim.Adam(proxy.parameters(), lr=3e-3)
         for _ in range(self.steps):

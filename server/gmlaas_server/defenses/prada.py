@@ -11,9 +11,9 @@ from scipy.stats import shapiro
 from gmlaas_server.defenses.base import Context, Defense, State
 from gmlaas_server.defenses.flip import Flip
 from gmlaas_server.evidence import Shelf
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_shared.protocol.suspicion import Assessment
 from gmlaas_shared.query import Floats, Query
-from gmlaas_shared.suspicion import Assessment
 
 WIDTH = 65  # a record is a class and 64 numbers
 KEPT = 1000

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PrivateAttr
 
 from gmlaas_server.defenses.base import Defense, State
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.errors import Invalid
 from gmlaas_shared.query import Query
 

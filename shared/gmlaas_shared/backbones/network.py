@@ -19,7 +19,6 @@ from gmlaas_shared.backbones.sage import GraphSAGE
 from gmlaas_shared.backbones.stacks import GAT, GCN, SAGE
 from gmlaas_shared.card import Task
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.query import Query
 
 
 class GraphBackbone(NamedTuple):
@@ -134,12 +133,6 @@ class Network(nn.Module):
         if self.spec.task == "graph":
             h = self.head(self.encoder.pool(h, or_one_graph(batch, h)))
         return h
-
-
-def inputs_of(query: Query, device: torch.device | str = "cpu") -> dict[str, Tensor]:
-    """A query that brings its own graph, as the keyword arguments of a network."""
-    arrays = {**query.arrays(), "edge_index": query.edges}
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
 def _check_arch(spec: Spec) -> None:

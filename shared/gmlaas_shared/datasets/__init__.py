@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from gmlaas_shared.card import Task
-from gmlaas_shared.datasets.dataset import Batch, Dataset
+from gmlaas_shared.datasets.dataset import LABELLING, Batch, Dataset
 from gmlaas_shared.datasets.files import find_source, revision
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.named import load_named
 from gmlaas_shared.datasets.wholegraphs import with_classes, with_fold
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.modelfile import MANIFEST, read_info, read_names, read_tensors
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.models.folder import MANIFEST, read_info, read_names, read_tensors
 
 __all__ = ["Batch", "Dataset", "load_dataset", "revision", "stored_dataset"]
 
@@ -39,7 +40,9 @@ def load_dataset(source: str | Path, task: Task | None = None, fold: int | None 
 def stored_dataset(victim: Path) -> Dataset:
     tensors, info, names = read_tensors(victim, "data"), read_info(victim), read_names(victim)
     class_names, ids = (tuple(names.get(key, ())) for key in ("classes", "ids"))
-    return Dataset(info.notes["dataset"], info.spec.classes, class_names=class_names, ids=ids, **tensors)
+    y, train, val, test = (tensors.pop(name) for name in LABELLING)
+    name, graph = info.notes["dataset"], Graph(**tensors)
+    return Dataset(name, info.spec.classes, graph, y, train, val, test, class_names, ids)
 
 
 def _open(name: str, task: Task | None) -> Dataset:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,23 +12,25 @@ from torch import Tensor
 
 from gmlaas_shared.card import Task
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.outputs import output_kind
 
 # Splits never follow the training seed: a pool cut by dataset name must miss every victim's test set.
 SPLIT_SEED = 0
 UNLABELLED = -1
+LABELLING = ("y", "train", "val", "test")  # the tensors of a dataset beside its graph
 SPARSE = 0.03  # the share of non-zero features up to which skipping the zeros pays
 
 
 class Batch(NamedTuple):
     """Some labelled rows, and what a network needs to answer them."""
 
-    inputs: dict[str, Tensor]  # its keyword arguments
-    rows: Tensor  # of its output
+    graph: Graph
+    rows: Tensor  # of the network's output
     labels: Tensor
 
     def logits(self, model: Callable[..., Tensor]) -> Tensor:
-        return model(**self.inputs)[self.rows]
+        return self.graph.logits(model)[self.rows]
 
 
 @dataclass(frozen=True)
@@ -37,17 +39,30 @@ class Dataset:
 
     name: str
     classes: int
-    x: Tensor
-    edge_index: Tensor
+    graph: Graph
     y: Tensor  # one label per row, or UNLABELLED
     train: Tensor  # the numbers of labelled rows, as are val and test
     val: Tensor
     test: Tensor
-    pairs: Tensor | None = None
-    batch: Tensor | None = None
     # What a user's files call them. Without these, each is known by its number.
     class_names: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()  # of the nodes, or for the graph task, of the graphs
+
+    @property
+    def x(self) -> Tensor:
+        return self.graph.x
+
+    @property
+    def edge_index(self) -> Tensor:
+        return self.graph.edge_index
+
+    @property
+    def pairs(self) -> Tensor | None:
+        return self.graph.pairs
+
+    @property
+    def batch(self) -> Tensor | None:
+        return self.graph.batch
 
     @property
     def task(self) -> Task:
@@ -60,10 +75,10 @@ class Dataset:
     @property
     def majority_rate(self) -> float:
         """The test accuracy of always answering the commonest class."""
-        return int(self.y[self.test].bincount().max()) / len(self.test)
+        return output_kind(self).baseline(self.y[self.test])
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return self.graph.arrays() | {name: getattr(self, name) for name in LABELLING}
 
     def names(self) -> dict[str, tuple[str, ...]]:
         return {key: names for key, names in (("classes", self.class_names), ("ids", self.ids)) if names}
@@ -95,11 +110,9 @@ class Dataset:
         if empty := [part for part in ("train", "val", "test") if not len(getattr(self, part))]:
             raise GmlaasError(f"{self.name} has too few labelled rows: its {empty[0]} split is empty")
 
-    def inputs(self) -> dict[str, Tensor]:
-        """The keyword arguments with which a network returns one row of logits per label."""
-        return {
-            name: t for name, t in self.tensors().items() if name in ("x", "edge_index", "pairs", "batch")
-        }
+    def with_fields(self, **fields: Any) -> "Dataset":
+        """With these fields of its graph replaced."""
+        return replace(self, graph=replace(self.graph, **fields))
 
     def rows_except(self, spared: Tensor) -> Tensor:
         return torch.ones_like(self.y, dtype=torch.bool).index_fill(0, spared, False).nonzero().flatten()
@@ -109,25 +122,17 @@ class Dataset:
         if self.batch is not None or not self.x.is_cpu or self.x.count_nonzero() > SPARSE * self.x.numel():
             return self
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls CSR a beta
-            return replace(self, x=self.x.to_sparse_csr())
-
-    def graphs(self, rows: Tensor) -> Graphs:
-        return self._graphs.take(rows)
+            return self.with_fields(x=self.x.to_sparse_csr())
 
     def select(self, rows: Tensor) -> Batch:
         """Nodes and pairs need the whole graph; graphs need only themselves."""
         if self.batch is None:
-            return Batch(self.inputs(), rows, self.y[rows])
-        return Batch(self.graphs(rows).inputs(), torch.arange(len(rows), device=rows.device), self.y[rows])
-
-    @cached_property
-    def _graphs(self) -> Graphs:
-        if self.batch is None:
-            raise GmlaasError(f"{self.name} is a dataset for the {self.task} task: its rows are not graphs")
-        return Graphs(self.x, self.edge_index, self.batch)
+            return Batch(self.graph, rows, self.y[rows])
+        return Batch(self.graph.take(rows), torch.arange(len(rows), device=rows.device), self.y[rows])
 
     def to(self, device: torch.device) -> "Dataset":
-        return replace(self, **{name: t.to(device) for name, t in self.tensors().items()})  # type: ignore[arg-type]
+        moved = {name: getattr(self, name).to(device) for name in LABELLING}
+        return replace(self, graph=self.graph.to(device), **moved)
 
 
 def random_split(rows: int, train: float, val: float) -> list[Tensor]:

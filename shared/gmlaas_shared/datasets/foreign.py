@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import Dataset
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 ROUNDS = 3
 PRIME = 2**31 - 1  # small enough that a product of two hashes fits in int64
@@ -32,22 +32,22 @@ def overlap(first: str | None, second: str | None) -> bool:
     )
 
 
-def shapes(graphs: Graphs) -> Tensor:
+def shapes(graphs: Graph) -> Tensor:
     """A Weisfeiler-Lehman hash of each graph, equal for graphs that differ only in node order or features.
 
     Features are left out because two datasets number the same atoms differently.
     """
     source, target = graphs.edge_index
-    colours = torch.ones_like(graphs.batch)
+    colours = torch.ones_like(graphs.owners)
     for _ in range(ROUNDS):
         colours = _mixed((7 * colours).index_add_(0, target, _mixed(colours)[source]))
-    return colours.new_zeros(len(graphs)).index_add_(0, graphs.batch, colours)
+    return colours.new_zeros(graphs.rows).index_add_(0, graphs.owners, colours)
 
 
 def item_keys(data: Dataset, rows: Tensor) -> Tensor:
     """A number for each of these nodes, pairs or graphs, which is the same under any split of the data."""
     if data.task == "graph":
-        return shapes(data.graphs(rows))
+        return shapes(data.graph.take(rows))
     if data.pairs is None:
         return node_keys(data)[rows]
     return node_keys(data)[data.pairs[:, rows]].sum(0)

@@ -68,7 +68,7 @@ def read_predictions(path: Path, data: Dataset) -> Predictions:
     else:
         labels = scores.argmax(1)
     if data.task == "link":
-        return Predictions(Batch(data.inputs() | {"pairs": rows}, torch.arange(len(table)), labels), scores)
+        return Predictions(Batch(replace(data.graph, pairs=rows), torch.arange(len(table)), labels), scores)
     return Predictions(data.select(rows)._replace(labels=labels), scores)
 
 

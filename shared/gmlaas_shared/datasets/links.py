@@ -22,12 +22,12 @@ def link_dataset(data: Dataset, split: list[Tensor] | None = None) -> Dataset:
     nodes, edges = len(data.x), links_of(data)
     count = edges.shape[1]
     train, val, test = split or random_split(count, 0.85, 0.05)
+    pairs = torch.cat([edges, _non_edges(edges, nodes)], dim=1)
     return replace(
         data,
         classes=2,
         class_names=(),
-        edge_index=merged(edges[:, train], nodes),
-        pairs=torch.cat([edges, _non_edges(edges, nodes)], dim=1),
+        graph=replace(data.graph, edge_index=merged(edges[:, train], nodes), pairs=pairs),
         y=torch.tensor([1, 0]).repeat_interleave(count),
         train=torch.cat([train, train + count]),
         val=torch.cat([val, val + count]),
@@ -41,7 +41,7 @@ def with_fresh_negatives(data: Dataset) -> Dataset:
         return data
     rows, pairs = data.train[data.y[data.train] == 0], data.pairs.clone()
     pairs[:, rows] = torch.randint(len(data.x), (2, len(rows)), device=pairs.device)
-    return replace(data, pairs=pairs)
+    return data.with_fields(pairs=pairs)
 
 
 def _non_edges(edges: Tensor, nodes: int) -> Tensor:

@@ -19,6 +19,7 @@ from gmlaas_shared.datasets.files import find_source
 from gmlaas_shared.datasets.files.options import Context
 from gmlaas_shared.datasets.wholegraphs import pixel_graphs
 from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.graphs.tensors import Graph
 
 ARXIV_URL = "https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip"
 TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
@@ -67,7 +68,7 @@ def _digits(task: Task | None) -> Dataset:
     nearest = distances.argsort(dim=1, stable=True)[:, :5]
     edges = torch.stack([torch.arange(len(x)).repeat_interleave(5), nearest.flatten()])
     train, val, test = random_split(len(x), 0.1, 0.1)
-    return Dataset("digits", 10, x, merged(edges, len(x)), torch.tensor(labels), train, val, test)
+    return Dataset("digits", 10, Graph(x, merged(edges, len(x))), torch.tensor(labels), train, val, test)
 
 
 def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
@@ -83,7 +84,7 @@ def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
         split = [mask.nonzero().flatten() for mask in masks]
     else:
         split = random_split(graph.num_nodes, 0.1, 0.1)
-    return Dataset(name, dataset.num_classes, graph.x, graph.edge_index, graph.y, *split)
+    return Dataset(name, dataset.num_classes, Graph(graph.x, graph.edge_index), graph.y, *split)
 
 
 def _raw_files(loader: str, name: str, site: str) -> tuple[str, dict[str, str]]:
@@ -112,7 +113,7 @@ def _arxiv(root: Path, name: str) -> Dataset:
 
     x, y = read("raw/node-feat", np.float32), read("raw/node-label").flatten()
     train, val, test = (read(f"split/time/{part}").flatten() for part in ("train", "valid", "test"))
-    return Dataset(name, int(y.max()) + 1, x, merged(read("raw/edge").T, len(x)), y, train, val, test)
+    return Dataset(name, int(y.max()) + 1, Graph(x, merged(read("raw/edge").T, len(x))), y, train, val, test)
 
 
 def _tu(root: Path, name: str) -> Dataset:

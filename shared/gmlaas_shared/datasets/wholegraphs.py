@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import SPLIT_SEED, UNLABELLED, Dataset
 from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.graphs.tensors import Graph
 
 FOLDS = 10
 DEGREE_COLUMNS = 16
@@ -36,7 +37,7 @@ def pixel_graphs(images: Tensor, y: Tensor, name: str) -> Dataset:
     around = torch.stack([ids[batch, row + down, column + right] for down, right in steps], dim=1)
     edges = torch.stack([(around >= 0).nonzero()[:, 0], around[around >= 0]])
     train, val, test = fold_split(y, 0)
-    return Dataset(name, int(y.max()) + 1, x, edges, y, train, val, test, batch=batch)
+    return Dataset(name, int(y.max()) + 1, Graph(x, edges, batch=batch), y, train, val, test)
 
 
 def with_fold(data: Dataset, fold: int) -> Dataset:
@@ -66,17 +67,15 @@ def with_classes(data: Dataset, listed: str) -> Dataset:
     labels[list(map(int, names))] = torch.arange(len(names))
     kept = labels[data.y] >= 0
     train, val, test = ((kept.cumsum(0) - 1)[rows[kept[rows]]] for rows in (data.train, data.val, data.test))
-    graphs, y = data.graphs(kept.nonzero().flatten()), labels[data.y[kept]]
+    graphs, y = data.graph.take(kept.nonzero().flatten()), labels[data.y[kept]]
     return Dataset(
         f"{data.name}:{listed}",
         len(names),
-        graphs.x,
-        graphs.edge_index,
+        graphs,
         y,
         train,
         val,
         test,
-        batch=graphs.batch,
         class_names=tuple(data.class_names[int(name)] for name in names if data.class_names),
         ids=tuple(compress(data.ids, kept.tolist())),
     )

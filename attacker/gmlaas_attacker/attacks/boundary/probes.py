@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_shared.graphs import query_of
+from gmlaas_shared.graphs.tensors import query_of
 
 # A probe costs this many queries: one per node or, for a link model, one per pair (i, i + 1) around it.
 # One fixed size lets the surrogate use dense products, several times faster than message passing.

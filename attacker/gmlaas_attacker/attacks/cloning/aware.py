@@ -11,7 +11,7 @@ from gmlaas_attacker.attacks.cloning.clone import Clone, Recipe
 from gmlaas_attacker.attacks.cloning.knockoff import Knockoff
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Task
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 DEGREES = 8  # larger ones are counted together
 WIDTH = 16
@@ -41,8 +41,8 @@ class NoisyClone(Clone):
         self.noises = nn.ModuleList(_mlp(width, width) for width in widths)
         self.adam.add_param_group({"params": [*self.gate.parameters(), *self.noises.parameters()]})
 
-    def trial(self, graphs: Graphs, real: Tensor) -> tuple[Tensor, Tensor | float]:
-        scales = (self.gate(_outline(graphs)).sigmoid() * ~real[:, None])[graphs.batch]
+    def trial(self, graphs: Graph, real: Tensor) -> tuple[Tensor, Tensor | float]:
+        scales = (self.gate(_outline(graphs)).sigmoid() * ~real[:, None])[graphs.owners]
         sizes = []
 
         def tap(depth: int, h: Tensor) -> Tensor:
@@ -50,15 +50,15 @@ class NoisyClone(Clone):
             sizes.append(noise.square().mean() / (h.detach().square().mean() + 1e-8))
             return h + noise
 
-        h = self.model.embed(graphs.x, graphs.edge_index, graphs.batch, tap)
+        h = self.model.embed(graphs.x, graphs.edge_index, graphs.owners, tap)
         # Where real graphs pin the clone down, the noise may take all of the rest.
-        return self.model.readout(h, graphs.batch), 0.0 if real.any() else PRICE * torch.stack(sizes).mean()
+        return self.model.readout(h, graphs.owners), 0.0 if real.any() else PRICE * torch.stack(sizes).mean()
 
 
-def _outline(graphs: Graphs) -> Tensor:
+def _outline(graphs: Graph) -> Tensor:
     """Each graph's degree distribution, mean features and size."""
     degrees = degree(graphs.edge_index[1], len(graphs.x), torch.long).clamp(max=DEGREES)
-    shares = scatter(torch.cat([F.one_hot(degrees, DEGREES + 1), graphs.x], 1), graphs.batch, reduce="mean")
+    shares = scatter(torch.cat([F.one_hot(degrees, DEGREES + 1), graphs.x], 1), graphs.owners, reduce="mean")
     return torch.cat([4 * shares, graphs.sizes.log()[:, None] - 3], 1)
 
 

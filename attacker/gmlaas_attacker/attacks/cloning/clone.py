@@ -18,7 +18,7 @@ from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card, Task
-from gmlaas_shared.graphs import Graphs, query_of
+from gmlaas_shared.graphs.tensors import Graph, query_of
 
 BATCH = 32
 STEPS = 5.0  # in a round, times the root of the graphs so far
@@ -61,28 +61,28 @@ class Clone:
         self.oracle, self.card, self.recipe, self.use_probs = oracle, oracle.card, recipe, use_probs
         self.model = recipe.network(self.card).eval()
         self.adam = torch.optim.Adam(self.model.parameters(), fused=True)
-        self._heard: list[tuple[Graphs, Tensor, Tensor]] = []
+        self._heard: list[tuple[Graph, Tensor, Tensor]] = []
 
-    def ask(self, graphs: Graphs, real: bool = False) -> Tensor:
+    def ask(self, graphs: Graph, real: bool = False) -> Tensor:
         """The answers, `[rows, classes]`. `real` marks graphs that come from the victim's own data."""
         answer = self.oracle.ask(query_of(**inputs_for(graphs, self.card.task)))
         answers = probs_of(answer if self.use_probs else replace(answer, probs=None), self.card.classes)
         self.hear(graphs, answers, real)
         return answers
 
-    def hear(self, graphs: Graphs, answers: Tensor, real: bool = False) -> None:
-        answers = answers.unflatten(0, (len(graphs), -1))
+    def hear(self, graphs: Graph, answers: Tensor, real: bool = False) -> None:
+        answers = answers.unflatten(0, (graphs.rows, -1))
         answered = answers.flatten(1).any(1).nonzero().flatten()
         if len(answered):
-            kept = graphs if len(answered) == len(graphs) else graphs.take(answered)
+            kept = graphs if len(answered) == graphs.rows else graphs.take(answered)
             self._heard.append((kept, answers[answered], torch.full([len(answered)], real)))
 
     @torch.no_grad()
-    def logits(self, graphs: Graphs) -> Tensor:
+    def logits(self, graphs: Graph) -> Tensor:
         logits: Tensor = self.model(**inputs_for(graphs, self.card.task))
         return logits
 
-    def closest_ties(self, graphs: Graphs, count: int) -> Tensor:
+    def closest_ties(self, graphs: Graph, count: int) -> Tensor:
         """The numbers of the `count` graphs whose two likeliest classes are closest."""
         first, second = self.logits(graphs).topk(2).values.T
         closest: Tensor = (second - first).topk(count).indices
@@ -91,15 +91,15 @@ class Clone:
     def learn(self) -> Step:
         """Train on every answer so far. The rate starts and ends near zero, so each round ends settled."""
         parts, answers, marks = zip(*self._heard, strict=True)
-        self._heard = [(Graphs.join(parts), torch.cat(answers), torch.cat(marks))]
+        self._heard = [(Graph.join(parts), torch.cat(answers), torch.cat(marks))]
         graphs, targets, real = self._heard[0]
-        steps = math.ceil(self.recipe.effort * STEPS * len(graphs) ** 0.5)
+        steps = math.ceil(self.recipe.effort * STEPS * graphs.rows**0.5)
         # Logit adjustment (Menon et al. 2021): foreign graphs crowd into a few classes, which real ones need
         # not do. An offset that explains the crowding keeps it out of the clone.
         shares = F.normalize(targets[~real].sum((0, 1)), p=1, dim=0)
         offsets = (shares + RAREST).log() * (~real[:, None] & self.recipe.balance)
         self.model.train()
-        for step, rows in enumerate(batches(len(graphs), BATCH, steps)):
+        for step, rows in enumerate(batches(graphs.rows, BATCH, steps)):
             for group in self.adam.param_groups:
                 group["lr"] = self.recipe.lr * min(1, (step + 1) / WARM_UP) * (1 - step / steps)
             logits, price = self.trial(graphs.take(rows), real[rows])
@@ -109,6 +109,6 @@ class Clone:
             self.adam.zero_grad()
         return Step(self.model.eval())
 
-    def trial(self, graphs: Graphs, real: Tensor) -> tuple[Tensor, Tensor | float]:
+    def trial(self, graphs: Graph, real: Tensor) -> tuple[Tensor, Tensor | float]:
         """The logits in training, and what is added to their loss."""
         return self.model(**inputs_for(graphs, self.card.task)), 0.0

@@ -55,7 +55,7 @@ class Knockoff(Recipe, frozen=True):
         assert pool is not None
         clone = self.clone(oracle)
         if oracle.card.task == "graph":
-            graphs, labelled, edit = pool.graphs, pool.rows, varied
+            graphs, labelled, edit = pool.graph, pool.rows, varied
         else:
             size = min(NODES, budget, len(pool.x))
             (graphs, labelled), edit, budget = cut(pool, size), swapped, budget // size
@@ -88,4 +88,4 @@ def _pull(arms: list[Stock], bandit: Bandit, clone: Clone, count: int) -> None:
         arm = bandit.choose(unspent | ~unspent.any())
         graphs = arms[arm].draw(min(PULL, count, arms[arm].left or PULL))
         bandit.update(arm, clone.ask(graphs), clone.logits(graphs))
-        count -= len(graphs)
+        count -= graphs.rows

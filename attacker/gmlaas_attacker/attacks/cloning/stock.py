@@ -7,7 +7,7 @@ import torch
 from scipy.sparse.csgraph import dijkstra
 from torch_geometric.utils import subgraph, to_scipy_sparse_matrix
 
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 SWAPPED = 0.1  # the share of nodes that take another's features
 
@@ -15,44 +15,44 @@ SWAPPED = 0.1  # the share of nodes that take another's features
 class Stock:
     """Hands out each graph once, in random order, and from then on copies that `edit` has changed."""
 
-    def __init__(self, graphs: Graphs, edit: Callable[[Graphs], Graphs]) -> None:
+    def __init__(self, graphs: Graph, edit: Callable[[Graph], Graph]) -> None:
         self._graphs, self._edit = graphs, edit
-        self._order, self._drawn = torch.randperm(len(graphs)), 0
+        self._order, self._drawn = torch.randperm(graphs.rows), 0
 
     @property
     def left(self) -> int:
         return max(0, len(self._order) - self._drawn)
 
-    def draw(self, count: int) -> Graphs:
+    def draw(self, count: int) -> Graph:
         rows = self._order[torch.arange(self._drawn, self._drawn + count) % len(self._order)]
         new, again = rows[: self.left], rows[self.left :]
         self._drawn += count
         drawn = [self._graphs.take(new)] if len(new) else []
-        return Graphs.join([*drawn, self._edit(self._graphs.take(again))] if len(again) else drawn)
+        return Graph.join([*drawn, self._edit(self._graphs.take(again))] if len(again) else drawn)
 
 
-def varied(graphs: Graphs) -> Graphs:
+def varied(graphs: Graph) -> Graph:
     return swapped(parts(graphs, least=0.75))
 
 
-def shuffled(graphs: Graphs, columns: int) -> Graphs:
+def shuffled(graphs: Graph, columns: int) -> Graph:
     """The columns in order of use, and in each graph the first `columns` of those in a random order."""
     x = graphs.x[:, graphs.x.abs().sum(0).argsort(descending=True, stable=True)]
-    orders = torch.rand(len(graphs), min(columns, x.shape[1])).argsort(1)
-    x[:, :columns] = x.gather(1, orders[graphs.batch])
+    orders = torch.rand(graphs.rows, min(columns, x.shape[1])).argsort(1)
+    x[:, :columns] = x.gather(1, orders[graphs.owners])
     return replace(graphs, x=x)
 
 
-def swapped(graphs: Graphs) -> Graphs:
+def swapped(graphs: Graph) -> Graph:
     """A few nodes take the features of a node chosen at random."""
     nodes = len(graphs.x)
     donors = torch.where(torch.rand(nodes) < SWAPPED, torch.randint(nodes, [nodes]), torch.arange(nodes))
     return replace(graphs, x=graphs.x[donors])
 
 
-def parts(graphs: Graphs, least: float, most: float = 1.0) -> Graphs:
+def parts(graphs: Graph, least: float, most: float = 1.0) -> Graph:
     """Of each graph, the nodes nearest to a random one: a share of them between `least` and `most`."""
-    nodes, sizes, batch = len(graphs.x), graphs.sizes, graphs.batch
+    nodes, sizes, batch = len(graphs.x), graphs.sizes, graphs.owners
     starts = sizes.cumsum(0) - sizes
     roots = starts + (torch.rand(len(sizes)) * sizes).long()
     matrix = to_scipy_sparse_matrix(graphs.edge_index, num_nodes=nodes)
@@ -61,4 +61,4 @@ def parts(graphs: Graphs, least: float, most: float = 1.0) -> Graphs:
     kept = (sizes * torch.empty(len(sizes)).uniform_(least, most)).round().clamp(min=1)
     keep = places - starts[batch] < kept[batch]
     edges, _ = subgraph(keep, graphs.edge_index, relabel_nodes=True, num_nodes=nodes)
-    return Graphs(graphs.x[keep], edges, batch[keep])
+    return Graph(graphs.x[keep], edges, batch=batch[keep])

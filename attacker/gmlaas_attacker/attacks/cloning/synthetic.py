@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.utils import remove_self_loops, to_undirected
 
 from gmlaas_shared.card import Card
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 NODES = (6, 80)
 EDGES_PER_NODE = 10  # at most, counting both directions
@@ -17,7 +17,7 @@ UNEVEN = 2.0  # the deviation of the logarithms of a graph's label frequencies
 EARLY = 1.5  # labels tend to be numbered as they are met, so column `k` is `k ** EARLY` times rarer
 
 
-def random_graphs(count: int, card: Card) -> Graphs:
+def random_graphs(count: int, card: Card) -> Graph:
     """Branching chains. Half close a few rings, as molecules do; the others have many triangles."""
     limits = card.limits
     room = limits.max_body_bytes // (2 * (4 * card.features + 16 * EDGES_PER_NODE))
@@ -37,7 +37,7 @@ def random_graphs(count: int, card: Card) -> Graphs:
         chords = ~sparse & (torch.rand(len(ids)) < density ** (span / 4)) & (ids - span >= firsts)
         links.append(torch.stack([ids, ids - span])[:, chords])
     edges = to_undirected(remove_self_loops(torch.cat(links, 1))[0], num_nodes=len(ids))
-    return Graphs(random_features(edges, batch, card), edges, batch)
+    return Graph(random_features(edges, batch, card), edges, batch=batch)
 
 
 def random_features(edge_index: Tensor, batch: Tensor, card: Card) -> Tensor:

@@ -9,7 +9,7 @@ from gmlaas_attacker.attacks.cloning.stock import Stock, parts
 from gmlaas_attacker.attacks.cloning.synthetic import random_features
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Card
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 
 class Wu(Recipe, frozen=True):
@@ -17,12 +17,12 @@ class Wu(Recipe, frozen=True):
 
     knowledge = "real data"
 
-    def view(self, graphs: Graphs, card: Card) -> Graphs:
+    def view(self, graphs: Graph, card: Card) -> Graph:
         raise NotImplementedError
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
-        clone, stock = Clone(oracle, self), Stock(pool.graphs, lambda graphs: graphs)
+        clone, stock = Clone(oracle, self), Stock(pool.graph, lambda graphs: graphs)
         for count in rounds(budget):
             clone.ask(self.view(stock.draw(count), oracle.card))
             yield clone.learn()
@@ -35,8 +35,8 @@ class Attack2(Wu, frozen=True):
     the paper does not say which, so they are drawn at random from the card alone.
     """
 
-    def view(self, graphs: Graphs, card: Card) -> Graphs:
-        return replace(graphs, x=random_features(graphs.edge_index, graphs.batch, card))
+    def view(self, graphs: Graph, card: Card) -> Graph:
+        return replace(graphs, x=random_features(graphs.edge_index, graphs.owners, card))
 
 
 class Attack3(Wu, frozen=True):
@@ -46,5 +46,5 @@ class Attack3(Wu, frozen=True):
     reprogramming paper defenses of the answers change the result. That paper gives no size for a subgraph.
     """
 
-    def view(self, graphs: Graphs, card: Card) -> Graphs:
+    def view(self, graphs: Graph, card: Card) -> Graph:
         return parts(graphs, least=0.4, most=0.8)

@@ -17,11 +17,10 @@ from gmlaas_attacker.attacks.holding import ask_pairs, in_parts
 from gmlaas_attacker.attacks.informed.forgery import Forger
 from gmlaas_attacker.attacks.informed.statistics import Statistics
 from gmlaas_attacker.attacks.learner import probs_of
-from gmlaas_attacker.fitting import induced
 from gmlaas_attacker.oracle import Oracle, ShutOut
-from gmlaas_shared.backbones import inputs_of
-from gmlaas_shared.graphs import Graphs, query_of
-from gmlaas_shared.merging import merge
+from gmlaas_attacker.transports.splitting import induced
+from gmlaas_shared.graphs.tensors import Graph, inputs_of, query_of
+from gmlaas_shared.query import Query
 
 PIECE = 5  # nodes in a made-up graph
 WIRED = 0.5  # the share of those graphs that have edges, which alone tell the forms apart
@@ -40,7 +39,7 @@ class FormsReal(Attack, frozen=True):
         card, columns, items = oracle.card, Columns.of(pool.x), pool.rows.shape[-1]
         sizes, rows = _rounds(min(budget, items)), pool.rows[..., torch.randperm(items)]
         if card.task == "graph":
-            return _on_graphs(oracle, map(pool.graphs.take, rows[:budget].split(sizes)), columns)
+            return _on_graphs(oracle, map(pool.graph.take, rows[:budget].split(sizes)), columns)
         if card.task == "link":
             return _on_pairs(oracle, pool, rows, sizes, columns)
         if not card.hosted_nodes:
@@ -86,7 +85,7 @@ class FormsFree(Attack, frozen=True):
             if not recorder.answers:
                 raise
             # The search's rows teach less than the later ones, but may now be most of what there is.
-            asked, answers = inputs_of(merge(recorder.queries)), torch.cat(recorder.answers)
+            asked, answers = inputs_of(Query.join(recorder.queries)), torch.cat(recorder.answers)
             x, rows = asked["x"], torch.arange(len(answers))
             yield best_copy(x, asked["edge_index"], rows, answers, columns or Columns.of(x))
 
@@ -139,10 +138,10 @@ def _on_pairs(
         )
 
 
-def _on_graphs(oracle: Oracle, batches: Iterator[Graphs], columns: Columns) -> Iterator[Step]:
+def _on_graphs(oracle: Oracle, batches: Iterator[Graph], columns: Columns) -> Iterator[Step]:
     rivals, asked, answers = Rivals(oracle.card, columns), [], []
     for graphs in batches:
         asked.append(graphs)
         answers.append(probs_of(oracle.ask(graphs.query()), oracle.card.classes))
-        joined = Graphs.join(asked)
-        yield rivals.best_copy(lambda rows: joined.take(rows).inputs(), torch.cat(answers))  # noqa: B023
+        joined = Graph.join(asked)
+        yield rivals.best_copy(lambda rows: joined.take(rows).arrays(), torch.cat(answers))  # noqa: B023

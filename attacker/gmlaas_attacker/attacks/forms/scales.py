@@ -8,7 +8,7 @@ from gmlaas_attacker.attacks.forms.columns import Columns
 from gmlaas_attacker.attacks.forms.nodes import fitted
 from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_shared.graphs import query_of
+from gmlaas_shared.graphs.tensors import query_of
 
 ROUNDS = 12
 STRIDE = 4.0  # the factor by which a scale may move in a round

@@ -14,7 +14,7 @@ from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.attacks.linear import linear_gcn
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs import query_of
+from gmlaas_shared.graphs.tensors import query_of
 
 BURNT = 64  # rows of a key's last request
 RIDGE = 0.02  # against a feature's mean energy

@@ -12,8 +12,7 @@ from gmlaas_attacker.attacks.cloning.stock import parts
 from gmlaas_attacker.attacks.informed.relay import Relay, Tactic
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.card import Knowledge
-from gmlaas_shared.graphs import Graphs, query_of
-from gmlaas_shared.merging import merge
+from gmlaas_shared.graphs.tensors import Graph, query_of
 from gmlaas_shared.query import Answer, Query
 
 COVER_REQUESTS = 3  # before each request of probes, when they travel apart
@@ -48,10 +47,10 @@ class Diluter(Relay):
         super().__init__(oracle, budget, plan.rows)
         self._plan, self._owed, self._sent = plan, 0.0, 0
         held = pool.rows[torch.randperm(len(pool.rows))[: plan.held]]
-        if pool.batch is None:
-            self._held = Graphs(pool.x[held], pool.edge_index[:, :0], torch.arange(len(held)))
+        if pool.graph.batch is None:
+            self._held = Graph(pool.x[held], pool.edge_index[:, :0], batch=torch.arange(len(held)))
         else:
-            self._held = pool.graphs.take(held)
+            self._held = pool.graph.take(held)
 
     def send(self, request: Query) -> Answer | None:
         self._owed += request.rows * self._plan.share / (1 - self._plan.share)
@@ -61,14 +60,14 @@ class Diluter(Relay):
         self._owed -= count
         numbers, self._sent = np.arange(self._sent, self._sent + count), self._sent + count
         if self._plan.mix == "within" and count:
-            answer = self.pay(merge([self._cover(numbers), request]))
+            answer = self.pay(Query.join([self._cover(numbers), request]))
             return answer and part(answer, slice(count, None))
         for some in filter(len, np.array_split(numbers, COVER_REQUESTS)):
             self.pay(self._cover(some))
         return self.pay(request)
 
     def _cover(self, numbers: np.ndarray) -> Query:
-        graphs = self._held.take(torch.tensor(numbers) % len(self._held))
+        graphs = self._held.take(torch.tensor(numbers) % self._held.rows)
         kept = 1 - self._plan.dropped
         if self.card.task == "graph":
             return parts(graphs, least=kept).query()

@@ -6,9 +6,8 @@ from pydantic import Field, PositiveInt
 from gmlaas_attacker.answers import has_guesses, part
 from gmlaas_attacker.attacks.base import Pool
 from gmlaas_attacker.attacks.informed.relay import Relay, Tactic
-from gmlaas_attacker.fitting import induced, inseparable
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_shared.merging import merge
+from gmlaas_attacker.transports.splitting import induced, inseparable
 from gmlaas_shared.query import Answer, Query
 
 SENTINELS = 4
@@ -37,7 +36,7 @@ class Sentry(Relay):
         self._sentinels: list[tuple[Query, Answer]] = []
 
     def send(self, request: Query) -> Answer | None:
-        watched = merge([request, *(query for query, _ in self._sentinels)])
+        watched = Query.join([request, *(query for query, _ in self._sentinels)])
         for _ in range(self._patience):
             if (answer := self.pay(watched)) is None:
                 break

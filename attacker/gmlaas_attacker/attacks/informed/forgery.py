@@ -18,7 +18,7 @@ from gmlaas_attacker.attacks.informed.statistics import (
 )
 from gmlaas_attacker.attacks.informed.wiring import wire
 from gmlaas_shared.card import Card
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 
 BISECTIONS = 5
 
@@ -28,21 +28,21 @@ class Forger:
         self._known, self._range = known, card.feature_range
         chain = _bisect(lambda chain: depth(_wired(known, chain, TRIAL_GRAPHS)) < known.depth)
         self._shapes = _wired(known, chain, SHAPES)
-        trial = self._shapes.take(torch.randint(len(self._shapes), [TRIAL_GRAPHS]))
+        trial = self._shapes.take(torch.randint(self._shapes.rows, [TRIAL_GRAPHS]))
         self._inherited = _bisect(lambda share: similarity(self._filled(trial, share)) < known.similarity)
 
-    def draw(self, count: int) -> Graphs:
-        return self._filled(self._shapes.take(torch.randint(len(self._shapes), [count])), self._inherited)
+    def draw(self, count: int) -> Graph:
+        return self._filled(self._shapes.take(torch.randint(self._shapes.rows, [count])), self._inherited)
 
-    def draw_nodes(self, count: int) -> Graphs:
+    def draw_nodes(self, count: int) -> Graph:
         """Graphs with `count` nodes in all. The last may be cut short."""
-        picks = torch.randint(len(self._shapes), [count])
+        picks = torch.randint(self._shapes.rows, [count])
         needed = int((self._shapes.sizes[picks].cumsum(0) < count).sum()) + 1
         shapes = self._shapes.take(picks[:needed])
         edges = shapes.edge_index[:, (shapes.edge_index < count).all(0)]
-        return self._filled(Graphs(shapes.x[:count], edges, shapes.batch[:count]), self._inherited)
+        return self._filled(Graph(shapes.x[:count], edges, batch=shapes.owners[:count]), self._inherited)
 
-    def _filled(self, shapes: Graphs, inherited: float) -> Graphs:
+    def _filled(self, shapes: Graph, inherited: float) -> Graph:
         known, nodes = self._known, len(shapes.x)
         frequencies = known.frequencies[degrees_of(shapes).clamp(max=len(known.frequencies) - 1)]
         counts, sums = known.totals[torch.randint(len(known.totals), [nodes])].T
@@ -56,18 +56,18 @@ class Forger:
         if self._range[0] >= 0:  # otherwise a sum says little about a row's scale
             values *= (sums / values.sum(1).clamp(min=1e-30))[:, None]
         x = torch.zeros_like(clocks).scatter_(1, winners, values).clamp_(*self._range)
-        return Graphs(x, shapes.edge_index, shapes.batch)
+        return Graph(x, shapes.edge_index, batch=shapes.owners)
 
 
-def _wired(known: Statistics, chain: float, count: int) -> Graphs:
+def _wired(known: Statistics, chain: float, count: int) -> Graph:
     random, cycles, shapes = np.random.default_rng(int(torch.randint(2**62, ()))), np.array(known.cycles), []
     for degrees in known.degrees[:count]:
         edges = torch.tensor(wire(degrees.numpy(), cycles, chain, random))
-        shapes.append(Graphs(torch.empty(len(degrees), 0), edges, torch.zeros_like(degrees)))
-    return Graphs.join(shapes)
+        shapes.append(Graph(torch.empty(len(degrees), 0), edges, batch=torch.zeros_like(degrees)))
+    return Graph.join(shapes)
 
 
-def _clocks(shapes: Graphs, features: int, inherited: float) -> Tensor:
+def _clocks(shapes: Graph, features: int, inherited: float) -> Tensor:
     """Exponential noise. Down a spanning tree, a node inherits a share of it, so neighbours are alike."""
     clocks = -torch.rand(len(shapes.x), features).clamp_(min=1e-30).log_()
     hops, parents = spanning_trees(shapes)

@@ -20,7 +20,7 @@ from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.card import Card
-from gmlaas_shared.graphs import Graphs, query_of
+from gmlaas_shared.graphs.tensors import Graph, query_of
 
 FITS = 2  # per round: these rounds are fewer than `boundary`'s
 
@@ -66,7 +66,7 @@ class OffMean(Surrogate):
         return (stretch * self.centred() + self._mean * self.flat / self._offset) / self.unit
 
 
-def _learn_nodes(oracle: Oracle, batches: Iterator[Graphs], mean: Tensor) -> Iterator[Step]:
+def _learn_nodes(oracle: Oracle, batches: Iterator[Graph], mean: Tensor) -> Iterator[Step]:
     """`boundary`'s trainer, with each answered node standing alone with its propagated features."""
     evidence = _answered(oracle, next(batches))
     surrogate = OffMean(oracle.card, evidence, mean)
@@ -84,7 +84,7 @@ def _learn_nodes(oracle: Oracle, batches: Iterator[Graphs], mean: Tensor) -> Ite
         surrogate.credit(mistakes, torch.ones(len(evidence)))
 
 
-def _answered(oracle: Oracle, graphs: Graphs, unit: float | None = None) -> Evidence:
+def _answered(oracle: Oracle, graphs: Graph, unit: float | None = None) -> Evidence:
     answer, nodes = oracle.ask(query_of(x=graphs.x, edge_index=graphs.edge_index)), len(graphs.x)
     looped = torch.cat([graphs.edge_index, torch.arange(nodes).expand(2, -1)], 1)
     adjacency = Adjacency(looped[0], looped[1], nodes).normalised()

@@ -12,12 +12,13 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from gmlaas_attacker.answers import answered_rows, as_guess, has_guesses
 from gmlaas_attacker.attacks import build_attack
 from gmlaas_attacker.attacks.base import Attack, Pool, Step
-from gmlaas_attacker.fitting import induced, inseparable, merged
-from gmlaas_attacker.guessing import answer_from
 from gmlaas_attacker.oracle import Oracle, ShutOut
-from gmlaas_shared.backbones import Network, inputs_of
+from gmlaas_attacker.runs.guessing import answer_from
+from gmlaas_attacker.transports.splitting import induced, inseparable, merged
+from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card, Knowledge, Task
 from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.graphs.tensors import inputs_of
 from gmlaas_shared.query import Answer, Ints, Query
 
 GROWTH = 0.01  # a request's size, unless it is set, as a share of the rows asked so far

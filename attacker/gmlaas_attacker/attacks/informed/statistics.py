@@ -12,7 +12,7 @@ from torch_geometric.utils import to_scipy_sparse_matrix
 
 from gmlaas_attacker.attacks.base import Pool
 from gmlaas_attacker.attacks.informed.wiring import LONGEST_CYCLE, cycle_length
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Ints
 
 SHAPES = 400  # real graphs or neighbourhoods whose degrees are known
@@ -37,15 +37,15 @@ class Statistics:
     def of(pool: Pool, nodes: int) -> "Statistics":
         """On one large graph, structure is measured on neighbourhoods of at most `nodes` nodes."""
         x, chosen = pool.x, pool.rows[torch.randperm(len(pool.rows))[:SHAPES]]
-        if pool.batch is None:
+        if pool.graph.batch is None:
             sample, kinds = neighbourhoods(pool, chosen, nodes), torch.ones(len(x), 1)
         else:
-            sample = pool.graphs.take(chosen)
-            kinds = F.one_hot(degrees_of(pool.graphs).clamp(max=HIGH_DEGREE)).float()
+            sample = pool.graph.take(chosen)
+            kinds = F.one_hot(degrees_of(pool.graph).clamp(max=HIGH_DEGREE)).float()
         present = (x != 0).float()
         ranked = x.where(x != 0, torch.inf).sort(0).values
         places = (torch.arange(QUANTILES)[:, None] + 0.5) / QUANTILES * present.sum(0)
-        each = [sample.take(torch.tensor([number])) for number in range(len(sample))]
+        each = [sample.take(torch.tensor([number])) for number in range(sample.rows)]
         cycles = [
             cycle_length(graph.edge_index.numpy(), len(graph.x), int(torch.randint(edges, ())))
             for graph in each
@@ -57,38 +57,38 @@ class Statistics:
             values=ranked.gather(0, places.long()).nan_to_num(posinf=0),
             totals=torch.stack([present.sum(1), x.sum(1)], 1),
             similarity=similarity(sample),
-            depth=depth(sample.take(torch.arange(min(TRIAL_GRAPHS, len(sample))))),
+            depth=depth(sample.take(torch.arange(min(TRIAL_GRAPHS, sample.rows)))),
             degrees=[degrees_of(graph) for graph in each],
             cycles=[length for length in cycles if length] or [LONGEST_CYCLE],
         )
 
 
-def neighbourhoods(pool: Pool, centres: Tensor, nodes: int) -> Graphs:
+def neighbourhoods(pool: Pool, centres: Tensor, nodes: int) -> Graph:
     """Of each centre, the nearest `nodes` nodes within two hops."""
     matrix, found = to_scipy_sparse_matrix(pool.edge_index, num_nodes=len(pool.x)).tocsr(), []
     for centre in centres.tolist():
         near = np.concatenate([[centre], first := matrix[[centre]].indices, matrix[first].indices])
         near = near[np.sort(np.unique(near, return_index=True)[1])[:nodes]]
         edges = torch.tensor(np.stack(matrix[near][:, near].nonzero())).long()
-        found.append(Graphs(pool.x[near], edges, torch.zeros(len(near), dtype=torch.long)))
-    return Graphs.join(found)
+        found.append(Graph(pool.x[near], edges, batch=torch.zeros(len(near), dtype=torch.long)))
+    return Graph.join(found)
 
 
-def similarity(graphs: Graphs) -> float:
+def similarity(graphs: Graph) -> float:
     edges = graphs.edge_index[:, torch.randperm(graphs.edge_index.shape[1])[:2000]]
     return float(F.cosine_similarity(*graphs.x[edges]).mean().nan_to_num())
 
 
-def degrees_of(graphs: Graphs) -> Tensor:
+def degrees_of(graphs: Graph) -> Tensor:
     return graphs.edge_index[1].bincount(minlength=len(graphs.x))
 
 
-def depth(graphs: Graphs) -> float:
+def depth(graphs: Graph) -> float:
     hops, _ = spanning_trees(graphs)
     return float(hops[np.isfinite(hops)].mean())
 
 
-def spanning_trees(graphs: Graphs) -> tuple[NDArray[np.float64], Ints]:
+def spanning_trees(graphs: Graph) -> tuple[NDArray[np.float64], Ints]:
     """Each node's distance from its graph's first, and the node before it on the way, else a negative id."""
     matrix = to_scipy_sparse_matrix(graphs.edge_index, num_nodes=len(graphs.x))
     roots = (graphs.sizes.cumsum(0) - graphs.sizes).numpy()

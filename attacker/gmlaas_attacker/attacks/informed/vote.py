@@ -9,8 +9,8 @@ from pydantic import Field, PositiveInt
 from gmlaas_attacker.answers import has_guesses
 from gmlaas_attacker.attacks.base import Pool
 from gmlaas_attacker.attacks.informed.relay import Relay, Tactic, owners_of
-from gmlaas_attacker.fitting import induced, inseparable
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.transports.splitting import induced, inseparable
 from gmlaas_shared.query import Answer, Ints, Query
 
 AUDITED = 0.05  # of the graphs of a server that seems honest, besides the first in each request

@@ -12,10 +12,10 @@ from gmlaas_server.defenses.guard import Guard
 from gmlaas_server.defenses.guard.detector import Detector
 from gmlaas_server.defenses.guard.fitting import fit_detector
 from gmlaas_server.defenses.guard.parts import Array
-from gmlaas_server.predictor import Predictor
-from gmlaas_shared.graphs import Graphs
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.protocol.suspicion import Action
 from gmlaas_shared.query import Floats, Query
-from gmlaas_shared.suspicion import Action
 
 FORMAT_2_OUTLIERS = 0.003  # the default that such fits stored, which gave honest keys false answers
 
@@ -30,7 +30,7 @@ class Decoy(Guard, frozen=True):
     _stand_in: StandIn
     _hosted: Array | None
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         return super().fit(victim, pool) | StandIn.fit(victim, random).state("StandIn")
 

@@ -9,10 +9,10 @@ from scipy.special import softmax
 
 from gmlaas_server.defenses.guard.fitting import MAX_REAL
 from gmlaas_server.defenses.guard.parts import Array, Part
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Dataset
+from gmlaas_shared.datasets.traffic import RealTraffic
 from gmlaas_shared.query import Floats, Query
-from gmlaas_shared.traffic import RealTraffic
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class StandIn(Part):
         if data.batch is None:
             query = RealTraffic(data, 0).by_id(rows)
         else:
-            query = data.graphs(data.test.new_tensor(rows)).query()
+            query = data.graph.take(data.test.new_tensor(rows)).query()
         true = softmax(victim.logits(query), axis=1)
         answers = np.eye(data.classes)[true.argmax(1)]
         weights = random.standard_normal((data.x.shape[1] + 1, 24 + 4 * data.classes), np.float32)

@@ -9,9 +9,9 @@ from gmlaas_server.defenses.base import Defense, State
 from gmlaas_server.defenses.guard.detector import Detector
 from gmlaas_server.defenses.guard.fitting import fit_detector
 from gmlaas_server.evidence import Evidence, Watch
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Query
 
 
@@ -35,7 +35,7 @@ class Guard(Defense, frozen=True):
     def detector(self) -> Detector:
         return self._detector
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         if pool is not None:
             name = type(self).__name__.lower()
             raise GmlaasError(f"{name} takes no --pool: it learns from the victim's own data alone")

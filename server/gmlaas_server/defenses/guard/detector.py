@@ -21,7 +21,7 @@ from gmlaas_server.evidence import (
     item_records,
     with_features,
 )
-from gmlaas_server.examples import example_features
+from gmlaas_server.http.examples import example_features
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.query import Ints, Query
 

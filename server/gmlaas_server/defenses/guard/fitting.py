@@ -10,7 +10,7 @@ from gmlaas_server.defenses.guard.graphs import GraphScorer
 from gmlaas_server.defenses.guard.parts import Array
 from gmlaas_server.defenses.guard.prints import enough_depth, min_hashes
 from gmlaas_server.defenses.guard.rows import RowScorer
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.datasets.dataset import UNLABELLED
 from gmlaas_shared.errors import GmlaasError
@@ -96,7 +96,7 @@ def _real_items(victim: Predictor, random: np.random.Generator) -> tuple[Ints, I
 
 def _query(data: Dataset, items: Ints) -> Query:
     rows = data.test.new_tensor(items)
-    return data.graphs(rows).query() if data.task == "graph" else Query(data.x[rows].cpu().numpy())
+    return data.graph.take(rows).query() if data.task == "graph" else Query(data.x[rows].cpu().numpy())
 
 
 def _segments(data: Dataset, items: Ints, classes: Ints, families: Array) -> Array:

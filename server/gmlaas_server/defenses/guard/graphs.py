@@ -7,13 +7,12 @@ from typing import ClassVar, Self
 import numpy as np
 from sklearn.cluster import KMeans
 
+from gmlaas_server.defense_parts.structure import Structure, structure_of
 from gmlaas_server.defenses.guard import forgeries
 from gmlaas_server.defenses.guard.drifts import Columns
 from gmlaas_server.defenses.guard.parts import Array, Part, Reading
 from gmlaas_server.defenses.guard.prints import mixed
 from gmlaas_server.defenses.guard.wiring import DEGREES, Wiring, refined
-from gmlaas_server.defenses.structure import Structure, structure_of
-from gmlaas_shared.merging import merge
 from gmlaas_shared.query import Floats, Ints, Query
 
 KINDS = 64
@@ -68,7 +67,7 @@ class GraphScorer(Part):
         )
 
     def read(self, queries: Sequence[Query]) -> Reading:
-        query = merge(queries)
+        query = Query.join(queries)
         assert query.x is not None
         structure = structure_of(query)
         groups, sizes, textures = structure.groups, structure.sizes, _textures(structure)

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln
 
+from gmlaas_server.defense_parts.structure import Structure
 from gmlaas_server.defenses.guard.parts import Array, Part
 from gmlaas_server.defenses.guard.prints import mixed
-from gmlaas_server.defenses.structure import Structure
 from gmlaas_shared.query import Ints
 
 DEGREES = 8  # the last stands for every higher one

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmlaas_server.defenses.outliers import draw_outliers
+from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defenses.reprogram.similarity import known_rows
 from gmlaas_shared.datasets import Dataset
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Query
 
 WIDTH, STEPS, BATCH = 64, 300, 128
@@ -45,16 +45,16 @@ class Critic(nn.Module):
         return odds.gather(1, 1 - torch.arange(len(real))[:, None] % 2)[:, 0]
 
 
-def fakes(data: Dataset, pool: Graphs | None) -> Iterator[Query]:
+def fakes(data: Dataset, pool: Graph | None) -> Iterator[Query]:
     """Outliers, and near misses: real graphs with other features, and foreign graphs with real ones."""
-    real = data.graphs(known_rows(data))
+    real = data.graph.take(known_rows(data))
     for _ in range(ROUNDS):
-        generated, foreign = (Graphs(**draw_outliers(data, source)) for source in (None, pool))
-        own = real.take(torch.randint(len(real), (GRAPHS,)).to(real.batch))
+        generated, foreign = (Graph(**draw_outliers(data, source)) for source in (None, pool))
+        own = real.take(torch.randint(real.rows, (GRAPHS,)))
         swapped = own.x.clone()  # as in a dataset that numbers its node labels otherwise
         columns = (own.x.abs().mean(0) + 1e-9).multinomial(min(2, own.x.shape[1]))
         swapped[:, columns] = own.x[:, columns.flip(0)]
         mixed = [
             replace(each, x=real.x[torch.randint(len(real.x), (len(each.x),))]) for each in (own, foreign)
         ]
-        yield Graphs.join([generated, foreign, replace(own, x=swapped), *mixed]).query()
+        yield Graph.join([generated, foreign, replace(own, x=swapped), *mixed]).query()

@@ -7,20 +7,20 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from gmlaas_server.defense_parts.finetuning import copy_of, finetune, part, prefixed
+from gmlaas_server.defense_parts.noisy import DRAWS, NoisyPredictor, fresh_draws, per_node
+from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defenses.base import Defense, State
-from gmlaas_server.defenses.finetuning import copy_of, finetune, part, prefixed
-from gmlaas_server.defenses.noisy import DRAWS, NoisyPredictor, fresh_draws, per_node
-from gmlaas_server.defenses.outliers import draw_outliers
 from gmlaas_server.defenses.reprogram.model import CancellingNoise, LearnedNoise, RandomNoise, Reprogrammed
 from gmlaas_server.defenses.reprogram.nearest import NearestGraph, NearestNode
 from gmlaas_server.defenses.reprogram.output import NoisyOutput
 from gmlaas_server.defenses.reprogram.similarity import MeanCosine, Similarity
-from gmlaas_server.predictor import Predictor
-from gmlaas_server.training import measure
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.offline.training import measure
 from gmlaas_shared.datasets import Batch, Dataset
 from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs import Graphs
-from gmlaas_shared.imported.network import ImportedNetwork
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.models.imported.network import ImportedNetwork
 
 LEAD = 2.0  # of the commonest class in an outlier's logits, whose deviation is 1
 
@@ -63,7 +63,7 @@ class Published(Reprogramming, frozen=True):
     learned: bool = True  # the two ablations of Table 9
     structure: bool = True
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         data, model = victim.data, self._build(victim, {})
         if model.similarity:
             model.similarity.fit(victim, pool)
@@ -123,7 +123,7 @@ class Reprogram(Reprogramming, frozen=True):
     lr: PositiveFloat = 1e-2
     false_alarms: float = Field(default=0.02, ge=0, le=1)  # the share of real queries that get noise
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> State:
+    def fit(self, victim: Predictor, pool: Graph | None) -> State:
         data, similarity = victim.data, self._similarity(victim, {})
         if isinstance(victim.network, ImportedNetwork):
             if self.layers:

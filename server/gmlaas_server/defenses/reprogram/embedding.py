@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmlaas_server.defenses.structure import DESCRIPTORS, Structure
+from gmlaas_server.defense_parts.structure import DESCRIPTORS, Structure
 from gmlaas_shared.backbones.adjacency import Adjacency
 
 WIDTH = 8

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmlaas_server.defenses.noisy import DRAWS, NoisyNetwork
+from gmlaas_server.defense_parts.noisy import DRAWS, NoisyNetwork
 from gmlaas_server.defenses.reprogram.similarity import Similarity
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.backbones.base import TYPICAL_NODES

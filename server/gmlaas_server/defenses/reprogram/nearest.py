@@ -7,14 +7,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from gmlaas_server.defense_parts.finetuning import part, prefixed
+from gmlaas_server.defense_parts.structure import Structure, structure_of
 from gmlaas_server.defenses.base import State
-from gmlaas_server.defenses.finetuning import part, prefixed
 from gmlaas_server.defenses.reprogram.critic import Critic, fakes
 from gmlaas_server.defenses.reprogram.embedding import averaging, group_means
 from gmlaas_server.defenses.reprogram.similarity import FLOOR, Similarity, known_rows, real_queries
-from gmlaas_server.defenses.structure import Structure, structure_of
-from gmlaas_server.predictor import Predictor
-from gmlaas_shared.graphs import Graphs
+from gmlaas_server.inference.predictor import Predictor
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Floats, Query
 
 COMPONENTS = 7
@@ -39,7 +39,7 @@ class NearestNode(Similarity):
             level = 1 - false_alarms / held_out.shape[1]
             self._thresholds = held_out.quantile(level, 0, interpolation="higher") + FLOOR
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> None:
+    def fit(self, victim: Predictor, pool: Graph | None) -> None:
         data = victim.data
         x = data.x[known_rows(data) if data.task == "node" else torch.randperm(len(data.x))]
         self._learn_projection(x := x[: 2 * SAMPLE].cpu())
@@ -83,7 +83,7 @@ class NearestGraph(NearestNode):
             self._critic = Critic(self.state["graphs"].shape[1]).requires_grad_(False)
             self._critic.load_state_dict(part("critic", self.state))
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> None:
+    def fit(self, victim: Predictor, pool: Graph | None) -> None:
         queries = list(real_queries(victim))
         self.learn_embedding(structures := [structure_of(query) for query in queries])
         x = torch.cat([torch.from_numpy(query.x) for query in queries])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gmlaas_server.defenses.base import Context
 from gmlaas_server.defenses.reprogram.similarity import Similarity
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.query import Floats, Query
 
 

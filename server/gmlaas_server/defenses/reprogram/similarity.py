@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gmlaas_server.defense_parts.finetuning import part, prefixed
+from gmlaas_server.defense_parts.structure import Structure, structure_of
 from gmlaas_server.defenses.base import State
-from gmlaas_server.defenses.finetuning import part, prefixed
 from gmlaas_server.defenses.reprogram.embedding import StructureEmbedding, averaging
-from gmlaas_server.defenses.structure import Structure, structure_of
-from gmlaas_server.predictor import Predictor
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Dataset
-from gmlaas_shared.graphs import Graphs
+from gmlaas_shared.datasets.traffic import RealTraffic
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Query
-from gmlaas_shared.traffic import RealTraffic
 
 FLOOR = 0.05  # added to every deviation, since some figures never vary in real data
 GRAPHS, GRAPHS_PER_QUERY = 5000, 64
@@ -25,7 +25,7 @@ class Similarity:
     def __init__(self, state: State) -> None:
         self.state = {name: tensor.cpu() for name, tensor in state.items()}
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> None:
+    def fit(self, victim: Predictor, pool: Graph | None) -> None:
         """Fill `state`, from anything but test items."""
         raise NotImplementedError
 
@@ -60,7 +60,7 @@ class MeanCosine(Similarity):
         super().__init__(state)
         self.open_embedding(layers)
 
-    def fit(self, victim: Predictor, pool: Graphs | None) -> None:
+    def fit(self, victim: Predictor, pool: Graph | None) -> None:
         structures = [structure_of(query) for query in real_queries(victim)]
         self.learn_embedding(structures)
         shapes = self.standardise("shape", torch.cat([self._shapes(each) for each in structures]))
@@ -88,7 +88,7 @@ def real_queries(victim: Predictor) -> Iterator[Query]:
     data, known = victim.data, known_rows(victim.data)
     if data.task == "graph":
         size = min(GRAPHS_PER_QUERY, len(known) // 4 + 1)
-        yield from (data.graphs(rows).query() for rows in known[:GRAPHS].split(size))
+        yield from (data.graph.take(rows).query() for rows in known[:GRAPHS].split(size))
         return
     traffic, edges = RealTraffic(data, victim.network.spec.layers), 0
     for row in known[:NEIGHBOURHOODS].tolist():

@@ -13,6 +13,7 @@ from gmlaas_shared.datasets.files.labels import Labels
 from gmlaas_shared.datasets.files.options import Context, note
 from gmlaas_shared.datasets.files.splits import split_of
 from gmlaas_shared.datasets.wholegraphs import degree_features, fold_split
+from gmlaas_shared.graphs.tensors import Graph
 
 LARGEST = Limits.model_fields["max_magnitude"].default
 
@@ -73,4 +74,4 @@ def assemble(
         rows = labelled.nonzero().flatten()
         train, val, test = (rows[part] for part in random_split(len(rows), 0.1, 0.1))
     y, names = labels
-    return Dataset(name, len(names), x, edge_index, y, train, val, test, None, batch, names, ids)
+    return Dataset(name, len(names), Graph(x, edge_index, batch=batch), y, train, val, test, names, ids)

@@ -97,7 +97,7 @@ def read_tables(name: str, files: dict[str, Path], options: Context, task: Task 
         else split_links(data, edges, edge_parts[0], ends, edge_parts[1])
     )
     # Degrees in the whole graph would count the held-out edges.
-    return data if features else replace(data, x=degree_features(data.edge_index, len(x)))
+    return data if features else data.with_fields(x=degree_features(data.edge_index, len(x)))
 
 
 def _without_weightless(edges: Table) -> Table:

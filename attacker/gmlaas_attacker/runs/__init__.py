@@ -1,0 +1,1 @@
+"""Running an attack into a folder from which it can resume."""

@@ -1,0 +1,73 @@
+"""Guesses at what the server would have said, for an attack that cannot do without an answer."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.utils import scatter
+
+from gmlaas_attacker.attacks import Pool
+from gmlaas_shared.backbones import Network
+from gmlaas_shared.card import Card
+from gmlaas_shared.graphs.tensors import inputs_of
+from gmlaas_shared.query import Answer, Query
+
+
+class Guesser:
+    """Answers as the surrogate does. Before there is one, it picks the class with the nearest mean row."""
+
+    def __init__(self, card: Card, pool: Pool | None) -> None:
+        self.surrogate: Network | None = None
+        self._card = card
+        self._scored = (
+            False  # whether the answers have probabilities, which a card made from hints may not say
+        )
+        self._hosted = pool if pool and pool.is_real(card) else None  # the graph that ids refer to
+        self._sums, self._counts = torch.zeros(card.classes, card.features), torch.zeros(card.classes)
+
+    def hear(self, query: Query, answer: Answer) -> None:
+        self._scored = answer.probs is not None
+        if self.surrogate is None:
+            labels = torch.tensor(answer.labels)
+            self._counts += labels.bincount(minlength=self._card.classes)
+            if inputs := self._inputs(query):
+                self._sums.index_add_(0, labels, _row_features(inputs))
+
+    @torch.no_grad()
+    def guess(self, query: Query) -> Answer:
+        if not (inputs := self._inputs(query)):
+            scores = self._counts.expand(query.rows, -1)
+        elif self.surrogate is None:
+            distances = torch.cdist(_row_features(inputs), self._sums / self._counts.clamp(min=1)[:, None])
+            scores = -distances.masked_fill(self._counts == 0, torch.inf)
+        else:
+            nodes = inputs.pop("nodes", slice(None))
+            # A copy, since the attack may have left its own in training mode.
+            return answer_from(copy.deepcopy(self.surrogate).eval()(**inputs)[nodes], self._scored)
+        # A mild preference, which an attack can take the logarithm of.
+        return answer_from(F.one_hot(scores.argmax(1), self._card.classes).float(), self._scored)
+
+    def _inputs(self, query: Query) -> dict[str, Tensor] | None:
+        """The query with its graph, unless it names ids on a graph that the attacker does not hold."""
+        if query.x is not None:
+            return inputs_of(query)
+        if self._hosted is None:
+            return None
+        return inputs_of(query) | {"x": self._hosted.x, "edge_index": self._hosted.edge_index}
+
+
+def answer_from(logits: Tensor, scored: bool) -> Answer:
+    """Labels and, if `scored`, probabilities."""
+    return Answer(logits.argmax(1).numpy(), logits.softmax(1).numpy() if scored else None)
+
+
+def _row_features(inputs: dict[str, Tensor]) -> Tensor:
+    """One vector for each row of the answer."""
+    x = inputs["x"].float()
+    if "pairs" in inputs:
+        return x[inputs["pairs"]].prod(0)
+    if "batch" in inputs:
+        means: Tensor = scatter(x, inputs["batch"], reduce="mean")
+        return means
+    return x[inputs["nodes"]] if "nodes" in inputs else x

@@ -1,0 +1,1 @@
+"""What several defenses are built from, and where their fits are stored."""

@@ -1,0 +1,1 @@
+"""The HTTP layer: the connection, the application and its routes."""

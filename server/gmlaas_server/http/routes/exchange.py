@@ -1,0 +1,108 @@
+"""What every route shares: keys and bodies in, answers and problem documents out."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import orjson
+from fastapi import Request, Response
+from starlette.types import Receive, Scope
+
+from gmlaas_server import metrics
+from gmlaas_server.metering.admission import JSON_WEIGHT, Place
+from gmlaas_server.service import Service
+from gmlaas_shared.card import Card
+from gmlaas_shared.errors import Invalid, Refusal, TooLarge, Unauthorized, problem
+from gmlaas_shared.protocol.codec import HEADER_LENGTH
+from gmlaas_shared.protocol.jsontext import Body
+from gmlaas_shared.query import Answer, Query
+
+Headers = Mapping[bytes, bytes]  # as ASGI gives them, which is quicker than Starlette's
+Reply = tuple[bytes, dict[str, str]]  # body and headers
+Encoder = Callable[[Answer], Reply]
+Decoder = Callable[[Headers, Body, Card], tuple[Query, Encoder]]
+
+
+def bearer(request: Request) -> str:
+    return _bearer(dict(request.headers.raw))
+
+
+async def read_body(request: Request, limit: int) -> Body:
+    return await _read(dict(request.headers.raw), request.receive, limit)
+
+
+async def predict(service: Service, scope: Scope, receive: Receive, name: str, decode: Decoder) -> Reply:
+    began, headers = time.perf_counter(), dict(scope["headers"])
+    account = await service.authenticate(_bearer(headers))
+    card = service.card(name)
+    with service.admit(account) as place:
+        body = await _read(headers, receive, card.limits.max_body_bytes, place)
+        weight = max(size := len(body), JSON_WEIGHT * _json_bytes(scope["path"], headers, size))
+        query, encode = await service.run(account, weight, partial(decode, headers, body, card))
+        del body
+        idempotency_key = headers.get(b"idempotency-key", b"").decode("latin-1") or None
+        answer, receipt = await service.predict(account, card, query, idempotency_key, size)
+    content, about = encode(answer)
+    metrics.record(card.name, len(answer.labels), time.perf_counter() - began)
+    return content, about | receipt.headers()
+
+
+async def respond(service: Service, request: Request, decode: Decoder) -> Response:
+    """`predict`, for a route."""
+    name = request.path_params["name"]
+    content, headers = await predict(service, request.scope, request.receive, name, decode)
+    return Response(content, headers=headers)
+
+
+def refusal_response(refusal: Refusal) -> Response:
+    metrics.REFUSALS.labels(refusal.type.rpartition(":")[2]).inc()
+    headers = dict(refusal.headers)
+    if refusal.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(refusal.retry_after))
+    if isinstance(refusal, Unauthorized):
+        headers["www-authenticate"] = "Bearer"
+    return problem_response(problem(refusal.status, str(refusal), refusal.type), headers)
+
+
+def problem_response(document: dict[str, Any], headers: Mapping[str, str] | None = None) -> Response:
+    return Response(orjson.dumps(document), document["status"], headers, "application/problem+json")
+
+
+def _bearer(headers: Headers) -> str:
+    scheme, _, key = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise Unauthorized("a key is required: send it as `Authorization: Bearer KEY`")
+    return key.strip()
+
+
+def _json_bytes(path: str, headers: Headers, size: int) -> int:
+    """How much of a body will be parsed as JSON, at most. `/v1` ignores the header."""
+    declared = headers.get(HEADER_LENGTH.encode(), b"") if path.endswith("/infer") else b""
+    return int(declared) if declared.isdigit() and len(declared) < 20 else size
+
+
+async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> memoryview:
+    """A declared length is judged before any of the body is read, and a chunked body as it grows."""
+    if headers.get(b"content-encoding", b"identity") != b"identity":
+        raise Invalid("compressed bodies (Content-Encoding) are not accepted")
+    size, filled, chunk, more = int(headers.get(b"content-length", 0)), 0, b"", True
+    body = memoryview(b"")
+    while (size := max(size, end := filled + len(chunk))) <= limit:
+        if size > len(body):
+            room = min(limit, max(size, 2 * len(body)))
+            if place:
+                place.grow(room)
+            before, body = body[:filled], np.empty(room, np.uint8).data  # tensors will be views of it
+            body[:filled] = before
+        if chunk:
+            body[filled:end], filled = chunk, end
+        if not more:
+            return body[:filled]
+        message = await receive()
+        if message["type"] != "http.request":
+            raise Invalid("the body is truncated")
+        chunk, more = message.get("body", b""), message.get("more_body", False)
+    raise TooLarge(f"the body is larger than the limit of {limit} bytes")

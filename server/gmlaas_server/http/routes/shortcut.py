@@ -1,0 +1,36 @@
+"""Predictions skip FastAPI's routing, dependencies and request objects, which would be much of their time."""
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gmlaas_server.http.routes import v1, v2
+from gmlaas_server.http.routes.exchange import predict, problem_response, refusal_response
+from gmlaas_server.service import Service
+from gmlaas_shared.errors import Refusal, problem
+
+
+class Shortcut:
+    """Calls what the prediction routes call. Anything else, an unknown model too, goes on to `app`."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        doors = {"/v1/models/{}/predict": v1.decode, "/v2/models/{}/infer": v2.decode}
+        self._routes = {
+            path.format(name): (name, decode) for path, decode in doors.items() for name in service.cards
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = self._routes.get(scope["path"]) if scope.get("method") == "POST" else None
+        if route is None:
+            return await self._app(scope, receive, send)
+        try:
+            body, headers = await predict(self._service, scope, receive, *route)
+        except Refusal as refusal:
+            return await refusal_response(refusal)(scope, receive, send)
+        except Exception:
+            failure = problem(500, "the server failed; its log has the cause")
+            await problem_response(failure, {"connection": "close"})(scope, receive, send)  # as uvicorn will
+            raise
+        fields = [(name.encode(), value.encode()) for name, value in headers.items()]
+        fields.append((b"content-length", b"%d" % len(body)))
+        await send({"type": "http.response.start", "status": 200, "headers": fields})
+        await send({"type": "http.response.body", "body": body})

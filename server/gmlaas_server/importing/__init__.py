@@ -1,5 +1,0 @@
-"""`gmlaas import`: a model that was trained elsewhere, as a victim."""
-
-from gmlaas_server.importing.command import import_model
-
-__all__ = ["import_model"]

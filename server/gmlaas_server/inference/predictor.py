@@ -1,0 +1,79 @@
+"""A network and its data: checked queries in, logits out."""
+
+import logging
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from gmlaas_shared.backbones import Network, Tap
+from gmlaas_shared.datasets import Dataset
+from gmlaas_shared.errors import Invalid
+from gmlaas_shared.graphs.tensors import inputs_of
+from gmlaas_shared.models.imported.network import ModelFailure
+from gmlaas_shared.query import Floats, Query
+
+
+class Predictor:
+    def __init__(self, network: Network, data: Dataset) -> None:
+        self.network, self.data = network.eval(), data
+        self.device = data.x.device
+
+    def open(self, secret: bytes) -> None:
+        """Get ready to serve. `secret` is for a subclass whose answers are random."""
+        if self.data.task != "graph" and self.network.reads_out:
+            _ = self.hosted
+
+    def logits(self, query: Query) -> Floats:
+        if query.nodes is not None:
+            logits: Floats = self._hosted_array.take(query.nodes, 0)
+            return logits
+        with torch.inference_mode():
+            inputs = inputs_of(query, self.device)
+            try:
+                if query.x is not None:
+                    scores = self.network.forward(**inputs, tap=self.tap(query, inputs))
+                elif self.network.reads_out:
+                    scores = self.network.readout(self.hosted, pairs=inputs["pairs"])
+                else:  # the whole graph again, for each request
+                    scores = self.network(**self._graph, pairs=inputs["pairs"], tap=self._hosted_tap)
+            except ModelFailure as failure:
+                raise _refusal(failure) from None
+            return scores.cpu().numpy()
+
+    def embed(self, query: Query, inputs: dict[str, Tensor]) -> Tensor:
+        tap = self.tap(query, inputs)
+        try:
+            return self.network.embed(inputs["x"], inputs["edge_index"], inputs.get("batch"), tap)
+        except ModelFailure as failure:
+            raise _refusal(failure) from None
+
+    def tap(self, query: Query, inputs: dict[str, Tensor]) -> Tap | None:
+        """What to do to this query's layers."""
+        return None
+
+    @cached_property
+    def hosted(self) -> Tensor:
+        """Ids on the hosted graph are answered from this one pass."""
+        with torch.inference_mode():
+            return self.network.embed(self.data.x, self.data.edge_index, tap=self._hosted_tap)
+
+    @cached_property
+    def _hosted_array(self) -> Floats:
+        return self.hosted.cpu().numpy()
+
+    @cached_property
+    def _hosted_tap(self) -> Tap | None:
+        return self.tap(Query(**{name: t.cpu().numpy() for name, t in self._graph.items()}), self._graph)
+
+    @property
+    def _graph(self) -> dict[str, Tensor]:
+        return {"x": self.data.x, "edge_index": self.data.edge_index}
+
+
+def _refusal(failure: ModelFailure) -> Invalid:
+    """The cause would tell a client about the architecture, so only the log has it."""
+    logging.getLogger(__name__).warning("warning: %s", failure)
+    return Invalid(
+        "the model cannot answer this request; it may need more nodes or edges, or smaller features"
+    )

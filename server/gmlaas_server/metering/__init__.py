@@ -1,0 +1,1 @@
+"""Keys, their limits and their counts. One atomic script charges each request."""

@@ -1,0 +1,79 @@
+"""Calls of the metering script, on a connection of their own."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import hiredis
+from redis.asyncio import ConnectionPool
+from redis.exceptions import NoScriptError
+
+from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.evidence import CONSTANTS
+from gmlaas_server.metering.receipt import OFF, Receipt
+
+RECEIPT_SECONDS = 24 * 3600
+SCRIPT = CONSTANTS + "".join(
+    files(__package__).joinpath(name).read_text() for name in ("evidence.lua", "meter.lua")
+)
+SHA = hashlib.sha1(SCRIPT.encode()).hexdigest()  # Redis's name for it
+REFUND = files(__package__).joinpath("refund.lua").read_text()
+
+
+class Charge(NamedTuple):
+    account: str
+    rows: int
+    retry: str = ""  # from `retry_mark`, for a request with an idempotency key
+    evidence: bytes = b""
+    shelving: bytes = b""
+    trial: bool = False  # only ask whether it would be refused
+
+    @property
+    def receipt_name(self) -> str:
+        return self.retry.partition(" ")[0]
+
+
+def retry_mark(idempotency_key: str, digest: str) -> str:
+    """The name of a request's receipt, and what a retry must match."""
+    return f"{hashlib.sha256(idempotency_key.encode()).hexdigest()[:32]} {digest[:32]}"
+
+
+class Meter:
+    """Skips redis-py's client and pool, which would take longer than Redis does."""
+
+    def __init__(
+        self, pool: ConnectionPool, defaults: Sequence[float], max_receipts: int, burst: int | None = None
+    ) -> None:
+        """`burst` replaces the one that follows from a rate, a key's own rate too."""
+        self._pool, self._connection = pool, pool.make_connection()
+        # One limit on the whole call, as the connection's own starts a task for each write.
+        self._seconds, self._connection.socket_timeout = self._connection.socket_timeout, None
+        self._terms = [
+            str(term).encode() for term in (*defaults, RECEIPT_SECONDS, max_receipts, burst or OFF)
+        ]
+        self.charge = Coalescer(self._run).lead
+
+    async def close(self) -> None:
+        await self._connection.disconnect()
+
+    async def _run(self, charges: list[Charge]) -> list[Receipt]:
+        """Concurrent charges share one call."""
+        keys: list[str] = []
+        arguments: list[Any] = [*self._terms]
+        for account, rows, retry, evidence, shelving, trial in charges:
+            keys.append(f"gmlaas:key:{account}")
+            arguments += -rows if trial else rows, retry, evidence, shelving
+        async with asyncio.timeout(self._seconds):
+            await self._pool.ensure_connection(self._connection)
+            try:
+                replies = await self._call("EVALSHA", SHA, len(keys), *keys, *arguments)
+            except NoScriptError:  # it did not run, so this is no second charge
+                replies = await self._call("EVAL", SCRIPT, len(keys), *keys, *arguments)
+        return [Receipt.of(*reply) for reply in replies]
+
+    async def _call(self, *command: Any) -> Any:
+        """A call that is cut short drops the connection, so its reply cannot be taken for the next one's."""
+        await self._connection.send_packed_command(hiredis.pack_command(command))
+        return await self._connection.read_response()

@@ -1,0 +1,51 @@
+"""Reading from the store how each key stands with each model's defenses."""
+
+import asyncio
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gmlaas_server.metering.ledger import Ledger
+from gmlaas_shared.protocol.suspicion import Suspicion
+
+
+class Suspicions:
+    def __init__(self, redis: Any) -> None:
+        self._redis = redis
+        # By model and shelf, with its newest record then. The page asks often, and `assess` can be slow.
+        self._assessed: dict[tuple[str, str], tuple[Any, Suspicion]] = {}
+
+    async def read(self, ledgers: Sequence[Ledger]) -> list[Suspicion]:
+        """The most suspect first."""
+        accounts, found = await self._redis.hgetall("gmlaas:keys"), []
+        for ledger in ledgers:
+            if ledger.watch:
+                found += await self._from_evidence(accounts, ledger)
+            for defense in ledger.assessors:
+                found += await self._from_records(accounts, ledger, defense)
+        return sorted(found, key=lambda each: (-each.level, each.key_id, each.model))
+
+    async def _from_evidence(self, accounts: Mapping[str, str], ledger: Ledger) -> list[Suspicion]:
+        pipe = self._redis.pipeline(transaction=False)
+        for account in accounts.values():
+            pipe.hget(f"gmlaas:key:{account}:standing", ledger.scope)
+        standings = zip(accounts, await pipe.execute(), strict=True)
+        return [ledger.suspicion(key_id, standing) for key_id, standing in standings if standing]
+
+    async def _from_records(
+        self, accounts: Mapping[str, str], ledger: Ledger, defense: str
+    ) -> list[Suspicion]:
+        shelves = [f"gmlaas:key:{account}:records:{ledger.scope}:{defense}" for account in accounts.values()]
+        pipe, found = self._redis.pipeline(transaction=False), []
+        for shelf in shelves:
+            pipe.zrevrange(shelf, 0, 0, withscores=True)
+        for key_id, shelf, newest in zip(accounts, shelves, await pipe.execute(), strict=True):
+            if not newest:
+                continue
+            known = self._assessed.get((ledger.model, shelf))
+            if known is None or known[0] != newest:
+                records = [*map(base64.b64decode, await self._redis.zrangebyscore(shelf, 0, "+inf"))]
+                suspicion = await asyncio.to_thread(ledger.assess, key_id, defense, records)
+                known = self._assessed[ledger.model, shelf] = newest, suspicion
+            found.append(known[1])
+        return found

@@ -1,0 +1,1 @@
+"""The provider's commands that make a model folder or add to one: train, import and defend."""

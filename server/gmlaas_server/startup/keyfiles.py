@@ -1,0 +1,63 @@
+"""The two files through which a new server hands out its first keys."""
+
+import re
+import secrets
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from gmlaas_server.metering.store import KEY_PREFIX, Store, account_of, new_key
+from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.protocol.keyfile import read_key
+
+
+def admin_key(path: Path) -> str:
+    """The key in `path`, generated if there is none."""
+    with _locked(path):
+        if not _filled(path):
+            _write(path, f"gmladmin_{secrets.token_urlsafe(32)}")
+        return read_key(path)
+
+
+async def provide_first_key(path: Path, store: Store, elsewhere: Sequence[Path] = ()) -> bool:
+    """Make `path` hold a key that the store knows, and say whether that key still works.
+
+    A key that the store does not know is never registered again, which would give it a fresh budget. It may
+    still be good in another store, so it moves to `path`.old, and comes back when that store does.
+    The files `elsewhere` may hold this store's first key from when it was served on another port.
+    """
+    spare = path.with_name(f"{path.name}.old")
+    with _locked(path):
+        keys = [read_key(path)] if _filled(path) else []
+        if keys and not re.fullmatch(rf"{KEY_PREFIX}[\w-]{{43}}", keys[0]):
+            raise GmlaasError(f"{path} holds something other than a client key; choose another --key-file")
+        if keys and spare.exists():
+            keys += spare.read_text().split()
+        for key in [*keys, *(key for other in elsewhere for key in other.read_text().split())]:
+            if usage := await store.usage(account_of(key)):
+                break
+        else:
+            usage = await store.add(key := new_key(), "first")
+        if keys[:1] != [key]:
+            if keys:
+                _write(spare, "\n".join(other for other in keys if other != key))
+            _write(path, key)
+        return not usage.revoked
+
+
+def _locked(path: Path) -> FileLock:
+    """Replicas that start together must agree on one key."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+def _filled(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _write(path: Path, key: str) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:  # created with mode 0600
+        file.write(key + "\n")
+    Path(file.name).replace(path)

@@ -1,0 +1,1 @@
+"""Where metering keeps its state: Redis, or the embedded stand-in and its file."""

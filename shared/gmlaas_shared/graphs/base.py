@@ -1,0 +1,187 @@
+"""The fields of a graph, and the operations that carry all of them along.
+
+To add a field, declare it on `BaseGraph` with its axis. Join, take, subgraph and neighbourhood then keep it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cached_property
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from gmlaas_shared.graphs.groups import Groups, Ints, starts_of
+
+Array = TypeVar("Array", bound=Any)  # a numpy array or a tensor
+Axis = Literal["node", "edge", "row"]  # a row is one of the answer
+
+
+class Layout(NamedTuple):
+    axis: Axis  # the field has one entry for each of these
+    datatype: Literal["FP32", "INT64"]
+    # What its entries are the numbers of. Such ids run along the last dimension, values along the first.
+    ids_of: Literal["node", "graph"] | None = None
+
+
+@dataclass(frozen=True)
+class BaseGraph(Generic[Array]):
+    """One graph or several side by side, and the rows to answer: its nodes, `nodes`, `pairs` or its graphs.
+
+    Attributes:
+        x: [nodes, features]. Without it, ids refer to a graph that is held elsewhere.
+        edge_index: [2, edges], sources and then targets. Without it, every node is isolated.
+        nodes: [rows], the nodes to answer.
+        pairs: [2, rows], the pairs of nodes to answer.
+        batch: [nodes], the graph of each node, counting up from 0 without gaps.
+    """
+
+    x: Array | None = field(default=None, metadata={Layout: Layout("node", "FP32")})
+    edge_index: Array | None = field(default=None, metadata={Layout: Layout("edge", "INT64", ids_of="node")})
+    _: KW_ONLY
+    nodes: Array | None = field(default=None, metadata={Layout: Layout("row", "INT64", ids_of="node")})
+    pairs: Array | None = field(default=None, metadata={Layout: Layout("row", "INT64", ids_of="node")})
+    batch: Array | None = field(default=None, metadata={Layout: Layout("node", "INT64", ids_of="graph")})
+
+    def arrays(self) -> dict[str, Array]:
+        """The fields that are set. They are a network's keyword arguments."""
+        return {name: array for name in FIELDS if (array := getattr(self, name)) is not None}
+
+    @property
+    def node_count(self) -> int:
+        return 0 if self.x is None else len(self.x)
+
+    @property
+    def rows(self) -> int:
+        """Rows of the answer, which is what a query costs."""
+        if self.pairs is not None:
+            return int(self.pairs.shape[1])
+        if self.batch is not None:
+            return int(self.batch[-1]) + 1
+        return self.node_count if self.nodes is None else len(self.nodes)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The parts side by side with no edge between them, and their rows in order."""
+        pieces: dict[str, list[Array]] = {}
+        starts = {"node": 0, "graph": 0}
+        for part in parts:
+            for name, array in part.arrays().items():
+                ids_of = FIELDS[name].ids_of
+                pieces.setdefault(name, []).append(array + starts[ids_of] if ids_of else array)
+            starts["node"] += part.node_count
+            starts["graph"] += 0 if part.batch is None else part.rows
+        joined = {
+            name: cls._concatenate(own, -1 if FIELDS[name].ids_of else 0) for name, own in pieces.items()
+        }
+        return cls(**joined)
+
+    def take(self, rows: Array | Ints) -> Self:
+        """These rows in order: graphs alone, pairs or ids with the whole graph, or a subgraph of nodes."""
+        chosen = self._to_numpy(rows)
+        if self.batch is not None:
+            return self._take_graphs(chosen)
+        if self.pairs is None and self.nodes is None:
+            return self.subgraph(chosen)
+        ids = {name: own.take(chosen, -1) for name, own in self._ids.items() if FIELDS[name].axis == "row"}
+        return self._select({"row": chosen}, ids)
+
+    def subgraph(self, nodes: Array | Ints) -> Self:
+        """These distinct nodes in this order, with the edges and the rows that lie wholly among them."""
+        return self._subgraph(self._to_numpy(nodes))
+
+    def neighbourhood(
+        self, row: int, hops: int, max_nodes: int | None = None, max_edges: int | None = None
+    ) -> Self:
+        """What a row's answer depends on, as a graph whose first row is that one."""
+        if self.x is None:
+            return self.take(np.array([row]))
+        return self._subgraph(self.nodes_around(row, hops, max_nodes), np.array([row]), max_edges)
+
+    def nodes_around(self, row: int, hops: int, limit: int | None = None) -> Ints:
+        """The nodes of a row's graph, or those within `hops` of its node or pair, nearest first."""
+        if self.batch is not None:
+            return self._nodes_by_graph.members(np.array([row]))[:limit]
+        own = [row] if self.pairs is None else self._ids["pairs"][:, row].tolist()
+        nodes = frontier = np.array(list(dict.fromkeys(own)))  # a node may be paired with itself
+        for _ in range(hops):
+            sources = self._edges[0].take(self._edges_by_target.members(frontier))
+            frontier = np.setdiff1d(sources, nodes)[: None if limit is None else limit - len(nodes)]
+            nodes = np.concatenate([nodes, frontier])
+        return nodes
+
+    def _take_graphs(self, graphs: Ints) -> Self:
+        """A graph may be taken twice, so each one's node ids are shifted rather than looked up."""
+        nodes, edges = self._nodes_by_graph.members(graphs), self._edges_by_graph.members(graphs)
+        sizes = self._nodes_by_graph.sizes[graphs]
+        ids = {"batch": np.arange(len(graphs)).repeat(sizes)}
+        if self.edge_index is not None:
+            shifts = starts_of(sizes) - self._nodes_by_graph.starts[graphs]
+            ids["edge_index"] = self._edges.take(edges, 1) + shifts.repeat(self._edges_by_graph.sizes[graphs])
+        return self._select({"node": nodes, "edge": edges, "row": graphs}, ids)
+
+    def _subgraph(self, nodes: Ints, rows: Ints | None = None, max_edges: int | None = None) -> Self:
+        """Only `rows` may be kept, if they are given. Past `max_edges`, those into the first nodes are."""
+        positions = np.full(self.node_count, -1)
+        positions[nodes] = np.arange(len(nodes))
+        edges = self._edges_by_target.members(nodes)
+        edges = edges[positions[self._edges[0].take(edges)] >= 0][:max_edges]
+        kept: dict[Axis, Ints] = {"node": nodes, "edge": np.sort(edges)}
+        ids = {}
+        if self.batch is not None:
+            kept["row"], ids["batch"] = np.unique(self._ids["batch"][nodes], return_inverse=True)
+        elif self.pairs is not None or self.nodes is not None:
+            rows = np.arange(self.rows) if rows is None else rows
+            ends = np.atleast_2d(self._ids["nodes" if self.pairs is None else "pairs"])[:, rows]
+            kept["row"] = rows[(positions[ends] >= 0).all(0)]
+        for name, own in self._ids.items():
+            if FIELDS[name].ids_of == "node":
+                ids[name] = positions[own.take(kept[FIELDS[name].axis], -1)]
+        return self._select(kept, ids)
+
+    def _select(self, kept: Mapping[Axis, Ints], ids: Mapping[str, Ints]) -> Self:
+        """With these id fields, and the `kept` entries of every other field."""
+        arrays = self.arrays()
+        for name, array in arrays.items():
+            if name in ids:
+                arrays[name] = self._from_numpy(ids[name])
+            elif FIELDS[name].axis in kept:
+                arrays[name] = self._gather(array, kept[FIELDS[name].axis])
+        return type(self)(**arrays)
+
+    @cached_property
+    def _ids(self) -> dict[str, Ints]:
+        return {name: self._to_numpy(array) for name, array in self.arrays().items() if FIELDS[name].ids_of}
+
+    @property
+    def _edges(self) -> Ints:
+        return self._ids.get("edge_index", np.empty((2, 0), np.int64))
+
+    @cached_property
+    def _nodes_by_graph(self) -> Groups:
+        return Groups(self._ids["batch"], self.rows)
+
+    @cached_property
+    def _edges_by_graph(self) -> Groups:
+        return Groups(self._ids["batch"][self._edges[0]], self.rows)
+
+    @cached_property
+    def _edges_by_target(self) -> Groups:
+        return Groups(self._edges[1], self.node_count)
+
+    # All that differs between numpy arrays and tensors.
+
+    @staticmethod
+    def _concatenate(arrays: list[Array], dimension: int) -> Array:
+        raise NotImplementedError
+
+    def _gather(self, array: Array, positions: Ints) -> Array:
+        raise NotImplementedError
+
+    def _to_numpy(self, ids: Array | Ints) -> Ints:
+        raise NotImplementedError
+
+    def _from_numpy(self, ids: Ints) -> Array:
+        raise NotImplementedError
+
+
+FIELDS: dict[str, Layout] = {each.name: each.metadata[Layout] for each in fields(BaseGraph)}

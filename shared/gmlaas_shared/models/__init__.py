@@ -1,0 +1,1 @@
+"""Model folders, and the owner's own code that an imported one holds."""

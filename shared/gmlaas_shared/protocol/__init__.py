@@ -1,0 +1,1 @@
+"""What travels between a server and its clients: tensors, keys and the operator's reports."""

@@ -1,0 +1,1 @@
+"""Writing folders safely: whole or absent, by one writer, with checksums."""

@@ -1,0 +1,99 @@
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.utils import k_hop_subgraph, subgraph
+
+from gmlaas_shared.graphs.base import FIELDS, Layout
+from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.outputs.classes import Classes
+from gmlaas_shared.query import Query
+
+
+def random_graph(seed, nodes=30, edges=50):
+    """Directed, with loops and repeated edges. A node's only feature is its id."""
+    generator = torch.Generator().manual_seed(seed)
+    return Graph(torch.arange(nodes).float()[:, None], torch.randint(nodes, (2, edges), generator=generator))
+
+
+def as_one(graph):
+    return replace(graph, batch=graph.owners)
+
+
+def listed(graph):
+    return {name: array.tolist() for name, array in graph.arrays().items()}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_subgraph_and_neighbourhood_agree_with_pyg(seed):
+    graph = random_graph(seed)
+    nodes = torch.randperm(30, generator=torch.Generator().manual_seed(seed))[:17]
+    part = graph.subgraph(nodes)
+    assert part.x.equal(graph.x[nodes])
+    assert part.edge_index.equal(subgraph(nodes, graph.edge_index, relabel_nodes=True, num_nodes=30)[0])
+
+    around = graph.neighbourhood(seed, hops=2)
+    ids = around.x[:, 0].long()
+    expected_nodes, expected_edges, *_ = k_hop_subgraph(seed, 2, graph.edge_index, num_nodes=30)
+    assert ids[0] == seed
+    assert ids.sort().values.equal(expected_nodes)
+    assert ids[around.edge_index].equal(expected_edges)
+
+
+def test_take_undoes_join_and_may_repeat_a_graph():
+    parts = [as_one(random_graph(seed, nodes=4 + seed, edges=3 * seed)) for seed in range(4)]
+    order = [2, 0, 2, 3]
+    taken = Graph.join(parts).take(torch.tensor(order))
+    assert listed(taken) == listed(Graph.join([parts[row] for row in order]))
+    assert taken.sizes.tolist() == [6, 4, 6, 7]
+
+
+def test_pairs_follow_their_nodes():
+    graph = replace(random_graph(0), pairs=torch.tensor([[3, 9, 5, 7], [5, 3, 20, 7]]))
+    assert graph.subgraph(torch.tensor([9, 5, 3])).pairs.tolist() == [[2, 0], [1, 2]]
+    assert graph.take(torch.tensor([2, 0])).pairs.tolist() == [[5, 3], [20, 5]]
+    assert graph.neighbourhood(1, hops=2).pairs.tolist() == [[0], [1]]
+    assert graph.neighbourhood(3, hops=2).pairs.tolist() == [[0], [0]]
+    assert Graph.join([graph, graph]).pairs[:, 4].tolist() == [33, 35]
+
+
+def test_arrays_and_tensors_give_the_same():
+    graph = Graph.join([as_one(random_graph(seed)) for seed in range(3)])
+    query, rows = graph.query(), np.array([2, 1])
+    assert listed(query.take(rows)) == listed(graph.take(rows))
+    assert listed(query.neighbourhood(1, 0, max_nodes=9)) == listed(graph.neighbourhood(1, 0, max_nodes=9))
+    assert listed(Query.join([query, query])) == listed(Graph.join([graph, graph]))
+
+
+def test_gradients_reach_the_features():
+    graph = as_one(random_graph(0, nodes=3))
+    graph.x.requires_grad_()
+    Graph.join([graph, graph]).take(torch.tensor([1, 1, 0])).x.sum().backward()
+    assert graph.x.grad.tolist() == [[3], [3], [3]]
+
+
+def test_a_new_field_is_carried_by_every_operation(monkeypatch):
+    @dataclass(frozen=True)
+    class Weighted(Graph):
+        edge_weight: torch.Tensor = field(kw_only=True)
+
+    def weights_of(graph):
+        return 100 * graph.x[graph.edge_index[0], 0] + graph.x[graph.edge_index[1], 0]
+
+    monkeypatch.setitem(FIELDS, "edge_weight", Layout("edge", "FP32"))
+    plain = random_graph(0)
+    graph = Weighted(**plain.arrays(), edge_weight=weights_of(plain))
+    joined = Weighted.join([as_one(graph), as_one(graph.subgraph(torch.arange(29, 9, -1)))])
+    results = [joined, joined.take(torch.tensor([1, 0, 1])), graph.neighbourhood(0, 3, max_edges=2)]
+    for result in results:
+        assert len(result.edge_weight) > 0
+        assert result.edge_weight.equal(weights_of(result))
+
+
+def test_classes_cut_score_and_give_a_baseline():
+    kind, logits = Classes(), torch.tensor([[0.0, 1.0], [2.0, 0.0], [0.0, 3.0], [0.0, 1.0]])
+    assert kind.answer(logits.numpy(), "labels").probs is None
+    assert np.allclose(kind.answer(logits.numpy(), "probs").probs, logits.softmax(1))
+    assert kind.agreement(kind.predict(logits), torch.tensor([1, 1, 1, 0])) == 0.5
+    assert kind.baseline(kind.predict(logits)) == 0.75
