@@ -32,7 +32,7 @@ from benchmarks.stack import HOST, ROOT, RedisServer, compose_settings, free_por
 from benchmarks.timing import time_server
 from benchmarks.wires import BINARY, Message
 from gmlaas_server.evidence import MEMORY
-from gmlaas_server.inference import HostedModel
+from gmlaas_server.inference.hosted import HostedModel
 from gmlaas_server.metering.ledger import Ledger
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query

@@ -1,6 +1,12 @@
 """Every error that gmlaas raises on purpose. Each message is one line that names the cause.
 
 GmlaasError
+├── BadSetting          an option, a setting or a name that cannot be used
+├── BadData             a dataset or a user's file that cannot be read, or is ambiguous
+├── BadModel            an owner's code or weights that cannot be imported or opened
+├── BadFolder           a stored folder that is missing, corrupt or from a later release
+├── OutputTaken         an output folder that holds something, or that another process is writing
+├── Unsupported         a method that does not apply to this model or this data
 ├── ServerError         the client could not reach a server, or make sense of it
 └── Refusal             a request that was refused and cost nothing
     ├── Unauthorized    401
@@ -21,6 +27,30 @@ from pydantic import ValidationError
 
 
 class GmlaasError(Exception):
+    pass
+
+
+class BadSetting(GmlaasError):
+    pass
+
+
+class BadData(GmlaasError):
+    pass
+
+
+class BadModel(GmlaasError):
+    pass
+
+
+class BadFolder(GmlaasError):
+    pass
+
+
+class OutputTaken(GmlaasError):
+    pass
+
+
+class Unsupported(GmlaasError):
     pass
 
 

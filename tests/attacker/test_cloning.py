@@ -54,7 +54,7 @@ class Rule:
         torch.manual_seed(seed)
         *_, last = build_attack(method, settings).run(self, budget, pool)
         self.asked, self.model = Graph.join(self.heard), last.model
-        assert len(self.asked) <= budget
+        assert self.asked.rows <= budget
         return self
 
     def agreement(self, graphs):
@@ -98,7 +98,7 @@ def test_a_seed_fixes_the_clone_and_the_budget_is_spent(method):
     pool = None if method == "boundary" else pool_of(draw(40, 0), real=40)
     settings = {} if method in ("active", "boundary") else QUICK
     first, again, other = (Rule().run(method, 21, pool, seed, **settings) for seed in (1, 1, 2))
-    assert len(first.asked) == 21
+    assert first.asked.rows == 21
     weights = [run.model.head[0].weight for run in (first, again, other)]
     assert weights[0].equal(weights[1]) and not weights[0].equal(weights[2])
 

@@ -30,7 +30,8 @@ def test_answers_are_false_from_the_flag_on_and_never_before(fit_for, host, task
 
     later = data.graph.take(data.test).query() if task == "graph" else RealTraffic(data, 0).by_id(fitted.rows)
     queries = [*fitted.real, later]
-    assert fitted.are_true(queries, answers := honest.answers(queries)) and honest.report.altered == 0
+    answers = honest.answers(queries)
+    assert fitted.are_true(queries, answers) and honest.report.altered == 0
     # Real items get the other model too: always the same, as sure as the victim, and unrelated to it.
     true, (false, again) = answers[-1], forger.answers([later, later])
     assert np.array_equal(false.probs, again.probs)

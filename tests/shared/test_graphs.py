@@ -83,7 +83,7 @@ def test_a_new_field_is_carried_by_every_operation(monkeypatch):
 
     monkeypatch.setitem(FIELDS, "edge_weight", Layout("edge", "FP32"))
     plain = random_graph(0)
-    graph = Weighted(**plain.arrays(), edge_weight=weights_of(plain))
+    graph = Weighted(plain.x, plain.edge_index, edge_weight=weights_of(plain))
     joined = Weighted.join([as_one(graph), as_one(graph.subgraph(torch.arange(29, 9, -1)))])
     results = [joined, joined.take(torch.tensor([1, 0, 1])), graph.neighbourhood(0, 3, max_edges=2)]
     for result in results:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 from torch import Tensor
@@ -51,6 +51,31 @@ class Step:
     notes: Mapping[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Situation:
+    """What an audit is about to attack, so that each method can say whether and how it should be tried."""
+
+    task: Task
+    features: int
+    budget: int  # over all keys
+    keys: int
+    queries_per_key: int
+    checks_range: bool  # a defense refuses features outside the card's range
+    randomised: bool  # a defense's answers are random
+    judges_keys: bool  # a defense treats a key by what it has sent
+    has_foreign_data: bool
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way for an audit to run a method."""
+
+    suffix: str = ""  # follows the method's name in the report, as in "boundary in range"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    max_queries: int | None = None  # if it needs fewer than the budget
+    also_on_labels: bool = False  # whether to repeat it without probabilities that a defense may poison
+
+
 class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """A method, with its settings as fields.
 
@@ -58,8 +83,16 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     runner seeds, and must not read the clock.
     """
 
+    summary: ClassVar[str] = ""  # what it does, in words that follow its name
     knowledge: ClassVar[Knowledge] = "data-free"
     tasks: ClassVar[tuple[Task, ...]] = ("node",)
+    # How an audit runs it with all the real data, to see whether any attack can copy the model.
+    ceiling: ClassVar[Variant | None] = None
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        """The ways in which every audit tries it. With none, an audit runs it only when asked to."""
+        return iter(())
 
     @property
     def real_share(self) -> float:

@@ -3,7 +3,7 @@
 import hmac
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,13 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     What it serves must depend on the arguments alone: that is what gives a retry the same answer.
     """
 
+    summary: ClassVar[str] = ""  # what it does, in words that follow its name
+    # What it reads of the victim: only its answers, its data too, or its weights too.
+    needs: ClassVar[Literal["answers", "data", "weights"]] = "weights"
+    # An audit chooses its attacks by these. The defaults make a defense face them all.
+    judges_keys: ClassVar[bool] = True  # it treats a key by what that key has sent
+    randomised: ClassVar[bool] = True  # asking again in another form may get another answer
+    checks_range: ClassVar[bool] = False  # it refuses features outside the card's range
     # The settings that `fit` does not read, so that a server may change them.
     adjustable: ClassVar[frozenset[str]] = frozenset()
     # Whether its `filter` runs after the others', which would otherwise undo it.
@@ -64,6 +71,16 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     @property
     def needs_fit(self) -> bool:
         return self.overrides("fit")
+
+    @property
+    def lies(self) -> bool:
+        """Whether its protection rests on false answers."""
+        return self.overrides("filter", "replacement")
+
+    @classmethod
+    def as_candidate(cls, queries_per_key: int) -> dict[str, Any] | None:
+        """Its settings when an audit tries it against keys that each send so much. None if no audit does."""
+        return None
 
     def overrides(self, *steps: str) -> bool:
         """Whether it has its own version of any of these methods."""
