@@ -16,7 +16,8 @@ KEYS = 20
 
 @pytest.fixture(scope="module")
 def defended(tmp_path_factory, victim):
-    gmlaas.defend(folder := shutil.copytree(victim, tmp_path_factory.mktemp("copies") / "digits"), "decoy")
+    folder = shutil.copytree(victim, tmp_path_factory.mktemp("copies") / "digits")
+    gmlaas.defend(folder, "decoy", seed=0)
     return folder
 
 
@@ -26,7 +27,9 @@ def test_one_key_copies_an_undefended_model(run_locally, victim):
 
 
 def test_it_finds_the_keys_that_outlast_decoy(defended, tmp_path):
-    with local_transport(defended, defense=["decoy"], output="probs", rate="off", secret="fixed") as first:
+    """Each key is judged alone here. With evidence across keys, there may be none to find."""
+    policy = {"defense": ["decoy"], "defenses": {"decoy": {"across_keys": False}}, "output": "probs"}
+    with local_transport(defended, rate="off", secret="fixed", **policy) as first:
         run = run_attack(
             spread([first, *(first.another() for _ in range(KEYS - 1))]),
             method="near-copies",
@@ -35,8 +38,10 @@ def test_it_finds_the_keys_that_outlast_decoy(defended, tmp_path):
             settings={"keys": KEYS, "rows": 32},
             pool=pool_for(defended, Active()),
         )
+        keys = first._loop.run_until_complete(first._service.store.reports())
     scores = gmlaas.evaluate(tmp_path, defended)
-    assert 0 < scores.checkpoints[-1].notes["lasted"] < KEYS
+    lasted = sum(key.altered == 130 // 4 for key in keys)  # only its last request got false answers
+    assert all(key.flagged for key in keys) and 0 < scores.checkpoints[-1].notes["lasted"] == lasted < KEYS
     assert scores.fidelity > 0.7 and run.server_queries == 130 * KEYS
 
 

@@ -28,7 +28,7 @@ def anyio_backend():
 @pytest.fixture(scope="module")
 def fitted(victim, tmp_path_factory):
     folder = shutil.copytree(victim, tmp_path_factory.mktemp("altered") / "digits")
-    gmlaas.defend(folder, "meco", settings={"steps": 2}, device="cpu")
+    gmlaas.defend(folder, "meco", settings={"steps": 2}, seed=0, device="cpu")
     return folder
 
 

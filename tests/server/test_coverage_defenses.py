@@ -23,7 +23,7 @@ def fitted(tmp_path_factory, victim, link_victim, graph_victim):
     folders = {}
     for task, model in {"node": victim, "link": link_victim, "graph": graph_victim}.items():
         folders[task] = shutil.copytree(model, tmp_path_factory.mktemp("adage") / task)
-        gmlaas.defend(folders[task], "adage", device="cpu")
+        gmlaas.defend(folders[task], "adage", seed=0, device="cpu")
     return folders
 
 
@@ -61,6 +61,17 @@ def test_prada_catches_small_steps_from_seeds_and_leaves_real_nodes_alone(victim
             assert report(transport).altered == (labels != model.logits(Query(x)).argmax(1)).sum()
             assert low <= (labels == model.logits(Query(x)).argmax(1)).mean() <= high
             assert (transport.send(Query(x[:50]), "early")[0].labels == early).all()
+
+
+def test_pradas_projection_is_secret_and_never_mixed_with_that_of_format_1(victim):
+    model = plain(victim)
+    defense, query = open_defense(victim, "prada", {}, model), Query(nodes=np.arange(50))
+    one, again, other = (
+        np.frombuffer(b"".join(defense.records(query, Context(0, secret))), "<f4").reshape(-1, WIDTH)
+        for secret in (b"one", b"one", b"other")
+    )
+    assert np.array_equal(one, again) and abs(np.corrcoef(one[:, 1:].flat, other[:, 1:].flat)[0, 1]) < 0.5
+    assert set(one[:, 0]).isdisjoint(range(10))  # the classes of the older records
 
 
 def test_adage_spares_one_community_and_punishes_all(fitted):

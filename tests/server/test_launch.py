@@ -1,14 +1,16 @@
 import asyncio
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 import pytest
+from filelock import FileLock
 
 from gmlaas import GmlaasError
 from gmlaas_server.metering.store import Store, account_of
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.startup.keyfiles import provide_first_key
-from gmlaas_server.startup.launch import _default_model
+from gmlaas_server.startup.launch import _default_model, serve
 
 
 def test_the_built_in_victims_defenses_are_fitted_when_missing_or_changed(victim, tmp_path, capsys):
@@ -19,6 +21,20 @@ def test_the_built_in_victims_defenses_are_fitted_when_missing_or_changed(victim
         return "Fitting" in capsys.readouterr().out
 
     assert [fits(steps=1), fits(), fits(steps="1", budget=0.5), fits(steps=2)] == [True, False, False, True]
+
+
+def test_a_server_waits_for_another_that_is_making_the_built_in_victim(tmp_path, monkeypatch):
+    def refuse(settings):
+        raise GmlaasError("my turn")
+
+    monkeypatch.setattr("gmlaas_server.startup.launch._default_model", refuse)
+    with pytest.raises(GmlaasError, match="my turn"):
+        serve(state_dir=(state := tmp_path / "new/state"))
+    with ThreadPoolExecutor(1) as pool, FileLock(state / ".models.lock"):
+        second = pool.submit(serve, state_dir=state)
+        assert not wait([second], timeout=0.3).done
+    with pytest.raises(GmlaasError, match="my turn"):
+        second.result()
 
 
 def test_the_first_key_lives_as_long_as_its_counts(tmp_path):

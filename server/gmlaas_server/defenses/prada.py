@@ -1,5 +1,6 @@
 """PRADA: spotting a key by the distances between its queries."""
 
+import hmac
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -25,18 +26,16 @@ class Prada(Defense, frozen=True):
     is noted; a key is caught when the Shapiro-Wilk W of its distances falls to `delta`.
 
     Differences from the paper, which is about images: an item is a node's features, or their sum over a pair
-    or a graph, in a random projection; repeats count once; only a key's first 1,000 items are judged, at
+    or a graph, in a secret projection; repeats count once; only a key's first 1,000 items are judged, at
     every 25th; and a caught key gets uniformly drawn labels until it is cleared.
     """
 
     delta: float = Field(default=0.9, gt=0, lt=1)
 
     _victim: Predictor
-    _projection: Floats
 
     def attach(self, victim: Predictor, state: State) -> None:
         self._victim = victim
-        self._projection = np.random.default_rng(0).standard_normal((victim.data.x.shape[1], WIDTH - 1), "f4")
 
     def shelf(self) -> Shelf:
         return Shelf.of(KEPT, 4 * WIDTH, recalled=True)
@@ -51,7 +50,9 @@ class Prada(Defense, frozen=True):
             items = x[:KEPT] if query.nodes is None else x[query.nodes[:KEPT]]
         labels = self._victim.logits(query)[:KEPT].argmax(1)
         # In doubles, so that an item rounds to the same record in any request.
-        sketches = np.column_stack([labels, items.astype(np.float64) @ self._projection]).astype("<f4")
+        projected = items.astype(np.float64) @ _projection(context.secret, x.shape[1])
+        # Redis format 1 has classes from 0 up, in another projection. These are never compared with those.
+        sketches = np.column_stack([-1 - labels, projected]).astype("<f4")
         return [sketch.tobytes() for sketch in sketches]
 
     def assess(self, records: Sequence[bytes]) -> Assessment:
@@ -66,6 +67,13 @@ class Prada(Defense, frozen=True):
         if self.assess(context.records).level < 1:
             return logits
         return Flip(prob=1 - 1 / logits.shape[1]).filter(query, logits, context)
+
+
+@lru_cache(maxsize=64)
+def _projection(secret: bytes, features: int) -> Floats:
+    """Secret, so that a client cannot move its queries in directions that the records do not show."""
+    seed = int.from_bytes(hmac.digest(secret, b"prada", "sha256"))
+    return np.random.default_rng(seed).standard_normal((features, WIDTH - 1), "f4")
 
 
 @lru_cache(maxsize=64)
