@@ -5,7 +5,7 @@ import pytest
 
 from gmlaas import GmlaasError
 from gmlaas.trials.hosting import local_transport
-from gmlaas_server.defenses import Context, build_defense
+from gmlaas_server.defenses import DEFENSES, Context, build_defense
 from gmlaas_shared.query import Query
 
 RANDOM = np.random.default_rng(0)
@@ -63,3 +63,18 @@ def test_a_users_own_defense_is_named_by_its_path(victim, tmp_path, monkeypatch)
 def test_an_unknown_defense_is_named(name, cause):
     with pytest.raises(GmlaasError, match=cause):
         build_defense(name, {})
+
+
+def test_the_traits_by_which_an_audit_chooses_attacks_and_candidates():
+    built = {name: build_defense(name, {}) for name in DEFENSES}
+
+    def having(trait):
+        return {name for name, defense in built.items() if getattr(defense, trait)}
+
+    assert having("judges_keys") == {"guard", "decoy", "prada", "adage"}
+    assert having("randomised") == {"flip", "prada", "adage", "dawn", "randp", "meco"}
+    assert having("checks_range") == {"validate"}
+    assert built.keys() - having("lies") == {"guard", "validate", "round", "top-k", "dawn"}
+    candidates = {name: defense.as_candidate(2500) for name, defense in built.items()}
+    tried = {name: settings for name, settings in candidates.items() if settings is not None}
+    assert tried == {"flip": {"after": 250}, "guard": {}, "decoy": {}, "reprogram": {}}

@@ -1,5 +1,8 @@
 import asyncio
+import re
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
@@ -69,3 +72,22 @@ def test_a_taken_port_leaves_the_running_servers_key_alone(cli, server, victim):
     )
     assert result.returncode == 1 and result.stderr.startswith("error: cannot listen on 127.0.0.1")
     assert server.key_file.read_text() == key
+
+
+READY = """
+import os, signal, sys, httpx, gmlaas
+
+def ask(url):
+    key = open("key").read().strip()
+    usage = httpx.get(f"{url}/v1/usage", headers={"authorization": f"Bearer {key}"}, trust_env=False)
+    print("ready", url, usage.status_code, flush=True)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+gmlaas.serve(model=[sys.argv[1]], port=0, state_dir="state", key_file="key", on_ready=ask)
+"""
+
+
+def test_on_ready_gets_the_url_of_a_server_that_answers_its_first_key(victim, tmp_path):
+    command = [sys.executable, "-c", READY, victim]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120).stdout
+    assert re.search(r"^ready http://127\.0\.0\.1:[1-9]\d* 200$", output, re.MULTILINE)

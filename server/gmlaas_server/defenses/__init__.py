@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from gmlaas_server.defenses.base import Context, Defense
+from gmlaas_server.evidence import Evidence, Shelf, Watch
 from gmlaas_shared.plugins import build
 
-__all__ = ["Context", "Defense", "build_defense"]
+__all__ = ["DEFENSES", "Context", "Defense", "Evidence", "Shelf", "Watch", "build_defense"]
 
 DEFENSES = {
     "flip": "gmlaas_server.defenses.flip:Flip",

@@ -32,6 +32,9 @@ class Adage(Defense, frozen=True):
     The swap is keyed by the item, as in `flip`, and t includes the request being answered.
     """
 
+    summary = "gives a key more wrong labels the more of the data it has touched"
+    needs = "weights"
+
     communities: int = Field(default=100, ge=2, le=2**16)  # at most
 
     _victim: Predictor

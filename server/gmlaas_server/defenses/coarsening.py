@@ -12,6 +12,11 @@ IMPOSSIBLE = -1000  # a logit this far below the top one has a probability of ex
 class Round(Defense, frozen=True):
     """Serve probabilities with `decimals` places that still sum to 1, with the label's strictly highest."""
 
+    summary = "rounds the probabilities, and never changes a label"
+    needs = "answers"
+    judges_keys = False
+    randomised = False
+
     decimals: int = Field(default=1, ge=0, le=5)
 
     def publish(self, probs: Floats) -> Floats:
@@ -29,7 +34,16 @@ class Round(Defense, frozen=True):
 class TopK(Defense, frozen=True):
     """Serve the `k` likeliest classes, rescaled to sum to 1, and 0 for the others."""
 
+    summary = "gives the probabilities of the likeliest classes only, and never changes a label"
+    needs = "answers"
+    judges_keys = False
+    randomised = False
+
     k: PositiveInt = 1
+
+    @property
+    def lies(self) -> bool:
+        return False  # it only withholds
 
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
         return np.where(_places(logits) < self.k, logits - logits.max(1, keepdims=True), IMPOSSIBLE)

@@ -63,12 +63,19 @@ class Dawn(Defense, frozen=True):
     three unaltered controls are stored per mark, against which a suspect is tested.
     """
 
+    summary = "gives each key a few wrong labels of its own, by which a surrogate is traced to it"
+    needs = "weights"  # only for the network's depth
+    judges_keys = False
     filters_last = True
 
     rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE)
     max_bytes: PositiveInt = 32 * 2**20  # of stored items per key
 
     _hops: int = PrivateAttr()
+
+    @property
+    def lies(self) -> bool:
+        return False  # its few false answers are there to trace a surrogate, not to spoil it
 
     def attach(self, victim: Predictor, state: State) -> None:
         self._hops = victim.network.spec.layers + 1  # one more for the outer nodes' degrees

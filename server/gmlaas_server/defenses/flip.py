@@ -1,10 +1,14 @@
 """Label flipping."""
 
+from typing import Any
+
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from gmlaas_server.defenses.base import Context, Defense
 from gmlaas_shared.query import Floats, Query
+
+TRUE_SHARE = 0.1  # of a key's queries, when an audit tries it
 
 
 class Flip(Defense, frozen=True):
@@ -15,9 +19,17 @@ class Flip(Defense, frozen=True):
     and the two classes swap scores, so that probabilities match the label.
     """
 
+    summary = "gives wrong labels to any key that has asked enough"
+    needs = "answers"
+    judges_keys = False
+
     after: NonNegativeInt = 0
     # With two classes, always flipping would be undone by inverting the clone; a half tells nothing.
     prob: float = Field(default=0.5, ge=0, le=1)
+
+    @classmethod
+    def as_candidate(cls, queries_per_key: int) -> dict[str, Any]:
+        return {"after": int(TRUE_SHARE * queries_per_key)}
 
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
         count, classes = logits.shape

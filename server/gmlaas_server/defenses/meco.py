@@ -29,6 +29,10 @@ class MeCo(Defense, frozen=True):
     that are keyed by the item. The worst case is one gradient step on the features, not a longer flow.
     """
 
+    summary = "perturbs every query inside a network that is trained to bear that on real data"
+    needs = "weights"
+    judges_keys = False
+
     scale: PositiveFloat = 1.0
     steps: PositiveInt = 200
     lr: PositiveFloat = 1e-3

@@ -28,6 +28,10 @@ class Misinformation(Defense, frozen=True):
     quantile of its confidence on validation data.
     """
 
+    summary = "answers the inputs that it is unsure about from a network trained to be wrong"
+    needs = "weights"
+    judges_keys = False
+    randomised = False
     adjustable = frozenset({"false_alarms", "sharpness"})
 
     steps: PositiveInt = 200

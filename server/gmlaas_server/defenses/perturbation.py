@@ -33,6 +33,7 @@ class Perturbation(Defense, frozen=True):
     label would change. A server that gives only labels is then not defended at all.
     """
 
+    judges_keys = False
     adjustable = frozenset({"budget", "keep_label"})
 
     budget: float = Field(default=1.0, ge=0, le=2)
@@ -61,6 +62,9 @@ class RandP(Perturbation, frozen=True):
     could pass the budget again; and the noise is keyed by the item, so repeats agree.
     """
 
+    summary = "adds random noise to the probabilities"
+    needs = "answers"
+
     deviation: PositiveFloat = 5.0
 
     def goal(self, query: Query, probs: Probs, context: Context) -> Probs:
@@ -83,6 +87,10 @@ class PredictionPoisoning(Perturbation, frozen=True):
     Differences: the proxy has a built-in victim's architecture. `keep_label` shortens the move, where the
     paper's MAD-argmax searches the corners of the region that keeps the label.
     """
+
+    summary = "moves the probabilities so as to turn a surrogate's gradient away from the true one"
+    needs = "weights"
+    randomised = False
 
     _victim: Predictor
     _proxies: dict[bytes, Predictor]  # by the secret that each was drawn from
@@ -115,6 +123,10 @@ class GradientRedirection(Perturbation, frozen=True):
     Differences: the proxy has a built-in victim's architecture, and is distilled briefly on the defender's
     outliers, not on the attacker's queries. The scores are a central difference, not a double backward pass.
     """
+
+    summary = "moves the probabilities so as to steer a surrogate's gradient in one fixed direction"
+    needs = "weights"
+    randomised = False
 
     steps: PositiveInt = 60
 

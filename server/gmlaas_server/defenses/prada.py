@@ -30,6 +30,9 @@ class Prada(Defense, frozen=True):
     every 25th; and a caught key gets uniformly drawn labels until it is cleared.
     """
 
+    summary = "gives random labels to a key once the distances between its queries look unnatural"
+    needs = "data"
+
     delta: float = Field(default=0.9, gt=0, lt=1)
 
     _victim: Predictor

@@ -12,6 +12,12 @@ from gmlaas_shared.query import Query
 class Validate(Defense, frozen=True):
     """Refuse, at no cost, features outside the range that the card publishes."""
 
+    summary = "refuses features outside the range that the card publishes"
+    needs = "data"
+    judges_keys = False
+    randomised = False
+    checks_range = True
+
     slack: NonNegativeFloat = 0  # allowed past either end, as a share of the range's width
 
     _range: tuple[float, float] = PrivateAttr()

@@ -6,9 +6,12 @@ import shlex
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import orjson
@@ -36,6 +39,7 @@ from gmlaas_shared.models.folder import read_info
 
 # The loop gives up the GIL dozens of times in a request, and each time a busy thread keeps it this long.
 SWITCH_SECONDS = 0.0005
+LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # for a server on every interface
 UVICORN: dict[str, Any] = {
     "log_level": "warning",
     "access_log": False,
@@ -48,8 +52,14 @@ UVICORN: dict[str, Any] = {
 }
 
 
-def serve(config: Path | str | None = None, **flags: Any) -> None:
-    """Serve until interrupted. `flags` are the fields of `Settings`."""
+def serve(
+    config: Path | str | None = None, *, on_ready: Callable[[str], object] | None = None, **flags: Any
+) -> None:
+    """Serve until interrupted. `flags` are the fields of `Settings`.
+
+    `on_ready` is given the server's URL once it answers and its key files are written. It runs in a thread
+    of its own, so it may send requests.
+    """
     settings = load_settings(config, **flags)
     if not settings.model:
         settings.state_dir.mkdir(parents=True, exist_ok=True)
@@ -68,6 +78,8 @@ def serve(config: Path | str | None = None, **flags: Any) -> None:
             admin_key = settings.admin_key.get_secret_value()
         else:
             admin_key = keyfiles.admin_key(settings.admin_key_path)
+        if on_ready:
+            Thread(target=_report_ready, args=(*_address(listener), on_ready), daemon=True).start()
         if settings.workers == 1:
             _serve_here(service, admin_key, listener, kept_in)
         else:
@@ -100,6 +112,27 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise GmlaasError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+
+
+def _address(listener: socket.socket) -> tuple[str, int]:
+    """The host and port at which this machine reaches the listener."""
+    host, port = listener.getsockname()[:2]
+    return LOOPBACK.get(host, host), port
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _report_ready(host: str, port: int, on_ready: Callable[[str], object]) -> None:
+    """The port is taken already, so one request waits there until a worker has started."""
+    with closing(HTTPConnection(host, port)) as connection:
+        try:
+            connection.request("GET", "/v2/health/live")
+            connection.getresponse().read()
+        except OSError:  # the server ended first
+            return
+    on_ready(_url(host, port))
 
 
 def _load(settings: Settings) -> Service:
@@ -136,7 +169,7 @@ def _worker_app(settings: Settings, admin_key: str) -> ASGIApp:
 
 async def _announce(service: Service, admin_key: str, listener: socket.socket, kept_in: str) -> None:
     """Provide the first key, and print where the server is and how to try it."""
-    settings, (host, port) = service.settings, listener.getsockname()[:2]
+    settings, (host, port) = service.settings, _address(listener)
     key_file = settings.key_file or settings.state_dir / f"client-{port}.key"
     await service.open()
     await warn_of_differences(service, admin_key)
@@ -144,9 +177,7 @@ async def _announce(service: Service, admin_key: str, listener: socket.socket, k
     works = await keyfiles.provide_first_key(key_file, service.store, elsewhere)
     await service.store.close()
 
-    loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host)
-    host = loopback or host
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url = _url(host, port)
     rate = f"{settings.rate} (burst {settings.limit.burst})" if settings.limit else "off"
     budget = "off" if settings.budget is None else settings.budget
     card = next(iter(service.cards.values()))
@@ -154,7 +185,7 @@ async def _announce(service: Service, admin_key: str, listener: socket.socket, k
     read_key = f"{settings.key_reader} {shlex.quote(str(key_file))}"
     lines = [
         f"Serving {', '.join(service.cards)} on {service.device} at {url}"
-        + " and every other interface" * bool(loopback),
+        + " and every other interface" * (listener.getsockname()[0] in LOOPBACK),
         f"  output {settings.output}, rate {rate}, budget {budget}, "
         f"defenses {', '.join(settings.active_defenses()) or 'none'}",
         f"  counts in {kept_in}",

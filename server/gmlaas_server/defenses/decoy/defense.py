@@ -23,6 +23,8 @@ FORMAT_2_OUTLIERS = 0.003  # the default that such fits stored, which gave hones
 class Decoy(Guard, frozen=True):
     """`guard`, but a flagged key gets false answers that look true. See docs/guard.md."""
 
+    summary = "flags keys that send made-up inputs, and from then on gives them false answers"
+
     action: Action = "decoy"  # type: ignore[assignment]
     outliers: float = Field(default=0, ge=0, le=1)  # items this rare get false answers even before the flag
 

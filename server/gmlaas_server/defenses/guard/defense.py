@@ -1,7 +1,7 @@
 """Refusing the keys that send made-up inputs."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
 
@@ -21,6 +21,10 @@ class Guard(Defense, frozen=True):
     It never alters an answer, and learns from no test item. See docs/guard.md.
     """
 
+    summary = "flags keys that send made-up inputs and refuses them with a 403, but never alters an answer"
+    needs = "data"
+    randomised = False
+
     action: Literal["block", "throttle", "log"] = "block"  # for a flagged key
     false_alarm: float = Field(default=0.01, ge=1e-12, lt=1)  # the share of honest keys ever flagged, at most
     slack: float = Field(default=2, ge=1)  # an honest key may send only the strangest 1 / slack of real items
@@ -30,6 +34,10 @@ class Guard(Defense, frozen=True):
 
     adjustable: ClassVar = frozenset({"action", "false_alarm", "across_keys", "slack", "throttle_rate"})
     _detector: Detector
+
+    @classmethod
+    def as_candidate(cls, queries_per_key: int) -> dict[str, Any]:
+        return {}
 
     @property
     def detector(self) -> Detector:

@@ -1,6 +1,7 @@
 """The settings and training of both kinds of reprogramming."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +27,10 @@ LEAD = 2.0  # of the commonest class in an outlier's logits, whose deviation is 
 
 
 class Reprogramming(Defense, frozen=True):
+    needs = "weights"
+    judges_keys = False
+    randomised = False
+
     layers: PositiveInt | None = None  # L_R: the last this many are noised. Fewer than all let more through.
     steps: PositiveInt = 300
     lr: PositiveFloat = 2e-3
@@ -57,6 +62,8 @@ class Published(Reprogramming, frozen=True):
       See `LearnedNoise`, `structure_of` and `StructureEmbedding`. The features are standardised.
     - For node and link models, "a graph" is a connected component, and outliers are generated.
     """
+
+    summary = "adds learned noise to each layer, the more the less a query's structure is like the real"
 
     weight: PositiveFloat = 1.0  # lambda_1
     cap: PositiveFloat = 5.0
@@ -117,11 +124,16 @@ class Reprogram(Reprogramming, frozen=True):
     - An imported model gets the noise on its logits alone. See `NoisyOutput`.
     """
 
+    summary = "scrambles the answers to inputs that are unlike the training data"
     adjustable = frozenset({"false_alarms"})
 
     steps: PositiveInt = 150
     lr: PositiveFloat = 1e-2
     false_alarms: float = Field(default=0.02, ge=0, le=1)  # the share of real queries that get noise
+
+    @classmethod
+    def as_candidate(cls, queries_per_key: int) -> dict[str, Any]:
+        return {}
 
     def fit(self, victim: Predictor, pool: Graph | None) -> State:
         data, similarity = victim.data, self._similarity(victim, {})
