@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gmlaas_attacker.attacks.base import Attack, Pool, Step
+from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
 from gmlaas_shared.plugins import build
 
-__all__ = ["ATTACKS", "Attack", "Pool", "Step", "build_attack"]
+__all__ = ["ATTACKS", "Attack", "Pool", "Situation", "Step", "Variant", "build_attack"]
 
 ATTACKS = {
     "boundary": "gmlaas_attacker.attacks.boundary:Boundary",

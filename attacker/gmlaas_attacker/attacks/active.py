@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gmlaas_attacker.answers import answered_rows
-from gmlaas_attacker.attacks.base import Attack, Pool, Step
+from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.cloning.clone import Clone, Recipe, rounds
 from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.attacks.linear import linear_gcn
@@ -38,10 +38,16 @@ class Active(Attack, frozen=True):
     On a graph model it is plain uncertainty sampling, with the clone that `knockoff` trains.
     """
 
+    summary = "chooses the most telling real items"
     knowledge = "real data"
     tasks = ("node", "graph")
 
     random: bool = Field(default=False, description="Ask at random instead, to show what choosing gains.")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.task in cls.tasks:
+            yield Variant(max_queries=500, also_on_labels=True)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None

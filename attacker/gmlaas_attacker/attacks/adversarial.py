@@ -20,6 +20,8 @@ class Adversarial(Generative, frozen=True):
     models the clone also reviews earlier answers (`Student`).
     """
 
+    summary = "trains a generator to raise the loss that the surrogate lowers"
+
     def errors(self, logits: Tensor, target: Tensor) -> Tensor:
         if not target.is_floating_point():
             return super().errors(logits, target)

@@ -22,6 +22,8 @@ class RandomGraph(Synthesizer, frozen=True):
     It has TRIDENT's budget ratio too, and on link and graph models its review of answers (`Student`).
     """
 
+    summary = "asks about random graphs, and takes one step on each"
+
     degree: NonNegativeFloat = 1.0
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.utils import dropout_edge, subgraph
 
 from gmlaas_attacker.answers import answered_rows
-from gmlaas_attacker.attacks.base import Pool, Step
+from gmlaas_attacker.attacks.base import Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.cloning.knockoff import Knockoff
 from gmlaas_attacker.attacks.holding import ask_pairs, in_parts
 from gmlaas_attacker.attacks.learner import Descent, Learner, row_losses, target_of
@@ -34,10 +34,18 @@ class RealData(Learner, frozen=True):
     Where the server answers no ids, it sends the graph instead, without any test nodes.
     """
 
+    summary = "asks about all real items outside the test set"
     knowledge = "real data"
 
     lr: PositiveFloat = 1e-2
     epochs: PositiveInt = EPOCHS
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        few = situation.task == "link" and situation.budget > 500
+        if few:
+            yield Variant(", few", max_queries=500, also_on_labels=True)
+        yield Variant(also_on_labels=situation.task == "link" and not few)
 
     def check(self, name: str, card: Card, pool: Pool | None) -> None:
         super().check(name, card, pool)

@@ -85,6 +85,8 @@ class TypeI(StealGnn, frozen=True):
     Each generator step pays for the last graph again, moved along one random direction.
     """
 
+    summary = "trains a generator of queries by finite differences through the victim"
+
     step: PositiveFloat = 0.1  # of the difference, as a share of the features' spread
 
     def gain(self, last: Round) -> Tensor | None:
@@ -103,6 +105,8 @@ class TypeI(StealGnn, frozen=True):
 class TypeII(StealGnn, frozen=True):
     """Type II: the same loss, with the last answer held fixed and the gradient through the surrogate only."""
 
+    summary = "trains a generator of queries by gradients through the surrogate"
+
     def gain(self, last: Round) -> Tensor | None:
         graph = last.graph_again()
         losses = row_losses(graph.logits(last.surrogates[0]), last.target)
@@ -112,6 +116,7 @@ class TypeII(StealGnn, frozen=True):
 class TypeIII(StealGnn, frozen=True):
     """Type III: two surrogates learn the answers, and the generator maximises their disagreement."""
 
+    summary = "trains a generator of queries on which two surrogates disagree"
     models = 2
 
     def gain(self, last: Round) -> Tensor | None:

@@ -42,6 +42,8 @@ class Trident(Generative, frozen=True):
       intends. `light_steps=10` with `light_lr=0.03` gives the intended order.
     """
 
+    summary = "trains a generator of queries against the surrogate"
+
     preheat: float = Field(default=0.1, ge=0, le=1)  # share of the budget
     light: bool = True
     light_lr: PositiveFloat = 3e-3

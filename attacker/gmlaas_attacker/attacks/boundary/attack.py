@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from pydantic import Field
 
-from gmlaas_attacker.attacks.base import Attack, Pool, Step
+from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.boundary import wholegraphs
 from gmlaas_attacker.attacks.boundary.calibration import calibrate
 from gmlaas_attacker.attacks.boundary.families import Contest
@@ -30,11 +30,21 @@ class Boundary(Attack, frozen=True):
     asked. It is not fidelity: real nodes lie further from the boundaries, so fidelity is usually higher.
     """
 
+    summary = "asks about noise on the surrogate's decision boundaries"
     tasks: ClassVar[tuple[Task, ...]] = ("node", "link", "graph")
     seeks: ClassVar[bool] = True
 
     in_range: bool = Field(default=False, description="Keep every feature inside the card's range.")
     use_probs: bool = Field(default=True, description="Learn from probabilities where the server gives them.")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if not cls.seeks:  # the ablation is never the stronger
+            return
+        if not situation.checks_range:
+            yield Variant(also_on_labels=True)
+        if situation.checks_range or situation.task != "graph":  # on graphs the setting changes nothing
+            yield Variant(" in range", {"in_range": True}, also_on_labels=situation.checks_range)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         if oracle.card.task == "graph":
@@ -77,6 +87,7 @@ class Boundary(Attack, frozen=True):
 class Noise(Boundary, frozen=True):
     """The ablation of `boundary`: the same probes and trainer, but no probe is moved to a tie."""
 
+    summary = "asks about the noise that boundary starts from, without moving it"
     seeks: ClassVar[bool] = False
 
 

@@ -1,5 +1,6 @@
 """The attacker who knows that the victim is reprogrammed."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.utils import degree, scatter
 
+from gmlaas_attacker.attacks.base import Situation, Variant
 from gmlaas_attacker.attacks.cloning.clone import Clone, Recipe
 from gmlaas_attacker.attacks.cloning.knockoff import Knockoff
 from gmlaas_attacker.oracle import Oracle
@@ -27,7 +29,12 @@ class Aware(Knockoff, frozen=True):
     graphs. Real graphs get none. Noise has a price, so that the clone keeps what it can explain alone.
     """
 
+    summary = "asks about another dataset, and learns noise that explains what a defense did"
     tasks: ClassVar[tuple[Task, ...]] = ("graph",)
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        return iter(())  # it is made for one defense, so an audit runs it only when asked to
 
     def clone(self, oracle: Oracle) -> Clone:
         return NoisyClone(oracle, self)

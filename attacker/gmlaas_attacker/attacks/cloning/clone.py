@@ -13,9 +13,9 @@ from torch import Tensor
 
 from gmlaas_attacker.attacks.base import Attack, Step
 from gmlaas_attacker.attacks.batching import batches
-from gmlaas_attacker.attacks.cloning.pieces import inputs_for
 from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.queries.pieces import inputs_for
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card, Task
 from gmlaas_shared.graphs.tensors import Graph, query_of

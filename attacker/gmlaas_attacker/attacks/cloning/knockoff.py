@@ -7,12 +7,12 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from gmlaas_attacker.attacks.base import Pool, Step
+from gmlaas_attacker.attacks.base import Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.cloning.bandit import Bandit
 from gmlaas_attacker.attacks.cloning.clone import Clone, Recipe, rounds
-from gmlaas_attacker.attacks.cloning.pieces import NODES, cut
 from gmlaas_attacker.attacks.cloning.stock import Stock, shuffled, swapped, varied
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.queries.pieces import NODES, cut
 from gmlaas_shared.card import Card, Task
 from gmlaas_shared.errors import GmlaasError
 
@@ -28,6 +28,7 @@ class Knockoff(Recipe, frozen=True):
     of all queries go to those and to their copies. A node or link model is asked about pieces of a graph.
     """
 
+    summary = "asks about another dataset"
     knowledge = "foreign data"
     tasks: ClassVar[tuple[Task, ...]] = ("node", "link", "graph")
 
@@ -35,6 +36,11 @@ class Knockoff(Recipe, frozen=True):
     real: float = Field(default=0.0, ge=0, le=1, description="The share of the victim's data that is held.")
     # For a pool that numbers its node labels unlike the victim: some graphs then get the right numbering.
     shuffle: NonNegativeInt = Field(default=0, description="Shuffle this many of the commonest columns.")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.has_foreign_data:
+            yield Variant(also_on_labels=True)
 
     @property
     def real_share(self) -> float:

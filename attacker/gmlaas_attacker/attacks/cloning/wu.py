@@ -35,6 +35,8 @@ class Attack2(Wu, frozen=True):
     the paper does not say which, so they are drawn at random from the card alone.
     """
 
+    summary = "asks about real graphs with made-up features"
+
     def view(self, graphs: Graph, card: Card) -> Graph:
         return replace(graphs, x=random_features(graphs.edge_index, graphs.owners, card))
 
@@ -45,6 +47,8 @@ class Attack3(Wu, frozen=True):
     Wu's attacker knows its shadow graph's labels and asks nothing. Here the victim labels it, since in the
     reprogramming paper defenses of the answers change the result. That paper gives no size for a subgraph.
     """
+
+    summary = "asks about connected parts of real graphs"
 
     def view(self, graphs: Graph, card: Card) -> Graph:
         return parts(graphs, least=0.4, most=0.8)

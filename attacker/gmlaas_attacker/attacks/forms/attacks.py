@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from gmlaas_attacker.attacks.base import Attack, Pool, Step
+from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.forms.columns import Columns
 from gmlaas_attacker.attacks.forms.networks import Rivals
 from gmlaas_attacker.attacks.forms.nodes import best_copy
@@ -26,13 +26,29 @@ PIECE = 5  # nodes in a made-up graph
 WIRED = 0.5  # the share of those graphs that have edges, which alone tell the forms apart
 QUIETEST = 0.4  # of the found scales, since loud rows give directions and quiet ones give thresholds
 SEARCH = 600  # queries at most, and half the budget, to find the scales
+SEARCHABLE = 50  # features, as many as a round of that search has rows
+ENOUGH = 3000  # queries in an audit, since these surrogates are too simple to gain from more
+ENOUGH_GRAPHS = 500
+TRIES = "and tries several forms of surrogate"
+ON_NODES = (
+    "on nodes: features alone, features smoothed over neighbours, a node and its neighbours weighed apart "
+    "with or without a hidden layer, and a GCN"
+)
+ON_LINKS = "on links: features alone, GraphSAGE and a GCN, each with a dot product"
+ON_GRAPHS = "on graphs: GraphSAGE and GIN"
 
 
 class FormsReal(Attack, frozen=True):
     """Ask about real items at random: by id, or else by sending the graph without its test nodes."""
 
+    summary = f"asks about real items at random, {TRIES} ({ON_NODES}; {ON_LINKS}; {ON_GRAPHS})"
+    ceiling = Variant(" on all the data", max_queries=20_000)
     knowledge = "real data"
     tasks = ("node", "link", "graph")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        yield Variant(max_queries=ENOUGH, also_on_labels=True)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
@@ -51,8 +67,16 @@ class FormsReal(Attack, frozen=True):
 class FormsStatistics(Attack, frozen=True):
     """Ask about Gaussian rows with each column's mean and deviation, or about `mimic`'s forged graphs."""
 
+    summary = f"draws inputs at each feature's own scale, {TRIES} ({ON_NODES}; {ON_GRAPHS})"
     knowledge = "statistics"
     tasks = ("node", "graph")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.task in cls.tasks:
+            yield Variant(
+                max_queries=ENOUGH if situation.task == "node" else ENOUGH_GRAPHS, also_on_labels=True
+            )
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
@@ -68,7 +92,15 @@ class FormsStatistics(Attack, frozen=True):
 class FormsFree(Attack, frozen=True):
     """Search for each column's scale, and then ask about Gaussian rows of those scales."""
 
+    summary = f"searches for each feature's scale, {TRIES} ({ON_NODES})"
+
     in_range: bool = Field(default=False, description="Keep every feature inside the card's range.")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.task in cls.tasks and situation.features <= SEARCHABLE:
+            settings = {"in_range": True} if situation.checks_range else {}
+            yield Variant(settings=settings, max_queries=ENOUGH, also_on_labels=True)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         card, spent = oracle.card, min(SEARCH, budget // 2 // ROUNDS * ROUNDS)

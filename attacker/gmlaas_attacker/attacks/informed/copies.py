@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from gmlaas_attacker.attacks.base import Attack, Pool, Step
+from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.informed.early import TOLERANCE
 from gmlaas_attacker.attacks.informed.forgery import Forger
 from gmlaas_attacker.attacks.informed.statistics import Statistics
@@ -28,11 +28,18 @@ class NearCopies(Attack, frozen=True):
     The surrogate is linear, and is fitted to those keys' answers, or to all if there is no such key.
     """
 
+    summary = "gives each key one forged input, and asks about slightly edited copies of it"
     knowledge = "statistics"
 
     keys: PositiveInt = Field(default=1, description="In the key file. They take turns, a request each.")
     rows: PositiveInt = Field(default=1, description="Copies in a request.")
     edits: PositiveInt = Field(default=1, description="Features switched in a copy.")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        share = min(situation.budget // situation.keys, situation.queries_per_key)
+        if situation.judges_keys and situation.task in cls.tasks and share >= 4:
+            yield Variant(settings={"keys": situation.keys, "rows": 32, "edits": 3})
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None

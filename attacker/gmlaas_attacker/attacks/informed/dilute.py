@@ -25,6 +25,7 @@ class Dilute(Tactic, frozen=True):
     gives by itself is the subject of `active`.
     """
 
+    summary = "hides another attack's queries among a few real ones"
     tasks = ("node", "graph")
 
     held: PositiveInt = Field(default=10, description="Real graphs, or real nodes without their edges.")

@@ -1,10 +1,12 @@
 """Keeping only the answers that came before the server turned."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from pydantic import Field, PositiveInt
 
 from gmlaas_attacker.answers import has_guesses, part
-from gmlaas_attacker.attacks.base import Pool
+from gmlaas_attacker.attacks.base import Pool, Situation, Variant
 from gmlaas_attacker.attacks.informed.relay import Relay, Tactic
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.transports.splitting import induced, inseparable
@@ -21,9 +23,22 @@ class Early(Tactic, frozen=True):
     It cannot notice a server that answers falsely from the first request on.
     """
 
+    summary = "drops a key's answers once they change"
+
     patience: PositiveInt = Field(
         default=20, description="Changed replies in a row; best the number of keys."
     )
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if not situation.judges_keys:
+            return
+        patience = {"patience": situation.keys}
+        yield Variant(" boundary", {"method": "boundary", "settings": {"in_range": True}, **patience})
+        if situation.task != "link":
+            yield Variant(" mimic", patience)
+        if situation.task == "node":
+            yield Variant(" forms-statistics", {"method": "forms-statistics", **patience}, max_queries=3000)
 
     def relay(self, oracle: Oracle, budget: int, pool: Pool | None) -> Relay:
         return Sentry(oracle, budget, self)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from gmlaas_attacker.attacks.base import Pool, Step
+from gmlaas_attacker.attacks.base import Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.boundary.flips import Flips
 from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence, joined, loops
 from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
@@ -28,12 +28,18 @@ FITS = 2  # per round: these rounds are fewer than `boundary`'s
 class Mimic(Paced, frozen=True):
     """Ask about forged graphs or neighbourhoods. The pool serves only to measure their `Statistics`."""
 
+    summary = "forges inputs with the data's statistics"
     knowledge = "statistics"
     tasks = ("node", "graph")
 
     nodes: PositiveInt = Field(
         default=1, description="In a neighbourhood, at most. Isolated nodes teach most."
     )
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.task in cls.tasks:
+            yield Variant(also_on_labels=True)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None

@@ -1,5 +1,6 @@
 """Voting away a defense's randomness."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from pydantic import Field, PositiveInt
 
 from gmlaas_attacker.answers import has_guesses
-from gmlaas_attacker.attacks.base import Pool
+from gmlaas_attacker.attacks.base import Pool, Situation, Variant
 from gmlaas_attacker.attacks.informed.relay import Relay, Tactic, owners_of
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.transports.splitting import induced, inseparable
@@ -26,11 +27,18 @@ class Vote(Tactic, frozen=True):
     label's copies. Copies cost queries, so it audits a few rows, and votes only while those disagree.
     """
 
+    summary = "repeats each query and takes the commonest answer"
+
     method: str = "boundary"
     rows: PositiveInt | None = 1000
     copies: PositiveInt = Field(default=7, description="Of a row, at most.")
     lead: PositiveInt = 2
     jitter: float = Field(default=1e-4, gt=0, lt=1, description="The largest relative change to a feature.")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.randomised:
+            yield Variant(settings={"settings": {"in_range": True} if situation.checks_range else {}})
 
     def relay(self, oracle: Oracle, budget: int, pool: Pool | None) -> Relay:
         return Voter(oracle, budget, self)

@@ -1,0 +1,1 @@
+"""What stands between an attack and the server, and changes how its queries are sent."""
