@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from tests.faults.standin import Clock, listening, reply
 
+from gmlaas_attacker.transports import connection
 from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import Hints, HttpTransport
 from gmlaas_attacker.transports.waiting import retry_after
@@ -117,20 +118,74 @@ def test_a_connection_is_kept_until_the_server_closes_it():
                 served.result()
 
 
-def test_https_checks_the_certificate_before_it_sends_the_key(tmp_path, monkeypatch):
+def test_the_deadline_covers_a_kept_connection_and_spares_the_next_request(monkeypatch):
+    monkeypatch.setattr(connection, "REPLY_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as server:
+
+        def serve():
+            for _ in range(2):
+                with listener.accept()[0] as client:
+                    client.recv(4096)
+                    client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n7")
+                    while client.recv(4096):  # and answer no more
+                        pass
+
+        server.submit(serve)
+        with closing(Connection(f"http://127.0.0.1:{listener.getsockname()[1]}", None)) as link:
+            assert link.json("GET", "/") == 7
+            with pytest.raises(ServerError, match="did not finish its reply within 1 s"):
+                link.json("GET", "/")
+            assert link.json("GET", "/") == 7
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """A server's context, whose certificate is in `server.pem`."""
     pem = tmp_path / "server.pem"
-    request = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1,IP:127.0.0.2"]
     subprocess.run(
-        ["openssl", *request.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True
+        ["openssl", *request.split(), *names, "-keyout", pem, "-out", pem], check=True, capture_output=True
     )
-    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    return context
+
+
+def test_https_checks_the_certificate_before_it_sends_the_key(tls, tmp_path, monkeypatch):
     with listening(lambda request: reply(len(request.body)), tls=tls) as server:
         with pytest.raises(ServerError, match="certificate verify failed"):
             Connection(server.url, "secret").json("GET", "/")
         assert not server.requests
-        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "server.pem"))
         with closing(Connection(f"{server.url}/under/", "secret")) as link:
             assert link.json("POST", "/v2", "x" * 10**6) == 10**6 + 2
         assert [(r.path, r.headers["authorization"]) for r in server.requests] == [
             ("/under/v2", "Bearer secret")
         ]
+
+
+def drip(request):
+    yield b"HTTP/1.1 200 OK\r\nX-Slow: "
+    for _ in range(1000):
+        time.sleep(0.02)
+        yield b"x"
+
+
+@pytest.mark.parametrize("bypass", ["127.0.0.2", ""], ids=["the server", "the proxy"])
+def test_https_that_drips_is_cut_off_too(tls, tmp_path, monkeypatch, bypass):
+    with listening(drip) as proxy, listening(drip, "127.0.0.2", tls) as server:
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "server.pem"))
+        monkeypatch.setenv("https_proxy", proxy.url.replace("//", "//user:word@"))
+        monkeypatch.setenv("no_proxy", bypass)
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        monkeypatch.setattr(connection, "REPLY_SECONDS", 1)
+        began = time.monotonic()
+        with (
+            closing(Connection(server.url, "secret")) as link,
+            pytest.raises(ServerError, match="within 1 s"),
+        ):
+            link.json("GET", "/")
+        assert time.monotonic() - began < 10
+    logins = [request.headers["proxy-authorization"] for request in proxy.requests]
+    assert (len(server.requests), logins) == ((1, []) if bypass else (0, ["Basic dXNlcjp3b3Jk"]))

@@ -38,7 +38,7 @@ def listening(respond, host="127.0.0.1", tls=None):
         def answer(self):
             body = self.rfile.read(int(self.headers.get("content-length", 0)))
             listener.requests.append(request := Request(self.command, self.path, self.headers, body))
-            with suppress(ConnectionError):
+            with suppress(OSError):
                 for piece in respond(request):
                     self.wfile.write(piece)
 
@@ -73,5 +73,5 @@ class Clock:
     def of_the_client(cls, monkeypatch):
         clock = cls()
         for module in ("connection", "waiting"):
-            monkeypatch.setattr(f"gmlaas_attacker.{module}.time", clock)
+            monkeypatch.setattr(f"gmlaas_attacker.transports.{module}.time", clock)
         return clock

@@ -15,7 +15,7 @@ from tests.faults.standin import Clock, listening, reply
 import gmlaas
 from gmlaas.cli import app
 from gmlaas_attacker.runs.folder import read_run
-from gmlaas_attacker.transports import wire
+from gmlaas_attacker.transports import connection
 from gmlaas_shared.protocol import codec
 
 KEY = "sk-0123456789-not-for-logs"
@@ -27,6 +27,7 @@ USAGE |= dict.fromkeys(["remaining", "budget", "rate", "burst"])
 SUSPICION = {"key_id": "k", "model": "m", "action": "log", "level": 1, "flagged": True, "flagged_at": 1}
 SUSPICION |= {"items": 1, "recent_items": 1, "reasons": [], "why": ""}
 OK = b"HTTP/1.1 200 OK\r\n"
+BOMB = gzip.compress(bytes(10**7))
 
 
 def cards(**changes):
@@ -187,6 +188,7 @@ BAD_HTTP = {
     "echo split": (reply({"error": f"{KEY[:2]}\x00{KEY[2:]}"}, 400), "400: [key]"),
     "echo as status": ([f"HTTP/1.1 500 {KEY}\r\n\r\n".encode()], "500: [key]"),
     "echo as garbage": ([f"{KEY}\r\n\r\n".encode()], "cannot reach"),
+    "echo split as garbage": ([f"{KEY[:2]}\x00{KEY[2:]}\r\n\r\n".encode()], "cannot reach"),
     "hangs up": ([], "cannot reach"),
     "503": (reply({"error": "down"}, 503, Retry_After=0), "answered 503: down"),
     "503 for a year": (reply({}, 503, Retry_After=3 * 10**7), "answered 503"),
@@ -201,10 +203,12 @@ BAD_HTTP = {
     ),
     "negative chunk": (
         endless(OK + b"Transfer-Encoding: chunked\r\n\r\n-1\r\n", b" " * 2**16),
-        "of over 8,3",
+        "illegal chunk header",
     ),
-    "cut short": ([OK + b"Content-Length: 99\r\n\r\n{}"], "97 more expected"),
-    "bomb": (reply(gzip.compress(gzip.compress(bytes(10**7))), Content_Encoding="gzip, gzip"), "compressed"),
+    "endless header": (endless(OK + b"X-Long: ", b"x" * 2**16), "Receive buffer too long"),
+    "endless bomb": (endless(OK + b"Content-Encoding: gzip\r\n\r\n", BOMB * 9), "a reply of over 8,3"),
+    "cut short": ([OK + b"Content-Length: 99\r\n\r\n{}"], "received 2 bytes, expected 99"),
+    "bomb": (reply(gzip.compress(BOMB), Content_Encoding="gzip, gzip"), "compressed"),
 }
 
 
@@ -223,11 +227,13 @@ def test_attack_and_keys_give_up_within_two_minutes(serve, attack, command, cloc
         endless(OK + b"\r\n", b" ", 0.01),
         endless(OK + b"X-Slow: ", b"x", 0.01),
         endless(b"", b"HTTP/1.1 100 Continue\r\n\r\n", 0.01),
+        endless(b"", b"HTTP/1.1 100 Continue\r\n\r\n" * 1000),
+        endless(OK + b"Transfer-Encoding: chunked\r\n\r\n1;", b"x", 0.01),
     ],
-    ids=["body", "headers", "interim replies"],
+    ids=["body", "headers", "interim replies", "a flood of them", "chunk header"],
 )
 def test_a_reply_that_drips_is_cut_off(serve, command, monkeypatch, drip):
-    monkeypatch.setattr(wire, "REPLY_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "REPLY_SECONDS", 0.3)
     error = command("keys", "list", "--url", serve(keys=drip).url)
     assert "did not finish its reply within 0.3 s" in error
 

@@ -6,15 +6,21 @@ Nothing that the server says is trusted. Its text loses control characters and t
 import re
 import time
 from collections.abc import Callable
-from typing import Any
+from contextlib import closing
+from typing import Any, NamedTuple
 
+import httpx
 import orjson
 
 from gmlaas_attacker.oracle import Cost
+from gmlaas_attacker.transports.address import GMLAAS_KEY, checked_url, route_to
+from gmlaas_attacker.transports.deadline import Deadline
 from gmlaas_attacker.transports.waiting import Waits, retry_after
-from gmlaas_attacker.transports.wire import GMLAAS_KEY, Reply, Wire
 from gmlaas_shared import errors
 
+REPLY_SECONDS = 120.0  # for a whole exchange, however the server spaces its bytes
+TIMEOUTS = httpx.Timeout(REPLY_SECONDS, connect=5.0).as_dict()
+HEADERS = {"user-agent": "gmlaas", "accept-encoding": "identity"}
 MAX_REPLY_BYTES = 8 * 2**20  # besides an answer's rows; parsing JSON can take 40 times as much memory
 MAX_MESSAGE = 500
 SHORTEST_SECRET = 8  # a shorter key is a placeholder, which may occur in any text
@@ -26,18 +32,26 @@ REFUSALS = {
 }
 
 
+class Reply(NamedTuple):
+    status: int
+    reason: str
+    headers: httpx.Headers
+    body: bytes
+
+
 class Connection:
     """The key goes to `url` and nowhere else."""
 
     def __init__(self, url: str, key: str | None, on_wait: Callable[[str], None] = lambda why: None) -> None:
         self._secret = key if key and len(key) >= SHORTEST_SECRET else None
-        self._headers = {"authorization": f"Bearer {key}"} if key else {}
-        self._wire = Wire(url)
-        self.url = self._clean(self._wire.url)
+        self._headers = HEADERS | ({"authorization": f"Bearer {key}"} if key else {})
+        base = checked_url(url)
+        self._base, self._route, self._deadline = str(base).rstrip("/"), route_to(base), Deadline()
+        self.url = self._clean(self._base)
         self.on_wait = on_wait
 
     def close(self) -> None:
-        self._wire.close()
+        self._route.close()
 
     def json(self, method: str, path: str, document: Any = None, *, patient: bool = False) -> Any:
         body = b"" if document is None else orjson.dumps(document)
@@ -73,7 +87,16 @@ class Connection:
         cost.requests += 1
         cost.bytes_sent += len(body)
         began = time.perf_counter()
-        reply = self._wire.send(method, path, body, headers, limit)
+        try:
+            with self._deadline.within(REPLY_SECONDS):
+                reply = self._send(method, path, body, headers, limit)
+        except (TimeoutError, httpx.ReadTimeout, httpx.WriteTimeout):
+            late = f"{self.url} did not finish its reply within {REPLY_SECONDS:g} s"
+            raise errors.Unavailable(late) from None
+        except (httpx.TransportError, httpx.InvalidURL, ValueError, OverflowError) as error:
+            # httpx quotes the bytes that it could not parse, where escapes could disguise the key.
+            cause = str(error).partition(": bytearray(")[0] or type(error).__name__
+            raise errors.Unavailable(f"cannot reach {self.url}: {cause}") from None
         cost.latency = time.perf_counter() - began
         cost.bytes_received += len(reply.body)
         if not 200 <= reply.status < 300:
@@ -81,6 +104,20 @@ class Connection:
         if (encoding := reply.headers.get("content-encoding", "identity")).lower() != "identity":
             raise self.fault(f"sent a compressed reply, which was not asked for: {encoding}")
         return reply
+
+    def _send(self, method: str, path: str, body: bytes, headers: dict[str, str], limit: int) -> Reply:
+        """The body is read as it came, never decompressed, so `limit` bounds the memory that it takes."""
+        extensions = {"timeout": TIMEOUTS, "trace": self._deadline.trace}
+        request = httpx.Request(
+            method, self._base + path, headers=headers, content=body, extensions=extensions
+        )
+        content = bytearray()
+        with closing(self._route.handle_request(request)) as response:
+            for piece in response.iter_raw():
+                content += piece
+                if len(content) > limit:
+                    raise self.fault(f"sent a reply of over {limit:,} bytes")
+        return Reply(response.status_code, response.reason_phrase, response.headers, bytes(content))
 
     def _error(self, reply: Reply) -> errors.GmlaasError:
         status = reply.status

@@ -7,12 +7,11 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from gmlaas_attacker.oracle import Cost
-from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.connection import Connection, Reply
 from gmlaas_attacker.transports.outputs import Ambiguous, chosen_outputs, numeric_outputs
 from gmlaas_attacker.transports.replies import answer_of, check_card
-from gmlaas_attacker.transports.wire import Reply
 from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.errors import GmlaasError, Invalid, NotFound, Refusal, one_line
+from gmlaas_shared.errors import BadSetting, Invalid, NotFound, Refusal, one_line
 from gmlaas_shared.protocol import codec
 from gmlaas_shared.query import Answer, Query
 
@@ -45,7 +44,7 @@ class HttpTransport:
             card = self._plain_card(model, hints) if cards is None else self._choose(cards, model)
             check_card(card)
         except ValidationError as error:
-            raise GmlaasError(f"cannot describe the model at {connection.url}: {one_line(error)}") from None
+            raise BadSetting(f"cannot describe the model at {connection.url}: {one_line(error)}") from None
         except Invalid as error:
             raise connection.fault(f"has a model that cannot be attacked: {error}") from None
         except (AttributeError, LookupError, TypeError):
@@ -121,14 +120,14 @@ class HttpTransport:
     def _plain_card(self, model: str | None, hints: Hints) -> Card:
         needed = {"--model": model, "--classes": hints.classes, "--feature-range": hints.feature_range}
         if missing := [flag for flag, value in needed.items() if value is None]:
-            raise GmlaasError(f"{self._connection.url} publishes no card, so give {' and '.join(missing)}")
+            raise BadSetting(f"{self._connection.url} publishes no card, so give {' and '.join(missing)}")
         metadata = self._connection.json("GET", f"/v2/models/{quote(str(model), safe='')}")
         inputs = {entry["name"]: entry["shape"] for entry in metadata.get("inputs") or []}
         listed = metadata.get("outputs") or []
         outputs = {entry["datatype"][:2] for entry in listed if hints.output in (None, entry.get("name"))}
         features = hints.features or inputs.get("x", [-1])[-1]
         if features < 1:
-            raise GmlaasError(f"the metadata of {model} gives no width for input x, so give --features")
+            raise BadSetting(f"the metadata of {model} gives no width for input x, so give --features")
         described: dict[str, Any] = {
             "name": model,
             "task": "link" if "pairs" in inputs else "graph" if "batch" in inputs else "node",
