@@ -12,6 +12,7 @@ import gmlaas
 from gmlaas.trials.hosting import local_transport
 from gmlaas_attacker.runs.folder import checkpoints, read_run
 from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_shared.errors import BadFolder
 from gmlaas_shared.models.folder import read_info
 
 PLAN = {"method": "random-graph", "budget": 72}
@@ -53,7 +54,7 @@ def refused(runs, transport, victim, tmp_path):
             lambda: run_attack(transport, **PLAN, out=out, resume=True),
             lambda: gmlaas.evaluate(out, victim),
         ):
-            with pytest.raises(gmlaas.GmlaasError, match=f"run is a corrupt run folder: .*{cause}"):
+            with pytest.raises(BadFolder, match=f"run is a corrupt run folder: .*{cause}"):
                 use()
         assert transport.usage() == before
 
@@ -119,11 +120,18 @@ def test_checkpoints_that_are_lost_or_added(refused):
     refused("finished", lambda run: shutil.copytree(run / FIRST, run / "checkpoints/000000099"), "000000099")
 
 
-def as_format_1(run):
-    execute("ALTER TABLE requests DROP checksum")(run)
-    record = json.loads((run / "run.json").read_text())
-    del record["checksum"], record["sha256"]
-    (run / "run.json").write_text(json.dumps(record | {"format": 1}))
+def test_format_1_gets_one_clear_error(runs, transport, victim, tmp_path):
+    run = shutil.copytree(runs / "interrupted", tmp_path / "run")
+    for manifest, use in [
+        (run / FIRST / "model.json", lambda: gmlaas.load_model(run / FIRST)),
+        (run / "run.json", lambda: gmlaas.evaluate(run, victim)),
+        (run / "run.json", lambda: run_attack(transport, **PLAN, out=run, resume=True)),
+    ]:
+        record = json.loads(manifest.read_text())
+        record.pop("checksum", None)
+        manifest.write_text(json.dumps(record | {"format": 1}))
+        with pytest.raises(BadFolder, match=f"has {manifest.stem} format 1, which no release"):
+            use()
 
 
 def as_a_file_manager_leaves_it(run):
@@ -140,8 +148,6 @@ def as_a_power_cut_leaves_it(run):
 @pytest.mark.parametrize(
     ("state", "change"),
     [
-        ("interrupted", as_format_1),
-        ("killed", as_format_1),
         ("interrupted", as_a_file_manager_leaves_it),
         ("killed", as_a_power_cut_leaves_it),
     ],

@@ -10,7 +10,7 @@ from torch import Tensor
 from gmlaas_attacker.runs.folder import Run, checkpoint_path, checkpoints, discard_checkpoint
 from gmlaas_attacker.runs.journal import Journal
 from gmlaas_shared.backbones import Network
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.models.folder import save_model
 
 Notes = Mapping[str, float]
@@ -51,7 +51,7 @@ class Checkpoints:
 
     def save(self, queries: int, model: Network, notes: Notes) -> None:
         if not all(weight.isfinite().all() for weight in model.parameters()):
-            raise GmlaasError(
+            raise BadSetting(
                 f"the surrogate diverged within {queries} queries; is its learning rate too high?"
             )
         if self._provisional is not None and queries >= self._provisional:

@@ -96,7 +96,7 @@ def read_run(folder: Path) -> Run:
         for path in checkpoints(folder).values():
             if not _is_recorded(run, path):
                 raise corrupt(folder, "run", f"{CHECKPOINTS}/{path.name} is not one of its checkpoints")
-    elif run.format > 1:
+    else:
         with suppress(InUse):  # a run may be scored while it goes on
             _open_journal(folder, run).close()
     return run
@@ -106,9 +106,6 @@ def read_run(folder: Path) -> Run:
 def writing(folder: Path, run: Run) -> Iterator[Journal]:
     """Hold the folder for one start of the attack, and record its files when that ends in any way."""
     with closing(_open_journal(folder, run)) as journal:
-        if run.format == 1:  # which has no checksums
-            run.format = Run.model_fields["format"].default
-            run.save(folder, *checkpoints(folder).values())
         run.sha256 = {name: digest for name, digest in run.sha256.items() if name.startswith(CHECKPOINTS)}
         remove_scratch(folder)
         for path in checkpoints(folder).values():
@@ -163,7 +160,7 @@ def _publish_surrogate(folder: Path) -> None:
 
 def _open_journal(folder: Path, run: Run) -> Journal:
     answered = max([run.traffic.queries if run.traffic else 0, *checkpoints(folder)])
-    return Journal(folder / JOURNAL, answered=answered, add_checksums=run.format == 1)
+    return Journal(folder / JOURNAL, answered=answered)
 
 
 def _is_recorded(run: Run, checkpoint: Path) -> bool:

@@ -20,9 +20,8 @@ class Guesser:
     def __init__(self, card: Card, pool: Pool | None) -> None:
         self.surrogate: Network | None = None
         self._card = card
-        self._scored = (
-            False  # whether the answers have probabilities, which a card made from hints may not say
-        )
+        # Whether the answers have probabilities, which a card made from hints may not say.
+        self._scored = False
         self._hosted = pool if pool and pool.is_real(card) else None  # the graph that ids refer to
         self._sums, self._counts = torch.zeros(card.classes, card.features), torch.zeros(card.classes)
 
@@ -54,7 +53,8 @@ class Guesser:
             return inputs_of(query)
         if self._hosted is None:
             return None
-        return inputs_of(query) | {"x": self._hosted.x, "edge_index": self._hosted.edge_index}
+        ids = {name: torch.from_numpy(array) for name, array in query.arrays().items()}
+        return self._hosted.graph.arrays() | ids
 
 
 def answer_from(logits: Tensor, scored: bool) -> Answer:

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from gmlaas_attacker.oracle import Cost
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadFolder, OutputTaken
 from gmlaas_shared.query import Answer
 from gmlaas_shared.storage.folders import corrupt
 
@@ -34,7 +34,7 @@ WRITE = "INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?
 FIELDS = 10  # of a row, before its checksum
 
 
-class InUse(GmlaasError):
+class InUse(OutputTaken):
     pass
 
 
@@ -65,18 +65,16 @@ class LastSender:
 
 
 class Journal:
-    def __init__(self, path: Path, *, answered: int = 0, add_checksums: bool = False) -> None:
+    def __init__(self, path: Path, *, answered: int = 0) -> None:
         """Open it, unless a row is damaged or it has fewer than `answered` queries' answers."""
         # SQLite would take an empty file for a new database, and delete its write-ahead log.
         if not path.is_file() or not path.stat().st_size:
             raise corrupt(path.parent, "run", f"{path.name} is missing or empty")
         if not os.access(path, os.W_OK):
-            raise GmlaasError(f"cannot open {path}: SQLite must be able to write to it")
+            raise BadFolder(f"cannot open {path}: SQLite must be able to write to it")
         self._db = sqlite3.connect(path, timeout=0, isolation_level=None)
         try:
             self._db.executescript(OPENING)
-            if add_checksums:
-                self._add_checksums()
             self._count = self._check(answered)
         except (sqlite3.DatabaseError, ValueError) as error:
             self.close()
@@ -108,7 +106,7 @@ class Journal:
         sql = "SELECT digest, labels, probs FROM requests WHERE number = ?"
         noted, labels, probs = self._db.execute(sql, [number]).fetchone()
         if noted != digest:
-            raise GmlaasError(
+            raise BadFolder(
                 f"cannot resume: request {number} differs from the journal's, so nothing was sent; "
                 "resume with the same versions of gmlaas and torch, on the same kind of processor"
             )
@@ -162,17 +160,6 @@ class Journal:
         if queries < answered:
             raise ValueError(f"it holds {queries} of the {answered} answers that the run was given")
         return count
-
-    def _add_checksums(self) -> None:
-        """Journals of format 1 have none."""
-        rows = self._db.execute("SELECT * FROM requests")
-        if len(rows.description) == FIELDS:
-            old = rows.fetchall()
-            self._db.execute("BEGIN")
-            self._db.execute("ALTER TABLE requests ADD checksum INTEGER")
-            for row in old:
-                self._write(row)
-            self._db.execute("COMMIT")
 
 
 def _checksum(row: Sequence[Any]) -> int:

@@ -19,7 +19,7 @@ from gmlaas_attacker.runs.finishing import FinishingOracle
 from gmlaas_attacker.runs.folder import Plan, Run, Status, create_run, read_run, versions, writing
 from gmlaas_attacker.runs.journal import Journal
 from gmlaas_attacker.transports.keyring import Keyring
-from gmlaas_shared.errors import BudgetSpent, Flagged, GmlaasError
+from gmlaas_shared.errors import BadSetting, BudgetSpent, Flagged
 from gmlaas_shared.storage.folders import require_free
 
 # Called after each step with the queries spent, the queries allowed and the attack's notes.
@@ -41,7 +41,7 @@ def run_attack(
     attack = build_attack(method, settings or {})
     attack.check(method, transport.card, pool)
     if budget < 1:
-        raise GmlaasError("the budget must be at least 1")
+        raise BadSetting("the budget must be at least 1")
     plan = Plan(
         method=method,
         settings=attack.model_dump(mode="json"),
@@ -101,9 +101,9 @@ def _reopen(out: Path, plan: Plan, transport: Transport) -> Run:
     before, now = ({**vars(p), **p.settings, "settings": None} for p in (run.plan, plan))
     for name, value in before.items():
         if value != now.get(name):
-            raise GmlaasError(f"cannot resume {out}: it was started with {name} {value}, not {now.get(name)}")
+            raise BadSetting(f"cannot resume {out}: it was started with {name} {value}, not {now.get(name)}")
     if transport.card.model_dump(exclude={"limits"}) != run.card.model_dump(exclude={"limits"}):
-        raise GmlaasError(f"cannot resume {out}: the model's card is not the one that the run started with")
+        raise BadSetting(f"cannot resume {out}: the model's card is not the one that the run started with")
     return run
 
 
@@ -130,7 +130,7 @@ def _follow(
             raise
         status = "out of server budget"
     if last is None:
-        raise GmlaasError(f"{run.plan.method} made no surrogate from a budget of {run.allowed} queries")
+        raise BadSetting(f"{run.plan.method} made no surrogate from a budget of {run.allowed} queries")
     if oracle.refusal is None:
         checkpoints.save(oracle.spent, last.model, run.notes)
         run.status = status

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting, OutputTaken
 
 LOCK = ".in-use.lock"
 _holders: dict[Path, int] = {}  # the thread that holds each folder
@@ -27,9 +27,9 @@ def claim(path: Path) -> Iterator[None]:
         try:
             _lock(folder, undo)
         except Timeout:
-            raise GmlaasError(f"another gmlaas command is writing to {path}") from None
+            raise OutputTaken(f"another gmlaas command is writing to {path}") from None
         except OSError as error:
-            raise GmlaasError(f"cannot write to {path}: {error.strerror}") from None
+            raise BadSetting(f"cannot write to {path}: {error.strerror}") from None
         _holders[folder] = threading.get_ident()
         undo.callback(_holders.pop, folder)
         yield

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas_shared.errors import BadFolder, BadSetting, OutputTaken, one_line
 from gmlaas_shared.storage.claims import LOCK, claim, hidden_path
 
 Manifest = TypeVar("Manifest", bound=BaseModel)
@@ -23,9 +23,9 @@ def require_free(path: Path, hint: str = "choose another --out") -> None:
     """Refuse a folder that holds anything, that cannot be written, or that another command is writing."""
     with claim(path):
         if path.exists() and (not path.is_dir() or contents(path)):
-            raise GmlaasError(f"{path} already exists and is not empty; {hint}")
+            raise OutputTaken(f"{path} already exists and is not empty; {hint}")
     if path.resolve() == Path.cwd():
-        raise GmlaasError("the output folder cannot be the working folder; name a new one inside it")
+        raise BadSetting("the output folder cannot be the working folder; name a new one inside it")
 
 
 def contents(folder: Path) -> list[Path]:
@@ -88,14 +88,19 @@ def write_json(path: Path, document: Any, *, private: bool = False) -> None:
 def read_manifest(path: Path, schema: type[Manifest], kind: str) -> Manifest:
     """Read the JSON file that describes a stored folder. `schema` has the newest `format` as its default."""
     if not path.is_file():
-        raise GmlaasError(f"{path.parent} is not a {kind} folder: it has no {path.name}")
+        raise BadFolder(f"{path.parent} is not a {kind} folder: it has no {path.name}")
     try:
         document = orjson.loads(path.read_bytes())
         if not isinstance(document, dict) or not isinstance(document.get("format"), int):
             raise ValueError("it is not a JSON object with a format number")
         if document["format"] > schema.model_fields["format"].default:
-            raise GmlaasError(
+            raise BadFolder(
                 f"{path.parent} has {kind} format {document['format']}, which needs a newer gmlaas"
+            )
+        if document["format"] < getattr(schema, "oldest_format", 1):
+            raise BadFolder(
+                f"{path.parent} has {kind} format {document['format']}, which no release of gmlaas wrote "
+                "or reads; make it again"
             )
         return schema.model_validate(document)
     except (ValueError, KeyError, TypeError) as error:
@@ -103,8 +108,8 @@ def read_manifest(path: Path, schema: type[Manifest], kind: str) -> Manifest:
         raise corrupt(path.parent, kind, f"{path.name}: {cause}") from None
 
 
-def corrupt(folder: Path, kind: str, cause: str) -> GmlaasError:
-    return GmlaasError(f"{folder} is a corrupt {kind} folder: {cause}")
+def corrupt(folder: Path, kind: str, cause: str) -> BadFolder:
+    return BadFolder(f"{folder} is a corrupt {kind} folder: {cause}")
 
 
 def remove_scratch(folder: Path) -> None:

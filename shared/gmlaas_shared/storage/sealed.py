@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import orjson
 from pydantic import BaseModel, model_validator
@@ -12,7 +12,9 @@ from gmlaas_shared.storage.folders import corrupt
 
 
 class Sealed(BaseModel, frozen=True):
-    """A manifest that notices damage to its own fields, `notes` aside. Format 1 had no checksum."""
+    """A manifest that notices damage to its own fields, `notes` aside."""
+
+    oldest_format: ClassVar[int] = 2
 
     format: int = 2
 
@@ -23,7 +25,7 @@ class Sealed(BaseModel, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _intact(cls, given: Any) -> Any:
-        stored = isinstance(given, dict) and (given.get("format", 1) != 1 or "checksum" in given)
+        stored = isinstance(given, dict) and "format" in given
         if stored and given.get("checksum") != _checksum(given):
             raise ValueError("it fails its own checksum")
         return given
