@@ -16,10 +16,11 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
 INPUTS: dict[str, str] = {name: layout.datatype for name, layout in FIELDS.items()}
+# The input by which each task says what to answer. All other inputs are common to the tasks.
+ROW_INPUTS = {"node": "nodes", "link": "pairs", "graph": "batch"}
 TASK_INPUTS = {
-    "node": ("x", "edge_index", "nodes"),
-    "link": ("x", "edge_index", "pairs"),
-    "graph": ("x", "edge_index", "batch"),
+    task: [name for name in FIELDS if name == own or name not in ROW_INPUTS.values()]
+    for task, own in ROW_INPUTS.items()
 }
 
 
@@ -70,16 +71,10 @@ def check(query: Query, card: Card) -> None:
     for name, ids in given.items():
         if FIELDS[name].ids_of:
             _check_ids(name, ids, nodes)
+    _check_lengths(query)
     if query.batch is not None:
-        steps = np.diff(query.batch)
-        if len(query.batch) != nodes:
-            raise Invalid(f"batch has {len(query.batch)} entries, but x has {nodes} rows")
-        if query.batch[0] != 0 or ((steps < 0) | (steps > 1)).any():
-            raise Invalid("batch must count up from 0 without gaps")
-        if (np.diff(query.batch[query.edges], axis=0) != 0).any():
-            raise Invalid("edge_index joins nodes that batch puts in different graphs")
-    if query.edge_index is not None:
-        _check_size("edges", query.edge_index.shape[1], card.limits.max_edges)
+        _check_batch(query.batch, query.edges)
+    _check_size("edges", query.edge_count, card.limits.max_edges)
     if not query.rows:
         raise Invalid("the request is empty: it must ask for at least one row")
     _check_size("queries", query.rows, card.limits.max_rows)
@@ -87,10 +82,11 @@ def check(query: Query, card: Card) -> None:
 
 def most_values(card: Card, name: str) -> int:
     """How many numbers this input can hold within the card's limits."""
-    limits = card.limits
-    if name == "edge_index":
-        return 2 * limits.max_edges
-    return limits.max_nodes * {"x": card.features, "pairs": 2}.get(name, 1)
+    layout = FIELDS.get(name)  # a request may name any input
+    entries = card.limits.max_edges if layout and layout.axis == "edge" else card.limits.max_nodes
+    if name == "x":
+        return entries * card.features
+    return 2 * entries if layout and layout.paired else entries
 
 
 def inputs_taken(card: Card) -> list[str]:
@@ -104,8 +100,9 @@ def _check_inputs(given: dict[str, Floats | Ints], card: Card) -> None:
             raise Invalid(f"a {card.task} model takes {', '.join(allowed)}, not {name}")
     if "nodes" in given and len(given) > 1:
         raise Invalid("nodes names ids on the hosted graph, and excludes x and edge_index")
-    if "edge_index" in given and "x" not in given:
-        raise Invalid("edge_index needs x")
+    for name in given:
+        if FIELDS[name].axis == "edge" and "x" not in given:
+            raise Invalid(f"{name} needs x")
     if card.task != "graph" and not card.hosted_nodes and "x" not in given:
         raise Invalid("this server does not answer node ids on its own graph: send your graph as x")
     if card.task == "node" and not given:
@@ -134,7 +131,7 @@ def _check_features(x: Floats, card: Card) -> int:
 
 
 def _check_ids(name: str, ids: Floats | Ints, nodes: int) -> None:
-    if name in ("edge_index", "pairs"):
+    if FIELDS[name].paired:
         if ids.ndim != 2 or len(ids) != 2:
             raise Invalid(f"{name} must have 2 rows (sources, then targets), not shape {list(ids.shape)}")
     elif ids.ndim != 1:
@@ -143,6 +140,25 @@ def _check_ids(name: str, ids: Floats | Ints, nodes: int) -> None:
     if FIELDS[name].ids_of == "node" and ids.size and ids.view(np.uint64).max() >= nodes:
         bad = ids[(ids < 0) | (ids >= nodes)][0]
         raise Invalid(f"{name} holds node id {bad}, out of range for a graph of {nodes} nodes")
+
+
+def _check_lengths(query: Query) -> None:
+    """An input on the nodes or on the edges has one entry for each."""
+    for name, array in query.arrays().items():
+        layout = FIELDS[name]
+        entries = array.shape[-1 if layout.ids_of else 0]
+        if layout.axis == "node" and entries != query.node_count:
+            raise Invalid(f"{name} has {entries} entries, but x has {query.node_count} rows")
+        if layout.axis == "edge" and entries != query.edge_count:
+            raise Invalid(f"{name} has {entries} entries, but edge_index has {query.edge_count} edges")
+
+
+def _check_batch(batch: Ints, edges: Ints) -> None:
+    steps = np.diff(batch)
+    if batch[0] != 0 or ((steps < 0) | (steps > 1)).any():
+        raise Invalid("batch must count up from 0 without gaps")
+    if (batch[edges[0]] != batch[edges[1]]).any():
+        raise Invalid("edge_index joins nodes that batch puts in different graphs")
 
 
 def _check_size(what: str, count: int, limit: int) -> None:

@@ -58,6 +58,28 @@ def test_pairs_follow_their_nodes():
     assert Graph.join([graph, graph]).pairs[:, 4].tolist() == [33, 35]
 
 
+def test_rows_named_by_node_ids_follow_their_nodes():
+    graph = replace(random_graph(0), nodes=torch.tensor([9, 3, 20]))
+    around = graph.neighbourhood(2, hops=1)
+    assert around.x[around.nodes].tolist() == [[20]]
+    assert graph.rows_among(np.array([20, 9])).tolist() == [0, 2]
+    assert graph.subgraph(torch.tensor([20, 9])).nodes.tolist() == [1, 0]
+
+
+def test_a_pair_keeps_both_its_nodes_and_no_more_under_a_tight_limit():
+    graph = replace(random_graph(0, edges=300), pairs=torch.tensor([[3], [5]]))
+    assert graph.neighbourhood(0, hops=2, max_nodes=1).x.tolist() == [[3], [5]]
+
+
+def test_no_graphs_have_no_rows():
+    assert as_one(random_graph(0)).take(torch.tensor([], dtype=torch.long)).rows == 0
+
+
+def test_parts_whose_rows_are_of_different_kinds_do_not_join():
+    with pytest.raises(ValueError, match="only some have batch"):
+        Graph.join([random_graph(0), as_one(random_graph(1))])
+
+
 def test_arrays_and_tensors_give_the_same():
     graph = Graph.join([as_one(random_graph(seed)) for seed in range(3)])
     query, rows = graph.query(), np.array([2, 1])

@@ -18,11 +18,10 @@ def fit(query: Query, limits: Limits) -> Iterator[tuple[Ints, Query]]:
     """Requests that together ask `query`, each with the rows of the answer that it covers."""
     rows = np.arange(query.rows)
     size = HEADER_BYTES + sum(array.nbytes for array in query.arrays().values())
-    nodes = 0 if query.x is None else len(query.x)
     if (
         len(rows) <= limits.max_rows
-        and nodes <= limits.max_nodes
-        and query.edges.shape[1] <= limits.max_edges
+        and query.node_count <= limits.max_nodes
+        and query.edge_count <= limits.max_edges
         and size <= limits.max_body_bytes
     ):
         yield rows, query
@@ -44,11 +43,10 @@ def merged(parts: Sequence[tuple[Ints, Answer]]) -> Answer:
 
 
 def _halves(query: Query, too_many_rows: bool) -> list[tuple[Ints, Query]]:
-    parts = np.array_split(np.arange(query.rows), 2)
-    if query.rows > 1 and query.nodes is not None:
-        return [(part, Query(nodes=query.nodes[part])) for part in parts]
-    if query.rows > 1 and query.pairs is not None and (too_many_rows or query.x is None):
-        return [(part, Query(query.x, query.edge_index, pairs=query.pairs[:, part])) for part in parts]
+    # Each half of the pairs takes the whole graph along, which helps only against the limit on rows.
+    by_rows = query.x is None or (query.pairs is not None and too_many_rows)
+    if by_rows and query.rows > 1:
+        return [(rows, query.take(rows)) for rows in np.array_split(np.arange(query.rows), 2)]
     groups = inseparable(query)
     if not groups.any():
         raise TooLarge(f"a connected query of {len(groups)} nodes does not fit the server's limits")
@@ -60,7 +58,7 @@ def inseparable(query: Query) -> Ints:
     """A group number per node. Nodes joined by an edge, a pair or a graph share one."""
     if query.batch is not None:
         return query.batch
-    nodes = 0 if query.x is None else len(query.x)
+    nodes = query.node_count
     links = query.edges if query.pairs is None else np.hstack([query.edges, query.pairs])
     if not nodes:
         return np.empty(0, np.int64)
@@ -70,13 +68,5 @@ def inseparable(query: Query) -> Ints:
 
 def induced(query: Query, keep: np.ndarray) -> tuple[Ints, Query]:
     """The rows that whole groups of nodes cover, and the query for those alone."""
-    assert query.x is not None
-    renumber = np.cumsum(keep) - 1
-    x, edges = query.x[keep], renumber[query.edges[:, keep[query.edges[0]]]]
-    if query.pairs is not None:
-        rows = np.flatnonzero(keep[query.pairs[0]])
-        return rows, Query(x, edges, pairs=renumber[query.pairs[:, rows]])
-    if query.batch is not None:
-        rows, batch = np.unique(query.batch[keep], return_inverse=True)
-        return rows, Query(x, edges, batch=batch)
-    return np.flatnonzero(keep), Query(x, edges)
+    nodes = np.flatnonzero(keep)
+    return query.rows_among(nodes), query.subgraph(nodes)

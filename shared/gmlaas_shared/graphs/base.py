@@ -21,11 +21,14 @@ class Layout(NamedTuple):
     datatype: Literal["FP32", "INT64"]
     # What its entries are the numbers of. Such ids run along the last dimension, values along the first.
     ids_of: Literal["node", "graph"] | None = None
+    paired: bool = False  # each entry is two ids, so the shape is [2, entries]
 
 
 @dataclass(frozen=True)
 class BaseGraph(Generic[Array]):
     """One graph or several side by side, and the rows to answer: its nodes, `nodes`, `pairs` or its graphs.
+
+    Never change its ids in place: operations keep the indexes that they build from them.
 
     Attributes:
         x: [nodes, features]. Without it, ids refer to a graph that is held elsewhere.
@@ -36,10 +39,14 @@ class BaseGraph(Generic[Array]):
     """
 
     x: Array | None = field(default=None, metadata={Layout: Layout("node", "FP32")})
-    edge_index: Array | None = field(default=None, metadata={Layout: Layout("edge", "INT64", ids_of="node")})
+    edge_index: Array | None = field(
+        default=None, metadata={Layout: Layout("edge", "INT64", ids_of="node", paired=True)}
+    )
     _: KW_ONLY
     nodes: Array | None = field(default=None, metadata={Layout: Layout("row", "INT64", ids_of="node")})
-    pairs: Array | None = field(default=None, metadata={Layout: Layout("row", "INT64", ids_of="node")})
+    pairs: Array | None = field(
+        default=None, metadata={Layout: Layout("row", "INT64", ids_of="node", paired=True)}
+    )
     batch: Array | None = field(default=None, metadata={Layout: Layout("node", "INT64", ids_of="graph")})
 
     def arrays(self) -> dict[str, Array]:
@@ -51,12 +58,16 @@ class BaseGraph(Generic[Array]):
         return 0 if self.x is None else len(self.x)
 
     @property
+    def edge_count(self) -> int:
+        return 0 if self.edge_index is None else int(self.edge_index.shape[1])
+
+    @property
     def rows(self) -> int:
         """Rows of the answer, which is what a query costs."""
         if self.pairs is not None:
             return int(self.pairs.shape[1])
         if self.batch is not None:
-            return int(self.batch[-1]) + 1
+            return int(self.batch[-1]) + 1 if len(self.batch) else 0
         return self.node_count if self.nodes is None else len(self.nodes)
 
     @classmethod
@@ -70,9 +81,11 @@ class BaseGraph(Generic[Array]):
                 pieces.setdefault(name, []).append(array + starts[ids_of] if ids_of else array)
             starts["node"] += part.node_count
             starts["graph"] += 0 if part.batch is None else part.rows
-        joined = {
-            name: cls._concatenate(own, -1 if FIELDS[name].ids_of else 0) for name, own in pieces.items()
-        }
+        joined = {}
+        for name, own in pieces.items():
+            if len(own) < len(parts) and FIELDS[name].axis != "edge":  # a part may have no edges
+                raise ValueError(f"cannot join graphs of which only some have {name}")
+            joined[name] = cls._concatenate(own, -1 if FIELDS[name].ids_of else 0)
         return cls(**joined)
 
     def take(self, rows: Array | Ints) -> Self:
@@ -80,14 +93,26 @@ class BaseGraph(Generic[Array]):
         chosen = self._to_numpy(rows)
         if self.batch is not None:
             return self._take_graphs(chosen)
-        if self.pairs is None and self.nodes is None:
+        if self._row_nodes is None:
             return self.subgraph(chosen)
         ids = {name: own.take(chosen, -1) for name, own in self._ids.items() if FIELDS[name].axis == "row"}
         return self._select({"row": chosen}, ids)
 
     def subgraph(self, nodes: Array | Ints) -> Self:
-        """These distinct nodes in this order, with the edges and the rows that lie wholly among them."""
-        return self._subgraph(self._to_numpy(nodes))
+        """These distinct nodes in this order, with the edges and the rows that lie wholly among them.
+
+        With `batch`, the nodes must come graph by graph, and each graph that has any is a row.
+        """
+        chosen = self._to_numpy(nodes)
+        return self._subgraph(chosen, self.rows_among(chosen))
+
+    def rows_among(self, nodes: Ints) -> Ints:
+        """The numbers of the rows that `subgraph(nodes)` keeps, in its order."""
+        if self.batch is not None:
+            return np.unique(self._ids["batch"][nodes])
+        if self._row_nodes is None:
+            return nodes
+        return np.flatnonzero(np.isin(self._row_nodes, nodes).all(0))
 
     def neighbourhood(
         self, row: int, hops: int, max_nodes: int | None = None, max_edges: int | None = None
@@ -95,17 +120,20 @@ class BaseGraph(Generic[Array]):
         """What a row's answer depends on, as a graph whose first row is that one."""
         if self.x is None:
             return self.take(np.array([row]))
-        return self._subgraph(self.nodes_around(row, hops, max_nodes), np.array([row]), max_edges)
+        nodes = self.nodes_around(row, hops, max_nodes)
+        rows = nodes if self.batch is None and self._row_nodes is None else np.array([row])
+        return self._subgraph(nodes, rows, max_edges)
 
     def nodes_around(self, row: int, hops: int, limit: int | None = None) -> Ints:
         """The nodes of a row's graph, or those within `hops` of its node or pair, nearest first."""
         if self.batch is not None:
             return self._nodes_by_graph.members(np.array([row]))[:limit]
-        own = [row] if self.pairs is None else self._ids["pairs"][:, row].tolist()
+        own = [row] if self._row_nodes is None else self._row_nodes[:, row].tolist()
         nodes = frontier = np.array(list(dict.fromkeys(own)))  # a node may be paired with itself
         for _ in range(hops):
             sources = self._edges[0].take(self._edges_by_target.members(frontier))
-            frontier = np.setdiff1d(sources, nodes)[: None if limit is None else limit - len(nodes)]
+            room = None if limit is None else max(0, limit - len(nodes))
+            frontier = np.setdiff1d(sources, nodes)[:room]
             nodes = np.concatenate([nodes, frontier])
         return nodes
 
@@ -119,20 +147,14 @@ class BaseGraph(Generic[Array]):
             ids["edge_index"] = self._edges.take(edges, 1) + shifts.repeat(self._edges_by_graph.sizes[graphs])
         return self._select({"node": nodes, "edge": edges, "row": graphs}, ids)
 
-    def _subgraph(self, nodes: Ints, rows: Ints | None = None, max_edges: int | None = None) -> Self:
-        """Only `rows` may be kept, if they are given. Past `max_edges`, those into the first nodes are."""
+    def _subgraph(self, nodes: Ints, rows: Ints, max_edges: int | None = None) -> Self:
+        """`rows` must lie among `nodes`. Past `max_edges`, the edges into the first nodes are kept."""
         positions = np.full(self.node_count, -1)
         positions[nodes] = np.arange(len(nodes))
         edges = self._edges_by_target.members(nodes)
         edges = edges[positions[self._edges[0].take(edges)] >= 0][:max_edges]
-        kept: dict[Axis, Ints] = {"node": nodes, "edge": np.sort(edges)}
-        ids = {}
-        if self.batch is not None:
-            kept["row"], ids["batch"] = np.unique(self._ids["batch"][nodes], return_inverse=True)
-        elif self.pairs is not None or self.nodes is not None:
-            rows = np.arange(self.rows) if rows is None else rows
-            ends = np.atleast_2d(self._ids["nodes" if self.pairs is None else "pairs"])[:, rows]
-            kept["row"] = rows[(positions[ends] >= 0).all(0)]
+        kept: dict[Axis, Ints] = {"node": nodes, "edge": np.sort(edges), "row": rows}
+        ids = {} if self.batch is None else {"batch": rows.searchsorted(self._ids["batch"][nodes])}
         for name, own in self._ids.items():
             if FIELDS[name].ids_of == "node":
                 ids[name] = positions[own.take(kept[FIELDS[name].axis], -1)]
@@ -155,6 +177,12 @@ class BaseGraph(Generic[Array]):
     @property
     def _edges(self) -> Ints:
         return self._ids.get("edge_index", np.empty((2, 0), np.int64))
+
+    @property
+    def _row_nodes(self) -> Ints | None:
+        """The node or the two nodes of each row, [1 or 2, rows], where rows are given by ids."""
+        ids = self._ids.get("pairs", self._ids.get("nodes"))
+        return None if ids is None else np.atleast_2d(ids)
 
     @cached_property
     def _nodes_by_graph(self) -> Groups:
