@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from gmlaas_shared.booleans import without_booleans
-from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas_shared.errors import BadSetting, one_line
 
 Plugin = TypeVar("Plugin", bound=BaseModel)
 
@@ -16,7 +16,7 @@ Plugin = TypeVar("Plugin", bound=BaseModel)
 def build(base: type[Plugin], registry: Mapping[str, str], name: str, settings: Mapping[str, Any]) -> Plugin:
     kind, target = base.__name__.lower(), registry.get(name, name)
     if ":" not in target:
-        raise GmlaasError(
+        raise BadSetting(
             f"unknown {kind} {name!r}; choose from {', '.join(registry)}, or package.module:Class"
         )
     if name not in registry and "" not in sys.path:
@@ -24,11 +24,11 @@ def build(base: type[Plugin], registry: Mapping[str, str], name: str, settings: 
     try:
         found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
-        raise GmlaasError(f"cannot load the {kind} {name}: {error}") from None
+        raise BadSetting(f"cannot load the {kind} {name}: {error}") from None
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise GmlaasError(f"{name} is not a subclass of {base.__module__}.{base.__name__}")
+        raise BadSetting(f"{name} is not a subclass of {base.__module__}.{base.__name__}")
     try:
         return without_booleans(found.model_validate(settings), settings)
     except ValidationError as error:
         known = ", ".join(found.model_fields) or "none"
-        raise GmlaasError(f"bad setting for {name}: {one_line(error)} (its settings: {known})") from None
+        raise BadSetting(f"bad setting for {name}: {one_line(error)} (its settings: {known})") from None

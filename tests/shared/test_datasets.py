@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,7 +35,7 @@ def test_sparse_features_give_the_same_logits_and_gradients(arch):
     torch.manual_seed(0)
     dense = load_dataset("digits")
     assert dense.sparse() is dense
-    dense = replace(dense, x=dense.x * (torch.rand_like(dense.x) < 0.04))
+    dense = dense.with_fields(x=dense.x * (torch.rand_like(dense.x) < 0.04))
     assert dense.sparse().x.is_sparse_csr
     model = Network(Spec(task="node", arch=arch, features=64, classes=10))
     logits = [data.select(data.val).logits(model) for data in (dense, dense.sparse())]

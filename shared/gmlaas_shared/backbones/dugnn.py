@@ -12,7 +12,7 @@ WL_BUCKETS = 2048
 PRIME = 2**31 - 1
 
 
-class Layer(nn.Module):
+class DUGNNLayer(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.project = nn.Linear(inputs, outputs, bias=False)
@@ -40,7 +40,8 @@ class DUGNN(Encoder):
         super().__init__()
         self.widths, self.width = widths[1:], sum(widths[1:])
         self.layers = nn.ModuleList(
-            Layer(sum(self.widths[:depth]) or widths[0], width) for depth, width in enumerate(self.widths)
+            DUGNNLayer(sum(self.widths[:depth]) or widths[0], width)
+            for depth, width in enumerate(self.widths)
         )
         self.kernel_space = nn.Linear(self.width, self.width)
 

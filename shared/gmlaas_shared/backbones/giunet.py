@@ -14,7 +14,7 @@ PAGERANK_STEPS = 4
 DAMPING = 0.85
 
 
-class Pool(nn.Module):
+class NodeSelection(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.by_features, self.by_structure = nn.Linear(width, 1), nn.Linear(3, 1, bias=False)
@@ -41,7 +41,7 @@ class GIUNet(Encoder):
         self.width = width = widths[-1]
         self.widths = [width, width]  # only the first and last layers have every node
         self.first = GINLayer(widths[0], width)
-        self.selections = nn.ModuleList(Pool(width) for _ in widths[1:])
+        self.selections = nn.ModuleList(NodeSelection(width) for _ in widths[1:])
         self.down = nn.ModuleList(GINLayer(width, width) for _ in widths[1:])
         self.up = nn.ModuleList(GINLayer(width, width) for _ in widths[1:])
 

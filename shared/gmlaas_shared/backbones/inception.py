@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.backbones.base import Chain, Norm, Tap, rectify
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 
 BRANCHES = 4
 
@@ -14,7 +14,7 @@ class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         if outputs % BRANCHES:
-            raise GmlaasError(
+            raise BadSetting(
                 f"inception needs hidden to be a multiple of its {BRANCHES} branches, not {outputs}"
             )
         self.branches = nn.ModuleList(

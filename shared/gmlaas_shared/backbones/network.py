@@ -18,7 +18,7 @@ from gmlaas_shared.backbones.inception import Inception
 from gmlaas_shared.backbones.sage import GraphSAGE
 from gmlaas_shared.backbones.stacks import GAT, GCN, SAGE
 from gmlaas_shared.card import Task
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 
 
 class GraphBackbone(NamedTuple):
@@ -140,7 +140,7 @@ def _check_arch(spec: Spec) -> None:
     if spec.arch not in known:
         graph_only = f"{spec.arch} is for the graph task, not the {spec.task} task"
         cause = graph_only if spec.arch in GRAPH_BACKBONES else f"unknown architecture {spec.arch!r}"
-        raise GmlaasError(f"{cause}; choose from {', '.join(known)}")
+        raise BadSetting(f"{cause}; choose from {', '.join(known)}")
 
 
 def required(pairs: Tensor | None) -> Tensor:

@@ -7,7 +7,7 @@ from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.backbones.base import Chain, Norm, Tap, rectify
 
 
-class SAGELayer(nn.Module):
+class GraphSAGELayer(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.linear, self.norm = nn.Linear(2 * inputs, outputs, bias=False), Norm(outputs)
@@ -25,7 +25,7 @@ class GraphSAGE(Chain):
     """
 
     def __init__(self, widths: list[int]) -> None:
-        super().__init__(widths, SAGELayer)
+        super().__init__(widths, GraphSAGELayer)
 
     def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap) -> Tensor:
         adjacency = Adjacency(edge_index[0], edge_index[1], len(x)).averaging()

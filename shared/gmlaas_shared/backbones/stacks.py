@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.backbones.base import Encoder, Tap, untapped
 from gmlaas_shared.backbones.serving import project
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 
 GAT_HEADS = 8
 MANY_EDGES = 20_000  # from here, sorting them pays on a CPU
@@ -82,9 +82,7 @@ class GAT(Stack):
 
         heads = 1 if last else GAT_HEADS
         if outputs % heads:
-            raise GmlaasError(
-                f"gat has {heads} heads, so hidden must be a multiple of {heads}, not {outputs}"
-            )
+            raise BadSetting(f"gat has {heads} heads, so hidden must be a multiple of {heads}, not {outputs}")
         return GATConv(inputs, outputs // heads, heads)
 
 

@@ -8,7 +8,7 @@ from gmlaas_shared.datasets.files import find_source, revision
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.named import load_named
 from gmlaas_shared.datasets.wholegraphs import with_classes, with_fold
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.models.folder import MANIFEST, read_info, read_names, read_tensors
 
@@ -28,10 +28,10 @@ def load_dataset(source: str | Path, task: Task | None = None, fold: int | None 
     if (data.task, task) == ("node", "link"):
         data = link_dataset(data)
     if task not in (None, data.task):
-        raise GmlaasError(f"{source} is a dataset for the {data.task} task, not the {task} task")
+        raise BadSetting(f"{source} is a dataset for the {data.task} task, not the {task} task")
     if data.task != "graph" and (fold, classes) != (None, None):
         asked = "folds" if classes is None else "class subsets"
-        raise GmlaasError(f"{asked} are for the graph task, but {source} is loaded for the {data.task} task")
+        raise BadSetting(f"{asked} are for the graph task, but {source} is loaded for the {data.task} task")
     if fold is not None:
         data = with_fold(data, fold)
     return data if classes is None else with_classes(data, classes)
@@ -51,5 +51,5 @@ def _open(name: str, task: Task | None) -> Dataset:
     if files := find_source(Path(name)):
         return files.load(task)
     if Path(name).is_file() and find_source(folder := Path(name).parent):
-        raise GmlaasError(f"{name} is one file of a dataset: name its folder, {folder}")
+        raise BadSetting(f"{name} is one file of a dataset: name its folder, {folder}")
     return load_named(name, task)

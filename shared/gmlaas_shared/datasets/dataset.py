@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.card import Task
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.outputs import output_kind
 
@@ -101,14 +101,14 @@ class Dataset:
     def require_splits(self) -> None:
         """A pool can do without labels. Training and scoring cannot."""
         if not self.classes:
-            raise GmlaasError(
+            raise BadData(
                 f"{self.name} has no labels: add a column called label, name yours in dataset.toml "
                 '(label = "genre"), or use --task link'
             )
         if self.classes == 1:
-            raise GmlaasError(f"{self.name} has only one class: a classifier needs two or more")
+            raise BadData(f"{self.name} has only one class: a classifier needs two or more")
         if empty := [part for part in ("train", "val", "test") if not len(getattr(self, part))]:
-            raise GmlaasError(f"{self.name} has too few labelled rows: its {empty[0]} split is empty")
+            raise BadData(f"{self.name} has too few labelled rows: its {empty[0]} split is empty")
 
     def with_fields(self, **fields: Any) -> "Dataset":
         """With these fields of its graph replaced."""

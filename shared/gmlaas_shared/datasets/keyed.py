@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import UNLABELLED, Batch, Dataset
-from gmlaas_shared.datasets.files.columns import Columns
+from gmlaas_shared.datasets.files.columns import ColumnRoles
 from gmlaas_shared.datasets.files.labels import whole
 from gmlaas_shared.datasets.files.numbers import matrix
 from gmlaas_shared.datasets.files.options import read_options
 from gmlaas_shared.datasets.files.splits import NO_PART, read_parts, split_links, split_of
 from gmlaas_shared.datasets.files.table import Table, read_table
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData, BadSetting
 
 
 class Predictions(NamedTuple):
@@ -28,7 +28,7 @@ def with_class_order(data: Dataset, names: Sequence[str]) -> Dataset:
     """The classes numbered as in `names`, which may have some that no row has."""
     known = _names(data.class_names, data.classes).to_list()
     if len(set(names)) != len(names) or not set(known) <= set(names):
-        raise GmlaasError(f"the class order must have each class of {data.name} once: {', '.join(known)}")
+        raise BadSetting(f"the class order must have each class of {data.name} once: {', '.join(known)}")
     numbers = data.y.new_tensor([*map(names.index, known), UNLABELLED])
     return replace(data, classes=len(names), class_names=tuple(names), y=numbers[data.y])
 
@@ -54,9 +54,7 @@ def read_predictions(path: Path, data: Dataset) -> Predictions:
     scored = names.to_list() if set(names) <= set(columns.rest) else columns.rest
     scores = matrix(table, scored) if scored else None
     if scores is not None and scores.shape[1] not in (data.classes, *[1] * (data.task == "link")):
-        raise GmlaasError(
-            f"{path} has {scores.shape[1]} columns of scores, but there are {data.classes} classes"
-        )
+        raise BadData(f"{path} has {scores.shape[1]} columns of scores, but there are {data.classes} classes")
     # Beside predictions or scores, a column of labels has the true ones.
     if column := predicted or (label if scores is None else None):
         labels = table.lookup(column, whole(table.keys(column)), names, "class").to_torch()
@@ -72,11 +70,11 @@ def read_predictions(path: Path, data: Dataset) -> Predictions:
     return Predictions(data.select(rows)._replace(labels=labels), scores)
 
 
-def _read(path: Path, data: Dataset) -> tuple[Table, Columns, Tensor]:
+def _read(path: Path, data: Dataset) -> tuple[Table, ColumnRoles, Tensor]:
     """The table, its other columns, and the numbers of its nodes or graphs, or its pairs."""
     table = read_table(path, read_options(path.with_suffix(".dataset.toml")))
     if not len(table):
-        raise GmlaasError(f"{path} has no rows below its header")
+        raise BadData(f"{path} has no rows below its header")
     columns, what = table.columns(), "graph" if data.task == "graph" else "node"
     ids = _names(data.ids, len(data.y if data.task == "graph" else data.x))
 

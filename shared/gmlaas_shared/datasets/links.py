@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import SPLIT_SEED, Dataset, merged, random_split
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData
 
 
 def links_of(data: Dataset) -> Tensor:
@@ -50,6 +50,6 @@ def _non_edges(edges: Tensor, nodes: int) -> Tensor:
     codes = (low * nodes + high)[low != high].unique()
     codes = codes[~torch.isin(codes, edges[0] * nodes + edges[1])]
     if len(codes) < count:
-        raise GmlaasError("the graph is too dense for link prediction: it has too few non-edges")
+        raise BadData("the graph is too dense for link prediction: it has too few non-edges")
     codes = codes[torch.randperm(len(codes), generator=generator)[:count]]
     return torch.stack([codes // nodes, codes % nodes])

@@ -16,9 +16,10 @@ from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Dataset, merged, random_split
 from gmlaas_shared.datasets.downloads import fetch_archive, fetch_files
 from gmlaas_shared.datasets.files import find_source
-from gmlaas_shared.datasets.files.options import Context
+from gmlaas_shared.datasets.files.formats import FORMATS
+from gmlaas_shared.datasets.files.options import DatasetOptions
 from gmlaas_shared.datasets.wholegraphs import pixel_graphs
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData, GmlaasError
 from gmlaas_shared.graphs.tensors import Graph
 
 ARXIV_URL = "https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip"
@@ -34,11 +35,8 @@ def load_named(wanted: str, task: Task | None) -> Dataset:
         return _digits(task)
     name = next((name for name in LOADERS if name.lower() == wanted.lower()), None)
     if name is None:
-        known = ", ".join(["digits", *LOADERS])
-        raise GmlaasError(
-            f"no dataset {wanted!r}: give a folder with nodes.csv and edges.csv (or .parquet), an .npz file, "
-            f"a TU folder, a victim's folder or one of {known}"
-        )
+        formats, known = ", ".join(FORMATS.values()), ", ".join(["digits", *LOADERS])
+        raise BadData(f"no dataset {wanted!r}: give {formats}, a victim's folder or one of {known}")
     root = data_root()
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -48,7 +46,7 @@ def load_named(wanted: str, task: Task | None) -> Dataset:
     except Exception as error:  # downloads, archives and PyG's parsers raise all kinds
         kind = "" if isinstance(error, GmlaasError) else f"{type(error).__name__}: "
         cause = " ".join(f"{kind}{error}".split())
-        raise GmlaasError(f"cannot load or download {name} under {root} (GMLAAS_DATA): {cause}") from None
+        raise BadData(f"cannot load or download {name} under {root} (GMLAAS_DATA): {cause}") from None
 
 
 def _digits(task: Task | None) -> Dataset:
@@ -118,15 +116,14 @@ def _arxiv(root: Path, name: str) -> Dataset:
 
 def _tu(root: Path, name: str) -> Dataset:
     """A set of the TU collection (Morris et al. 2020), with one-hot node labels and no other attributes."""
-    from gmlaas_shared.datasets.files.tu import read_tu
-
     if not (folder := root / name / "raw").exists():
         if name == "COLLAB_1000":
-            raise GmlaasError(f"it is published nowhere, so put its TU files in {name}/raw")
+            raise BadData(f"it is published nowhere, so put its TU files in {name}/raw")
         fetch_archive(root, f"{name}/raw", f"{TU_URL}/{name}.zip")
     if (source := find_source(folder)) is None:
         raise FileNotFoundError(folder / f"{name}_A.txt")
-    data = read_tu(name, source.files, Context(directed=True, node_attributes=False, features=[]))
+    options = DatasetOptions(directed=True, node_attributes=False, features=[])
+    data = source.read(name, source.files, options, "graph")
     return replace(data, class_names=(), ids=())
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import SPLIT_SEED, UNLABELLED, Dataset
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 
 FOLDS = 10
@@ -30,9 +30,8 @@ def pixel_graphs(images: Tensor, y: Tensor, name: str) -> Dataset:
     inked, side = images >= 0.5, images.shape[1]
     batch, row, column = inked.nonzero().T
     x = torch.cat([F.one_hot(row, side), F.one_hot(column, side), images[inked][:, None]], dim=1)
-    ids = (
-        F.pad(inked.flatten().cumsum(0).view_as(inked) * inked, (1, 1, 1, 1)) - 1
-    )  # -1 where there is no ink
+    numbers = inked.flatten().cumsum(0).view_as(inked)
+    ids = F.pad(numbers * inked, (1, 1, 1, 1)) - 1  # -1 where there is no ink
     steps = [(down, right) for down in range(3) for right in range(3) if (down, right) != (1, 1)]
     around = torch.stack([ids[batch, row + down, column + right] for down, right in steps], dim=1)
     edges = torch.stack([(around >= 0).nonzero()[:, 0], around[around >= 0]])
@@ -43,7 +42,7 @@ def pixel_graphs(images: Tensor, y: Tensor, name: str) -> Dataset:
 def with_fold(data: Dataset, fold: int) -> Dataset:
     """Test on tenth number `fold`, and validate on the next."""
     if fold not in range(FOLDS):
-        raise GmlaasError(f"fold must be from 0 to {FOLDS - 1}, not {fold}")
+        raise BadSetting(f"fold must be from 0 to {FOLDS - 1}, not {fold}")
     train, val, test = fold_split(data.y, fold)
     return replace(data, train=train, val=val, test=test)
 
@@ -54,12 +53,9 @@ def with_classes(data: Dataset, listed: str) -> Dataset:
     Each graph stays in its part of the split, so a pool cut from any subset misses every subset's test set.
     """
     names = listed.split(",")
-    if (
-        len(set(names)) != len(names)
-        or len(names) < 2
-        or not set(names) <= set(map(str, range(data.classes)))
-    ):
-        raise GmlaasError(
+    known = set(map(str, range(data.classes)))
+    if len(names) < 2 or len(set(names)) != len(names) or not set(names) <= known:
+        raise BadSetting(
             f"{data.name}:{listed} must list two or more different classes from 0 to {data.classes - 1}, "
             f"as in {data.name}:0,1"
         )
@@ -68,17 +64,9 @@ def with_classes(data: Dataset, listed: str) -> Dataset:
     kept = labels[data.y] >= 0
     train, val, test = ((kept.cumsum(0) - 1)[rows[kept[rows]]] for rows in (data.train, data.val, data.test))
     graphs, y = data.graph.take(kept.nonzero().flatten()), labels[data.y[kept]]
-    return Dataset(
-        f"{data.name}:{listed}",
-        len(names),
-        graphs,
-        y,
-        train,
-        val,
-        test,
-        class_names=tuple(data.class_names[int(name)] for name in names if data.class_names),
-        ids=tuple(compress(data.ids, kept.tolist())),
-    )
+    class_names = tuple(data.class_names[int(name)] for name in names if data.class_names)
+    ids = tuple(compress(data.ids, kept.tolist()))
+    return Dataset(f"{data.name}:{listed}", len(names), graphs, y, train, val, test, class_names, ids)
 
 
 def fold_split(y: Tensor, fold: int) -> list[Tensor]:

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.backbones import Network, Spec
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadFolder, BadModel, BadSetting, GmlaasError, Unsupported
 from gmlaas_shared.models.imported.code import Code
 from gmlaas_shared.models.imported.network import ImportedNetwork
 from gmlaas_shared.models.imported.recipe import Recipe, build
@@ -45,7 +45,7 @@ def model_name(folder: Path) -> str:
     """A model is served under its folder's name, which must therefore fit in a URL."""
     name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
     if not re.fullmatch(r"\w[\w.+-]*", name):
-        raise GmlaasError(
+        raise BadSetting(
             f"{name!r} cannot name a model: use only letters, digits and . _ + -, "
             "and start with a letter or digit"
         )
@@ -107,9 +107,7 @@ def read_info(path: Path) -> ModelInfo:
 def read_tensors(path: Path, part: str) -> dict[str, Tensor]:
     expected = read_info(path).sha256.get(part)
     if expected is None and part == "data":
-        raise GmlaasError(
-            f"{path} holds no data: it is not a victim's folder from `gmlaas train` or `import`"
-        )
+        raise BadFolder(f"{path} holds no data: it is not a victim's folder from `gmlaas train` or `import`")
     return safetensors.torch.load(read_checked(path, f"{part}.safetensors", expected, "model"))
 
 
@@ -136,17 +134,17 @@ def load_model(path: Path | str) -> Network:
         model = _with_weights(ImportedNetwork(info.spec, recipe, code, build(recipe, code)), path)
         with torch.no_grad():
             if not torch.allclose(model(**witness), logits, rtol=1e-3, atol=1e-3):
-                raise GmlaasError("it no longer gives the answers that it gave at import")
+                raise BadModel("it no longer gives the answers that it gave at import")
     except GmlaasError as error:
         versions = ", ".join(f"{name} {version}" for name, version in recipe.packages.items())
-        raise GmlaasError(f"cannot open {path}, which was imported with {versions}: {error}") from error
+        raise BadModel(f"cannot open {path}, which was imported with {versions}: {error}") from error
     return model
 
 
 def load_untrusted(path: Path) -> Network:
     """Open a folder that anyone may have made. Only built-in architectures do, so none of its code runs."""
     if (info := read_info(path)).imported is not None:
-        raise GmlaasError(f"{path} is an imported model, and opening it here would run code that it names")
+        raise Unsupported(f"{path} is an imported model, and opening it here would run code that it names")
     return _with_weights(Network(info.spec), path)
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 
 
 def read_key(path: Path | str) -> str:
@@ -14,7 +14,7 @@ def read_key(path: Path | str) -> str:
 def clean_key(text: str, source: str) -> str:
     """Checked here because an HTTP library's own complaint would quote the key."""
     if not re.fullmatch(r"[!-~]+", key := text.strip()):
-        raise GmlaasError(f"{source} does not hold a key: expected one line of ASCII without spaces")
+        raise BadSetting(f"{source} does not hold a key: expected one line of ASCII without spaces")
     return key
 
 
@@ -46,4 +46,4 @@ def _read(path: Path | str) -> str:
     try:
         return Path(path).read_text("utf-8-sig", errors="replace")
     except OSError as error:
-        raise GmlaasError(f"cannot read the key file {path}: {error.strerror}") from None
+        raise BadSetting(f"cannot read the key file {path}: {error.strerror}") from None

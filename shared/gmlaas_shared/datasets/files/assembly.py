@@ -1,5 +1,6 @@
 """The rules that hold whatever the file format: for edges, features and the split."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from gmlaas_shared.card import Limits
 from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset, merged, random_split
 from gmlaas_shared.datasets.files.labels import Labels
-from gmlaas_shared.datasets.files.options import Context, note
+from gmlaas_shared.datasets.files.options import DatasetOptions, note
 from gmlaas_shared.datasets.files.splits import split_of
 from gmlaas_shared.datasets.wholegraphs import degree_features, fold_split
 from gmlaas_shared.graphs.tensors import Graph
@@ -18,7 +19,7 @@ from gmlaas_shared.graphs.tensors import Graph
 LARGEST = Limits.model_fields["max_magnitude"].default
 
 
-def weightless(weights: NDArray[Any], name: str, path: Path, options: Context) -> NDArray[np.bool_]:
+def weightless(weights: NDArray[Any], name: str, path: Path, options: DatasetOptions) -> NDArray[np.bool_]:
     """Which of the listed edges are none: as in an adjacency matrix, a weight of 0 joins nothing."""
     zero: NDArray[np.bool_] = weights == 0
     if zero.all():  # a column that was never filled in
@@ -29,7 +30,7 @@ def weightless(weights: NDArray[Any], name: str, path: Path, options: Context) -
     return zero
 
 
-def tidy_edges(edges: Tensor, nodes: int, path: Path, options: Context) -> Tensor:
+def tidy_edges(edges: Tensor, nodes: int, path: Path, options: DatasetOptions) -> Tensor:
     """Each edge once in each direction, or as listed if the graph is said to be directed."""
     listed = merged(edges, nodes, undirected=False)
     if not listed.numel():
@@ -45,26 +46,25 @@ def tidy_edges(edges: Tensor, nodes: int, path: Path, options: Context) -> Tenso
 
 def assemble(
     name: str,
-    x: Tensor,
-    edge_index: Tensor,
+    graph: Graph,
     labels: Labels,
     *,
     path: Path,
-    options: Context,
+    options: DatasetOptions,
     parts: Tensor | None = None,
-    batch: Tensor | None = None,
     ids: tuple[str, ...] = (),
 ) -> Dataset:
     """A node dataset, or with `batch` a graph dataset, whose nodes may come in any order."""
+    x, batch = graph.x, graph.batch
     if not x.shape[1]:
         if options.features != []:
             note(f"{path}: there are no features, so each node gets its degree, one-hot")
-        x = degree_features(edge_index, len(x))
+        graph = replace(graph, x=degree_features(graph.edge_index, len(x)))
     elif (largest := max(map(abs, map(float, x.aminmax())))) > LARGEST:
         note(f"{path}: scale the features: one is {largest:g}, and servers refuse any past {LARGEST:g}")
     if batch is not None and (batch.diff() < 0).any():
-        batch, order = batch.sort(stable=True)
-        x, edge_index = x[order], merged(order.argsort()[edge_index], len(x), undirected=False)
+        graph = graph.subgraph(batch.argsort(stable=True))
+        graph = replace(graph, edge_index=merged(graph.edge_index, len(x), undirected=False))
     labelled = labels.y != UNLABELLED
     if parts is not None:
         train, val, test = split_of(parts, labelled, str(path))
@@ -74,4 +74,4 @@ def assemble(
         rows = labelled.nonzero().flatten()
         train, val, test = (rows[part] for part in random_split(len(rows), 0.1, 0.1))
     y, names = labels
-    return Dataset(name, len(names), Graph(x, edge_index, batch=batch), y, train, val, test, names, ids)
+    return Dataset(name, len(names), graph, y, train, val, test, names, ids)

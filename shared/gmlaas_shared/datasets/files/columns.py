@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-from gmlaas_shared.datasets.files.options import Context
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.datasets.files.options import DatasetOptions
+from gmlaas_shared.errors import BadData
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 HEADERS = {
@@ -37,7 +37,7 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]", "", header.casefold())
 
 
-def is_key(header: str, options: Context) -> bool:
+def is_key(header: str, options: DatasetOptions) -> bool:
     """Whether a column of this name may hold ids, labels or a split."""
     given = (options.id, options.label, options.split, options.graph, options.source, options.target)
     named = any(plain(header) == plain(name) for name in given if name)
@@ -48,10 +48,10 @@ def is_index(header: str) -> bool:
     return INDEX.fullmatch(plain(header)) is not None
 
 
-class Columns:
+class ColumnRoles:
     """A table's headers. Each is given to one role at most, and the rest are left for features."""
 
-    def __init__(self, path: Path, headers: Sequence[str], options: Context) -> None:
+    def __init__(self, path: Path, headers: Sequence[str], options: DatasetOptions) -> None:
         self._path, self._headers, self._options = path, headers, options
         ignored = set(_matching(headers, options.ignore))
         self._left = [header for header in headers if header not in ignored]
@@ -76,7 +76,7 @@ class Columns:
             found = self._without_coordinate(found)
         if len(found) > 1:
             hint = self._options.hint(f'{role} = "{found[0]}"')
-            raise GmlaasError(f"{self._path}: both {found[0]!r} and {found[1]!r} could be the {role}; {hint}")
+            raise BadData(f"{self._path}: both {found[0]!r} and {found[1]!r} could be the {role}; {hint}")
         return self._use(found[0]) if found else None
 
     def id(self) -> str:
@@ -98,24 +98,24 @@ class Columns:
         if (patterns := self._options.features) is not None:
             if unmatched := [pattern for pattern in patterns if not _matching(self._left, [pattern])]:
                 cause = f"{self._options.file} lists the feature {unmatched[0]!r}"
-                raise GmlaasError(f"{self._path}: {cause}, but no such column is free for one")
+                raise BadData(f"{self._path}: {cause}, but no such column is free for one")
             return _matching([*self.rest, *(name for name in self._left if name in patterns)], patterns)
         for header in self.rest:
             words = _words(header)
             if any(map(SUSPECT.fullmatch, words[:1] + words[-1:])) or plain(header) in NEVER_FEATURES:
                 hint = self._options.hint(f'ignore = ["{header}"]')
-                raise GmlaasError(
+                raise BadData(
                     f"{self._path}, column {header!r}: this looks like an id, a label or a split, which must "
                     f"not become a feature; {hint}, or list the features there"
                 )
         return self.rest
 
-    def lacks(self, role: str) -> GmlaasError:
+    def lacks(self, role: str) -> BadData:
         wanted = getattr(self._options, role, None) or role
         shown = ", ".join(map(repr, self._headers[:6])) + ", ..." * (len(self._headers) > 6)
         hint = self._options.hint(f'{role} = "NAME"')
         fix = f"; add it, or {hint}" if hasattr(self._options, role) and wanted == role else ""
-        return GmlaasError(f"{self._path} has no column {wanted!r}: its header is {shown}{fix}")
+        return BadData(f"{self._path} has no column {wanted!r}: its header is {shown}{fix}")
 
     def _use(self, header: str) -> str:
         self._left.remove(header)
@@ -124,7 +124,7 @@ class Columns:
     def _without_coordinate(self, labels: list[str]) -> list[str]:
         if len(labels) == 1 and plain(labels[0]) == "y":
             hint = self._options.hint(f'label = "{labels[0]}"')
-            raise GmlaasError(
+            raise BadData(
                 f"{self._path}, column {labels[0]!r}: beside x, this may be a coordinate or the label; "
                 f"{hint}, or list the features there"
             )

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import UNLABELLED
-from gmlaas_shared.datasets.files.options import Context
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.datasets.files.options import DatasetOptions
+from gmlaas_shared.errors import BadData
 
 # Labelled items that agree with an earlier one of their class, outside the commonest class. With fewer, a
 # feature may match the labels by chance.
@@ -18,7 +18,12 @@ SHOWN = 20  # columns in the message
 
 
 def refuse_label_copies(
-    x: Tensor, y: Tensor, batch: Tensor | None, path: Path, options: Context, headers: Sequence[str] = ()
+    x: Tensor,
+    y: Tensor,
+    batch: Tensor | None,
+    path: Path,
+    options: DatasetOptions,
+    headers: Sequence[str] = (),
 ) -> None:
     """Unless the user has listed the features. `headers` are those of `x`'s columns, if each has its own."""
     if options.features is not None or not (columns := _label_copies(x, y, batch)[:SHOWN]):
@@ -29,7 +34,7 @@ def refuse_label_copies(
     else:
         names, fix = f"feature {', '.join(map(str, columns))} (counting from 0)", "remove that"
     keep = options.hint('features = ["*"]')
-    raise GmlaasError(
+    raise BadData(
         f"{path}: the label can be read off {names}, so every score would be too high; {fix}, "
         f"or if clients really have this feature, {keep}"
     )

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import UNLABELLED
-from gmlaas_shared.datasets.files.options import Context, note
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.datasets.files.options import DatasetOptions, note
+from gmlaas_shared.errors import BadData
 
 PLACEHOLDERS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "-1")
 # Compared by their letters alone, so that `[Unknown]`, `no_label` and `N.A.` match too.
@@ -38,7 +38,7 @@ def whole(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^(-?\d+)[.,]0+$", "$1")
 
 
-def labels_of(text: pl.Series, where: str, options: Context, minus_one: MinusOne = None) -> Labels:
+def labels_of(text: pl.Series, where: str, options: DatasetOptions, minus_one: MinusOne = None) -> Labels:
     """Classes are in order of value if all are numbers, else of their names."""
     text = whole(text)
     found = text.drop_nulls().unique().sort().to_list()
@@ -48,7 +48,7 @@ def labels_of(text: pl.Series, where: str, options: Context, minus_one: MinusOne
         names = names.gather(values.arg_sort())
     y = text.replace_strict(names, range(len(names)), default=UNLABELLED, return_dtype=pl.Int64)
     if len(names) > max(MANY_CLASSES, (labelled := int((y != UNLABELLED).sum())) / 2):
-        raise GmlaasError(
+        raise BadData(
             f"{where}: {labelled:,} labels with {len(names):,} different values are not classes; "
             "are they names or measurements?"
         )
@@ -58,7 +58,7 @@ def labels_of(text: pl.Series, where: str, options: Context, minus_one: MinusOne
     return Labels(y.to_torch(), tuple(names))
 
 
-def missing_among(found: list[str], where: str, options: Context, minus_one: MinusOne) -> list[str]:
+def missing_among(found: list[str], where: str, options: DatasetOptions, minus_one: MinusOne) -> list[str]:
     """Those of these labels that stand for none. A guess is noted, whichever way it goes."""
     words = [name for name in found if name != "-1" and _is_placeholder(name)]
     if options.missing is not None:
@@ -71,7 +71,7 @@ def missing_among(found: list[str], where: str, options: Context, minus_one: Min
         others = set(found).difference(words, ["-1"])
         if others == {"0", "1"}:
             hint = f"{options.hint(_missing_line(['-1', *words]))}, or `{_missing_line(words)}`"
-            raise GmlaasError(f"{where}: -1 beside 0 and 1 may be a class or no label; {hint}")
+            raise BadData(f"{where}: -1 beside 0 and 1 may be a class or no label; {hint}")
         if others not in ({"1"}, {"+1"}) and "-2" not in others:
             guessed.append("-1")
     if guessed:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas_shared.errors import BadData, one_line
 
 
 class Options(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
@@ -28,7 +28,7 @@ class Options(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
     ignore: list[str] = []
 
 
-class Context(Options, frozen=True):
+class DatasetOptions(Options, frozen=True):
     """The options in force, and the file that a message should send the user to."""
 
     file: str = "dataset.toml"
@@ -37,23 +37,22 @@ class Context(Options, frozen=True):
         return f"put `{line}` in {self.file}"
 
 
-def read_options(path: Path) -> Context:
+def read_options(path: Path) -> DatasetOptions:
     try:
         given = Options.model_validate(tomllib.loads(read_text(path)) if path.exists() else {})
     except ValidationError as error:
-        raise GmlaasError(f"{path}: {one_line(error)}") from None
+        raise BadData(f"{path}: {one_line(error)}") from None
     except tomllib.TOMLDecodeError as error:
-        raise GmlaasError(f"{path} is not TOML: {error}") from None
-    return Context(**given.model_dump(), file=path.name)
+        raise BadData(f"{path} is not TOML: {error}") from None
+    return DatasetOptions(**given.model_dump(), file=path.name)
 
 
 def read_text(path: Path) -> str:
     try:
-        text = path.read_text("utf-8-sig")
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         row = error.object.count(b"\n", 0, error.start) + 1
-        raise GmlaasError(f"{path}, row {row}: the text is not UTF-8; save the file as UTF-8") from None
-    return text
+        raise BadData(f"{path}, row {row}: the text is not UTF-8; save the file as UTF-8") from None
 
 
 def note(message: str) -> None:

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import Dataset, random_split
-from gmlaas_shared.datasets.files.columns import MASKS, Columns
+from gmlaas_shared.datasets.files.columns import MASKS, ColumnRoles
 from gmlaas_shared.datasets.files.labels import PLACEHOLDERS
 from gmlaas_shared.datasets.files.numbers import matrix
 from gmlaas_shared.datasets.files.options import note
 from gmlaas_shared.datasets.files.table import Table, first
 from gmlaas_shared.datasets.links import link_dataset, links_of
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData
 
 TRAIN, VAL, TEST, NO_PART = 0, 1, 2, -1
 PARTS = {
@@ -22,19 +22,16 @@ PARTS = {
 }
 
 
-def read_parts(table: Table, columns: Columns) -> tuple[str, Tensor] | None:
+def read_parts(table: Table, columns: ColumnRoles) -> tuple[str, Tensor] | None:
     """The split column, or the first of the masks, and each row's part."""
-    split, masks = (
-        columns.take("split"),
-        {at: name for at, role in enumerate(MASKS) if (name := columns.take(role))},
-    )
+    split = columns.take("split")
+    masks = {part: name for part, role in enumerate(MASKS) if (name := columns.take(role))}
     if split is not None and masks:
-        raise GmlaasError(f"{table.path}: both {split!r} and {masks.popitem()[1]!r} give a split; keep one")
+        raise BadData(f"{table.path}: both {split!r} and {masks.popitem()[1]!r} give a split; keep one")
     if split is not None:
         words = table.text(split)
-        found = (
-            words.fill_null("").str.to_lowercase().replace_strict(PARTS, default=None, return_dtype=pl.Int64)
-        )
+        lower = words.fill_null("").str.to_lowercase()
+        found = lower.replace_strict(PARTS, default=None, return_dtype=pl.Int64)
         if (at := first(found.is_null())) is not None:
             raise table.error(at, split, f"{words[at]!r} is not train, val, test or empty")
         return split, found.to_torch()
@@ -73,7 +70,7 @@ def split_of(parts: Tensor, labelled: Tensor, where: str) -> list[Tensor]:
         note(f"{where}: the {len(rest):,} rows with no part are the {'test' if len(train) else 'train'} set")
         train, test = (train, rest) if len(train) else (rest, test)
     if labelled.any() and not (len(train) and len(test)):
-        raise GmlaasError(f"{where}: the split has no labelled {'test' if len(train) else 'train'} rows")
+        raise BadData(f"{where}: the split has no labelled {'test' if len(train) else 'train'} rows")
     if len(train) > 1 and not len(val):
         note(f"{where}: there are no val rows, so a tenth of the train rows are used for that")
         val, *others = (train[rows] for rows in random_split(len(train), 0.1, 0.1))

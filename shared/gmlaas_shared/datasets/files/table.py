@@ -12,9 +12,9 @@ from pathlib import Path
 
 import polars as pl
 
-from gmlaas_shared.datasets.files.columns import Columns, is_key
-from gmlaas_shared.datasets.files.options import Context, read_text
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.datasets.files.columns import ColumnRoles, is_key
+from gmlaas_shared.datasets.files.options import DatasetOptions, read_text
+from gmlaas_shared.errors import BadData
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20  # how far down the header may be
@@ -25,17 +25,17 @@ class Table:
     path: Path
     frame: pl.DataFrame  # without blank rows
     rows: pl.Series  # their numbers in the file
-    options: Context
+    options: DatasetOptions
     separator: str = ","
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def columns(self) -> Columns:
-        return Columns(self.path, self.frame.columns, self.options)
+    def columns(self) -> ColumnRoles:
+        return ColumnRoles(self.path, self.frame.columns, self.options)
 
-    def error(self, at: int, column: str, cause: str) -> GmlaasError:
-        return GmlaasError(f"{self.path}, row {self.rows[at]}, column {column!r}: {cause}")
+    def error(self, at: int, column: str, cause: str) -> BadData:
+        return BadData(f"{self.path}, row {self.rows[at]}, column {column!r}: {cause}")
 
     def text(self, column: str) -> pl.Series:
         """Its cells as written, less the spaces around them. Empty ones are null."""
@@ -74,19 +74,19 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String).str.strip_chars().replace("", None)
 
 
-def read_table(path: Path, options: Context) -> Table:
+def read_table(path: Path, options: DatasetOptions) -> Table:
     if not path.is_file():
-        raise GmlaasError(f"{path} is not a file")
+        raise BadData(f"{path} is not a file")
     if path.suffix.lower() != ".parquet":
         return _read_csv(path, options)
     try:
         frame = pl.read_parquet(path.resolve(), glob=False)
     except pl.exceptions.PolarsError as error:
-        raise GmlaasError(f"{path} is not a Parquet file: {str(error).splitlines()[0]}") from None
+        raise BadData(f"{path} is not a Parquet file: {str(error).splitlines()[0]}") from None
     return _table(path, frame, frame.columns, 1, options)
 
 
-def read_headless(path: Path, options: Context) -> Table:
+def read_headless(path: Path, options: DatasetOptions) -> Table:
     """Numbers between commas. The columns are called 1, 2 and so on."""
     text = read_text(path)
     width = text.lstrip().partition("\n")[0].count(",") + 1
@@ -94,15 +94,15 @@ def read_headless(path: Path, options: Context) -> Table:
     return _table(path, frame, [str(column + 1) for column in range(width)], 1, options)
 
 
-def _read_csv(path: Path, options: Context) -> Table:
+def _read_csv(path: Path, options: DatasetOptions) -> Table:
     blob = read_text(path).encode()
     lines = [line.decode() for line in islice(io.BytesIO(blob), TITLE_ROWS)]
     if (nul := blob.find(0)) >= 0:
         row = blob.count(b"\n", 0, nul) + 1
-        raise GmlaasError(f"{path}, row {row}: a NUL byte is not UTF-8 text; save the file as UTF-8")
+        raise BadData(f"{path}, row {row}: a NUL byte is not UTF-8 text; save the file as UTF-8")
     filled = [(row, *_split(line)) for row, line in enumerate(lines, 1) if line.strip(f"{SEPARATORS} \n")]
     if not filled:
-        raise GmlaasError(f"{path} is empty")
+        raise BadData(f"{path} is empty")
     # Titles and comments may come first. They have fewer cells than the header, or none of its names.
     keyed = (line for line in filled if _is_header(line[2], options))
     row, separator, headers = max(keyed, key=lambda line: min(len(line[2]), 2), default=filled[0])
@@ -112,7 +112,7 @@ def _read_csv(path: Path, options: Context) -> Table:
     return _table(path, frame, headers, row + 1, options, separator)
 
 
-def _is_header(cells: list[str], options: Context) -> bool:
+def _is_header(cells: list[str], options: DatasetOptions) -> bool:
     over_an_index = not cells[0] and all(cells[1:])
     return over_an_index or any(is_key(cell, options) for cell in set(cells))
 
@@ -145,13 +145,16 @@ def _parse(
                 raise_if_empty=False,
             )
     odd = (f", row {row}" for row, line in enumerate(io.BytesIO(blob), 1) if line.count(b'"') % 2)
-    raise GmlaasError(
-        f'{path}{next(odd, "")}: a quote is unmatched or misplaced; inside quotes, write it as ""'
-    )
+    raise BadData(f'{path}{next(odd, "")}: a quote is unmatched or misplaced; inside quotes, write it as ""')
 
 
 def _table(
-    path: Path, frame: pl.DataFrame, headers: list[str], start: int, options: Context, separator: str = ","
+    path: Path,
+    frame: pl.DataFrame,
+    headers: list[str],
+    start: int,
+    options: DatasetOptions,
+    separator: str = ",",
 ) -> Table:
     rows = pl.int_range(start, start + len(frame), eager=True)
     blank = as_text(frame.to_series()).is_null().arg_true() if not frame.dtypes[0].is_nested() else rows[:0]
@@ -165,12 +168,12 @@ def _table(
         if header or (at == 0 and not _empty(cells).all()):
             named.append(cells.alias(header or "(index)"))
         elif (stray := first(~_empty(cells))) is not None:
-            raise GmlaasError(
+            raise BadData(
                 f"{path}, row {rows[stray]}, column {at + 1}: {cells[stray]!r} has no header above it; "
                 f"is there a {separator!r} too many in this row?"
             )
     if repeated := [name for name, count in Counter(cells.name for cells in named).items() if count > 1]:
-        raise GmlaasError(f"{path}: two columns are called {repeated[0]!r}")
+        raise BadData(f"{path}: two columns are called {repeated[0]!r}")
     return Table(path, pl.DataFrame(named), rows, options, separator)
 
 

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from gmlaas_shared.backbones.base import Tap, untapped
 from gmlaas_shared.backbones.network import Network, Spec, or_one_graph, required
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadModel, Unsupported
 from gmlaas_shared.models.imported.code import Code
 from gmlaas_shared.models.imported.recipe import Recipe, as_logits
 
 _one_at_a_time = threading.RLock()  # a forward pass may keep its values on `self`
 
 
-class ModelFailure(GmlaasError):
+class ModelFailure(BadModel):
     """The owner's code failed on an input. The message is for the owner, not for clients."""
 
 
@@ -158,7 +158,7 @@ class ImportedNetwork(Network):
 
 def require_layers(network: Network) -> None:
     if not network.widths:
-        raise GmlaasError(
+        raise Unsupported(
             f"this defense works on a model's layers, but {network.spec.arch} calls no PyG message-passing "
             "layer that returns one row per node"
         )

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadModel
 from gmlaas_shared.models.imported import Returns
 from gmlaas_shared.models.imported.code import Code
 
@@ -31,17 +31,17 @@ def build(recipe: Recipe, code: Code) -> nn.Module:
     try:
         factory = code.resolve(recipe.factory)
     except (Exception, SystemExit) as error:
-        raise GmlaasError(f"cannot load {recipe.factory}: {code.describe(error)}") from error
+        raise BadModel(f"cannot load {recipe.factory}: {code.describe(error)}") from error
     if isinstance(factory, nn.Module) or not callable(factory):
-        raise GmlaasError(f"{recipe.factory} is no factory: name the class, or a function that builds it")
+        raise BadModel(f"{recipe.factory} is no factory: name the class, or a function that builds it")
     try:
         with torch.random.fork_rng([]):  # a factory that seeds must not seed its caller
             module = factory(**recipe.arguments)
     except (Exception, SystemExit) as error:
         hint = "; give its arguments with --set KEY=VALUE" * isinstance(error, TypeError)
-        raise GmlaasError(f"cannot build {recipe.factory}: {code.describe(error)}{hint}") from error
+        raise BadModel(f"cannot build {recipe.factory}: {code.describe(error)}{hint}") from error
     if not isinstance(module, nn.Module):
-        raise GmlaasError(f"{recipe.factory} returned a {type(module).__name__}, not a torch.nn.Module")
+        raise BadModel(f"{recipe.factory} returned a {type(module).__name__}, not a torch.nn.Module")
     for layer in module.modules():
         if getattr(layer, "cached", None) is True:  # it would answer every query from the first graph
             vars(layer).update(

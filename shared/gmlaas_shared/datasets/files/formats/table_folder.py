@@ -11,17 +11,21 @@ from torch import Tensor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Dataset
 from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges, weightless
-from gmlaas_shared.datasets.files.columns import HEADERS, Columns, plain
+from gmlaas_shared.datasets.files.columns import HEADERS, ColumnRoles, plain
+from gmlaas_shared.datasets.files.formats import Source
 from gmlaas_shared.datasets.files.giveaways import refuse_label_copies
 from gmlaas_shared.datasets.files.labels import Labels, labels_of, unlabelled, whole
 from gmlaas_shared.datasets.files.numbers import matrix
-from gmlaas_shared.datasets.files.options import Context, note
+from gmlaas_shared.datasets.files.options import DatasetOptions, note
 from gmlaas_shared.datasets.files.splits import agreed, read_parts, split_links
 from gmlaas_shared.datasets.files.table import Table, read_table
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.wholegraphs import degree_features
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData
+from gmlaas_shared.graphs.tensors import Graph
 
+TABLES = ("nodes", "edges", "graphs")
+SUFFIXES = (".csv", ".tsv", ".parquet")
 SAME_GRAPH = "of the same graph (to label nodes, use --task node)"
 WEIGHTS = ("weight", "weights", "edgeweight", "w")
 TOTALS = ("total", "totals", "grand total", "sum", "average")
@@ -35,13 +39,24 @@ class Targets(NamedTuple):
     parts: Tensor | None
 
 
-def read_tables(name: str, files: dict[str, Path], options: Context, task: Task | None) -> Dataset:
+def find(path: Path) -> Source | None:
+    tables: dict[str, Path] = {}
+    for file in sorted(path.iterdir()) if path.is_dir() else []:
+        kind = file.stem.lower()
+        if kind in TABLES and file.suffix.lower() in SUFFIXES:
+            if kind in tables:
+                raise BadData(f"{path} holds both {tables[kind].name} and {file.name}: keep one")
+            tables[kind] = file
+    return Source(path.resolve().name, tables, path / "dataset.toml", read_tables) if tables else None
+
+
+def read_tables(name: str, files: dict[str, Path], options: DatasetOptions, task: Task | None) -> Dataset:
     if absent := [kind for kind in ("nodes", "edges") if kind not in files]:
         beside = next(iter(files.values()))
-        raise GmlaasError(f"{beside.parent} has {beside.name} but no {absent[0]}{beside.suffix}")
+        raise BadData(f"{beside.parent} has {beside.name} but no {absent[0]}{beside.suffix}")
     nodes, edges = read_table(files["nodes"], options), read_table(files["edges"], options)
     if not len(nodes):
-        raise GmlaasError(f"{nodes.path} has no rows below its header")
+        raise BadData(f"{nodes.path} has no rows below its header")
     edges = _without_weightless(edges)
     of_nodes, of_edges = nodes.columns(), edges.columns()
     graph = of_nodes.take("graph")
@@ -77,25 +92,14 @@ def read_tables(name: str, files: dict[str, Path], options: Context, task: Task 
         _note_counters(nodes, headers, x)
     # The link task has no direction, so there is nothing to ask about.
     rules = options.model_copy(update={"directed": False}) if task == "link" else options
-    edge_index = tidy_edges(ends, len(x), edges.path, rules)
-    data = assemble(
-        name,
-        x,
-        edge_index,
-        labels,
-        path=nodes.path,
-        options=options,
-        parts=parts,
-        batch=batch,
-        ids=tuple(ids),
-    )
+    whole_graph = Graph(x, tidy_edges(ends, len(x), edges.path, rules), batch=batch)
+    data = assemble(name, whole_graph, labels, path=nodes.path, options=options, parts=parts, ids=tuple(ids))
     if task != "link":
         return data
-    data = (
-        link_dataset(data)
-        if edge_parts is None
-        else split_links(data, edges, edge_parts[0], ends, edge_parts[1])
-    )
+    if edge_parts is None:
+        data = link_dataset(data)
+    else:
+        data = split_links(data, edges, edge_parts[0], ends, edge_parts[1])
     # Degrees in the whole graph would count the held-out edges.
     return data if features else data.with_fields(x=degree_features(data.edge_index, len(x)))
 
@@ -112,7 +116,7 @@ def _without_weightless(edges: Table) -> Table:
 
 
 def _join(
-    nodes: Table, of_nodes: Columns, edges: Table, of_edges: Columns, graph: str | None
+    nodes: Table, of_nodes: ColumnRoles, edges: Table, of_edges: ColumnRoles, graph: str | None
 ) -> tuple[pl.Series, Tensor]:
     """The nodes' ids, and the edges between their positions. Where edges name a graph, ids include it."""
     ids, scope = nodes.keys(column := of_nodes.id()), of_edges.take("graph") if graph else None
@@ -120,12 +124,12 @@ def _join(
         ids = nodes.keys(graph) + "/" + ids
     try:
         nodes.require_distinct(column, ids)
-    except GmlaasError as error:
+    except BadData as error:
         hint = f"; if ids start again in each graph, give {edges.path.name} a graph column too"
-        raise GmlaasError(f"{error}{hint if graph and not scope else ''}") from None
+        raise BadData(f"{error}{hint if graph and not scope else ''}") from None
     headers = of_edges.ends()
     if all(header in ids and (len(header) == 1 or header[-1].isdigit()) for header in headers):
-        raise GmlaasError(f"{edges.path} starts with two nodes, {headers}: its header must be source,target")
+        raise BadData(f"{edges.path} starts with two nodes, {headers}: its header must be source,target")
     prefix = edges.keys(scope) + "/" if scope else ""
     ends = [edges.lookup(end, prefix + edges.keys(end), ids, "node") for end in headers]
     if ids[-1].lower() in TOTALS and not any((end == len(ids) - 1).any() for end in ends):
@@ -143,13 +147,15 @@ def _refuse_non_edges(edges: Table) -> None:
         marks = whole(edges.text(column)).str.to_lowercase()
         if marks.is_in(["0", "-1", "false", "1", "true"]).all() and marks.is_in(["0", "-1", "false"]).any():
             hint = edges.options.hint(f'ignore = ["{column}"]')
-            raise GmlaasError(
+            raise BadData(
                 f"{edges.path}, column {column!r}: this seems to mark non-edges, but every row is read as an "
                 f"edge; remove those rows, or {hint}"
             )
 
 
-def _targets(table: Table, columns: Columns, *, wanted: bool = True, batch: Tensor | None = None) -> Targets:
+def _targets(
+    table: Table, columns: ColumnRoles, *, wanted: bool = True, batch: Tensor | None = None
+) -> Targets:
     """Their columns are taken even if not `wanted`, so that they never become features."""
     column, split = columns.take("label"), read_parts(table, columns)
     if column is None and table.options.label:

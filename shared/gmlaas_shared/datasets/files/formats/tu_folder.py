@@ -10,23 +10,37 @@ from torch import Tensor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Dataset
 from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges
+from gmlaas_shared.datasets.files.formats import Source
 from gmlaas_shared.datasets.files.labels import labels_of, unlabelled
 from gmlaas_shared.datasets.files.numbers import matrix
-from gmlaas_shared.datasets.files.options import Context, note
+from gmlaas_shared.datasets.files.options import DatasetOptions, note
 from gmlaas_shared.datasets.files.table import Table, read_headless
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData
+from gmlaas_shared.graphs.tensors import Graph
 
 MAX_NODE_LABELS = 10_000
 
 
-def read_tu(name: str, files: dict[str, Path], options: Context, task: Task | None = None) -> Dataset:
+def find(path: Path) -> Source | None:
+    found = sorted(path.glob("*_A.txt")) or sorted(path.glob("raw/*_A.txt"))
+    if not found:
+        return None
+    if len(found) > 1:
+        raise BadData(f"{path} holds both {found[0].name} and {found[1].name}: give each a folder")
+    name = found[0].name.removesuffix("_A.txt")
+    own = [file for file in found[0].parent.glob("*.txt") if file.stem.startswith(f"{name}_")]
+    files = {file.stem.removeprefix(f"{name}_"): file for file in own}
+    return Source(name, files, path / "dataset.toml", read_tu)
+
+
+def read_tu(name: str, files: dict[str, Path], options: DatasetOptions, task: Task | None) -> Dataset:
     def read(kind: str, rows: int | None = None, of: str = "nodes") -> Table:
         if kind not in files:
-            raise GmlaasError(f"{files['A'].parent} has {files['A'].name} but no {name}_{kind}.txt")
+            raise BadData(f"{files['A'].parent} has {files['A'].name} but no {name}_{kind}.txt")
         table = read_headless(files[kind], options)
         if not len(table) or rows not in (None, len(table)):
             wanted = "" if rows is None else f", but there are {rows:,} {of}"
-            raise GmlaasError(f"{table.path} has {len(table):,} rows{wanted}")
+            raise BadData(f"{table.path} has {len(table):,} rows{wanted}")
         return table
 
     graphs, batch = _whole(read("graph_indicator"), columns=1)[:, 0].unique(return_inverse=True)
@@ -47,17 +61,8 @@ def read_tu(name: str, files: dict[str, Path], options: Context, task: Task | No
         table = read("graph_labels", len(graphs), "graphs")
         labels = labels_of(table.text("1"), str(table.path), options, minus_one="class")
     edges = tidy_edges(edges[:, edges[0] != edges[1]], len(batch), files["A"], options)
-    ids = tuple(map(str, graphs.tolist()))
-    return assemble(
-        name,
-        torch.cat(blocks, dim=1),
-        edges,
-        labels,
-        path=files["A"].parent,
-        options=options,
-        batch=batch,
-        ids=ids,
-    )
+    graph, ids = Graph(torch.cat(blocks, dim=1), edges, batch=batch), tuple(map(str, graphs.tolist()))
+    return assemble(name, graph, labels, path=files["A"].parent, options=options, ids=ids)
 
 
 def _whole(table: Table, columns: int | None = None) -> Tensor:

@@ -14,12 +14,14 @@ from torch import Tensor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset
 from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges, weightless
+from gmlaas_shared.datasets.files.formats import Source
 from gmlaas_shared.datasets.files.giveaways import refuse_label_copies
 from gmlaas_shared.datasets.files.labels import Labels, labels_of, missing_among, unlabelled
-from gmlaas_shared.datasets.files.options import Context, note
+from gmlaas_shared.datasets.files.options import DatasetOptions, note
 from gmlaas_shared.datasets.files.splits import NO_PART
 from gmlaas_shared.datasets.files.table import as_text, first
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData
+from gmlaas_shared.graphs.tensors import Graph
 
 Array = NDArray[Any]
 PARTS = (("train",), ("val", "valid"), ("test",))
@@ -32,15 +34,15 @@ class Arrays:
         try:
             self._file = np.lib.npyio.NpzFile(file, allow_pickle=False)
         except BadZipFile:
-            raise GmlaasError(f"{path} is not an .npz file, or is cut short") from None
+            raise BadData(f"{path} is not an .npz file, or is cut short") from None
         self.path, self.unread = path, list(self._file.files)
 
-    def error(self, key: str, cause: str) -> GmlaasError:
-        return GmlaasError(f"{self.path}, array {key!r}: {cause}")
+    def error(self, key: str, cause: str) -> BadData:
+        return BadData(f"{self.path}, array {key!r}: {cause}")
 
     def key(self, *names: str) -> str | None:
         if len(found := [name for name in names if name in self._file]) > 1:
-            raise GmlaasError(f"{self.path} has both {found[0]!r} and {found[1]!r}: keep one")
+            raise BadData(f"{self.path} has both {found[0]!r} and {found[1]!r}: keep one")
         return next(iter(found), None)
 
     def read(self, key: str, kinds: str = "biuf") -> Array:
@@ -91,7 +93,13 @@ class Arrays:
             raise self.error(key, f"at {at} is {array[tuple(at)]}, {cause}")
 
 
-def read_npz(name: str, files: dict[str, Path], options: Context, task: Task | None) -> Dataset:
+def find(path: Path) -> Source | None:
+    if not (path.is_file() and path.suffix.lower() == ".npz"):
+        return None
+    return Source(path.stem, {"arrays": path}, path.with_suffix(".dataset.toml"), read_npz)
+
+
+def read_npz(name: str, files: dict[str, Path], options: DatasetOptions, task: Task | None) -> Dataset:
     path = files["arrays"]
     with path.open("rb") as file:
         arrays = Arrays(path, file)
@@ -104,8 +112,8 @@ def read_npz(name: str, files: dict[str, Path], options: Context, task: Task | N
         note(f"{path}: {', '.join(map(repr, arrays.unread))} not read")
     if task != "link":
         refuse_label_copies(x, labels.y, batch, path, options)
-    edges = tidy_edges(edges, len(x), path, options)
-    return assemble(name, x, edges, labels, path=path, options=options, parts=parts, batch=batch, ids=ids)
+    graph = Graph(x, tidy_edges(edges, len(x), path, options), batch=batch)
+    return assemble(name, graph, labels, path=path, options=options, parts=parts, ids=ids)
 
 
 def _features(arrays: Arrays) -> Tensor:
@@ -114,7 +122,7 @@ def _features(arrays: Arrays) -> Tensor:
     elif (sparse := arrays.sparse("attr")) is not None:
         key, x = "attr_data", sparse.astype(np.float32).toarray()
     else:
-        raise GmlaasError(f"{arrays.path} has no array 'x' of features; it has {', '.join(arrays.unread)}")
+        raise BadData(f"{arrays.path} has no array 'x' of features; it has {', '.join(arrays.unread)}")
     if x.ndim not in (1, 2) or not x.size:
         raise arrays.error(key, f"its shape is {x.shape}, not (nodes, features)")
     with np.errstate(over="ignore"):
@@ -123,7 +131,7 @@ def _features(arrays: Arrays) -> Tensor:
     return torch.from_numpy(values)
 
 
-def _edges(arrays: Arrays, nodes: int, options: Context) -> Tensor:
+def _edges(arrays: Arrays, nodes: int, options: DatasetOptions) -> Tensor:
     if key := arrays.key("edge_index", "edges"):
         edges = arrays.whole(key, nodes)
         if edges.ndim != 2 or 2 not in edges.shape:
@@ -131,7 +139,7 @@ def _edges(arrays: Arrays, nodes: int, options: Context) -> Tensor:
         in_rows = len(edges) != 2 or (key, edges.shape[1]) == ("edges", 2)
         return _without_weightless(arrays, edges.T if in_rows else edges, options)
     if (adjacency := arrays.sparse("adj")) is None:
-        raise GmlaasError(f"{arrays.path} has no array 'edge_index'; it also has {', '.join(arrays.unread)}")
+        raise BadData(f"{arrays.path} has no array 'edge_index'; it also has {', '.join(arrays.unread)}")
     if adjacency.shape != (nodes, nodes):
         raise arrays.error("adj_shape", f"it is {adjacency.shape}, but there are {nodes:,} nodes")
     if not np.isin(adjacency.data, (0, 1)).all():
@@ -139,7 +147,7 @@ def _edges(arrays: Arrays, nodes: int, options: Context) -> Tensor:
     return torch.from_numpy(np.stack(adjacency.nonzero()).astype(np.int64))
 
 
-def _without_weightless(arrays: Arrays, edges: Tensor, options: Context) -> Tensor:
+def _without_weightless(arrays: Arrays, edges: Tensor, options: DatasetOptions) -> Tensor:
     key = arrays.key("edge_weight", "edge_weights")
     if key is None or key in options.ignore:
         return edges
@@ -161,7 +169,7 @@ def _batch(arrays: Arrays, edges: Tensor, nodes: int) -> Tensor | None:
     return batch
 
 
-def _labels(arrays: Arrays, rows: int, options: Context) -> Labels:
+def _labels(arrays: Arrays, rows: int, options: DatasetOptions) -> Labels:
     if (key := arrays.key("y", "labels", "label", "node_labels")) is None:
         return unlabelled(rows)
     text = arrays.text(key, rows)
