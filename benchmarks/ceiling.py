@@ -16,9 +16,9 @@ from redis.asyncio import ConnectionPool
 
 from benchmarks.stack import HOST, RedisServer
 from gmlaas_server.evidence import MEMORY, PRINTS, item_records
-from gmlaas_server.metering.ledger import Ledger
 from gmlaas_server.metering.meter import SCRIPT, Charge, Meter, retry_mark
 from gmlaas_server.metering.store import Store, account_of, new_key
+from gmlaas_server.metering.tracking import Tracking
 from gmlaas_server.settings import exact_settings
 
 ROWS = 12
@@ -43,13 +43,13 @@ class Driver:
     """Sends a round of charges under one new key. The round is so long that Redis has forgotten each
     receipt and fingerprint by the time it comes again."""
 
-    def __init__(self, store: RedisServer, per_call: int, receipt: bool, ledger: Ledger | None) -> None:
+    def __init__(self, store: RedisServer, per_call: int, receipt: bool, tracking: Tracking | None) -> None:
         self._port, self._per_call, self._redis = store.port, per_call, redis.from_url(store.url)
         self._redis.script_load(SCRIPT)
         (self._account,) = asyncio.run(_add_keys(store, 1))
-        count = 2 * RECEIPTS + 1024 if receipt else 2 * FILLING if ledger else 1024
+        count = 2 * RECEIPTS + 1024 if receipt else 2 * FILLING if tracking else 1024
         self._calls = cycle(
-            asyncio.run(self._record(store, [*charges(self._account, count, receipt, ledger)]))
+            asyncio.run(self._record(store, [*charges(self._account, count, receipt, tracking)]))
         )
 
     async def _record(self, store: RedisServer, all_charges: list[Charge]) -> list[bytes]:
@@ -89,13 +89,15 @@ class Driver:
         return int(self._redis.hget(f"gmlaas:key:{self._account}", "requests") or 0)
 
 
-def charges(account: str, count: int, receipt: bool, ledger: Ledger | None) -> Iterator[Charge]:
-    """With a ledger, each has the evidence of `ROWS` new items that look real."""
+def charges(account: str, count: int, receipt: bool, tracking: Tracking | None) -> Iterator[Charge]:
+    """With a tracking, each has the evidence of `ROWS` new items that look real."""
     random, evidence = np.random.default_rng(0), b""
     for number in range(count):
-        if ledger and ledger.watch:
+        if tracking and tracking.watch:
             prints, log_e = random.integers(2**63, size=(ROWS, PRINTS), dtype="u8"), np.full(ROWS, -1.5)
-            evidence = ledger.header + item_records(prints, log_e, np.zeros(ROWS, np.int64), log_e).tobytes()
+            evidence = (
+                tracking.header + item_records(prints, log_e, np.zeros(ROWS, np.int64), log_e).tobytes()
+            )
         yield Charge(account, ROWS, retry_mark(str(number), "0" * 64) if receipt else "", evidence)
 
 
@@ -111,7 +113,7 @@ async def _add_keys(server: RedisServer, count: int) -> list[str]:
     return [*map(account_of, keys)]
 
 
-async def bytes_per_item(server: RedisServer, ledger: Ledger) -> dict[str, int]:
+async def bytes_per_item(server: RedisServer, tracking: Tracking) -> dict[str, int]:
     """How Redis's own count of its memory grows, in an empty Redis."""
     store, direct, used = _store(server), redis.from_url(server.url), 0
 
@@ -128,7 +130,7 @@ async def bytes_per_item(server: RedisServer, ledger: Ledger) -> dict[str, int]:
     sizes = {
         "key": await growth([Charge(each, ROWS) for each in await _add_keys(server, keys)]) // keys,
         "receipt": await growth([*charges(account, 2 * RECEIPTS - 1, True, None)]) // (2 * RECEIPTS - 1),
-        "fingerprint": await growth([*charges(account, FILLING, False, ledger)]) // prints,
+        "fingerprint": await growth([*charges(account, FILLING, False, tracking)]) // prints,
     }
     await store.close()
     return sizes

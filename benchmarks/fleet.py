@@ -33,7 +33,7 @@ from benchmarks.timing import time_server
 from benchmarks.wires import BINARY, Message
 from gmlaas_server.evidence import MEMORY
 from gmlaas_server.inference.hosted import HostedModel
-from gmlaas_server.metering.ledger import Ledger
+from gmlaas_server.metering.tracking import Tracking
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query
 from gmlaas_shared.storage.folders import write_json
@@ -131,10 +131,10 @@ def fleets(victim: Path, store: RedisServer, folder: Path, **policy: str) -> Ite
         yield found
 
 
-def ceilings(store: RedisServer, ledger: Ledger, seconds: int, rounds: int) -> dict[str, Figures]:
+def ceilings(store: RedisServer, tracking: Tracking, seconds: int, rounds: int) -> dict[str, Figures]:
     direct, found = redis.from_url(store.url), defaultdict(list)
     drivers = {
-        f"{kind}, {per_call}": Driver(store, per_call, receipt, ledger if guard else None)
+        f"{kind}, {per_call}": Driver(store, per_call, receipt, tracking if guard else None)
         for kind, (receipt, guard) in KINDS.items()
         for per_call in (1, BATCH)
     }
@@ -178,10 +178,10 @@ def main(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         gmlaas.train(out=(victim := folder / "digits"), device="cpu")
         gmlaas.defend(victim, "guard", device="cpu")
-        ledger = HostedModel(victim, torch.device("cpu"), {"guard": {}}, "digits").ledger
+        tracking = HostedModel(victim, torch.device("cpu"), {"guard": {}}, "digits").tracking
         store = stack.enter_context(RedisServer(folder / "redis"))
         results["redis"] = redis.from_url(store.url).info()["redis_version"]
-        results["bytes"] = asyncio.run(bytes_per_item(store, ledger))
+        results["bytes"] = asyncio.run(bytes_per_item(store, tracking))
         plain, watched = (stack.enter_context(fleets(victim, store, folder, **on)) for on in ({}, GUARD))
 
         def empty_redis(*flags: str) -> None:
@@ -198,7 +198,7 @@ def main(
                 fleet = (watched if guard else plain)[count]
                 timed[f"{kind}, {count}"].append(fleet.measure(seconds, receipt, guard))
             results["replicas"][persistence] = _medians(timed)
-            results["ceiling"][persistence] = ceilings(store, ledger, seconds, rounds)
+            results["ceiling"][persistence] = ceilings(store, tracking, seconds, rounds)
         print("soak", file=sys.stderr)
         empty_redis(*compose_settings())
         results["soak"] = watched[2].soak(soak)

@@ -33,7 +33,7 @@ REAL, USUAL, EDIT, FIRST_SIGNAL = "-", ".", "+", "a"
 # An item as the script reads it. Its features, if any, follow it.
 ITEM = np.dtype([("letter", "u1"), ("features", "<u2"), ("levels", "<u2", 2), ("prints", "<u2", (PRINTS, 3))])
 FEATURE = np.dtype([("print", "<u2"), ("clear", "u1")])
-Records = NDArray[np.void]
+Structs = NDArray[np.void]
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def item_records(
     log_e: NDArray[np.float64],
     signals: NDArray[np.int64],
     strict_log_e: NDArray[np.float64],
-) -> Records:
+) -> Structs:
     """Of ITEM. The upper 48 bits of a fingerprint count, and the log e-values are rounded down."""
     items = np.zeros(len(log_e), ITEM)
     usual = np.where(log_e < REAL_LOG_E, ord(REAL), ord(USUAL))
@@ -112,7 +112,7 @@ def item_records(
     return items
 
 
-def with_features(items: Records, features: Sequence[Records]) -> bytes:
+def with_features(items: Structs, features: Sequence[Structs]) -> bytes:
     """The items, of which the first few are each followed by up to MAX_FEATURES of FEATURE."""
     if not features:
         return items.tobytes()

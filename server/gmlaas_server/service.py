@@ -16,12 +16,12 @@ from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.inference.devices import pick_device
 from gmlaas_server.inference.hosted import HostedModel, Records
-from gmlaas_server.metering.admission import LARGE_BYTES, Place, Result, Room, Threads
+from gmlaas_server.metering.admission import LARGE_BYTES, QueueSlot, Quota, Result, Threads
 from gmlaas_server.metering.altered import Altered
-from gmlaas_server.metering.ledger import Ledger
 from gmlaas_server.metering.meter import Charge, retry_mark
 from gmlaas_server.metering.receipt import BAD_KEY, Receipt
 from gmlaas_server.metering.store import ID_LENGTH, Store, account_of
+from gmlaas_server.metering.tracking import Tracking
 from gmlaas_server.settings import Settings
 from gmlaas_server.stores.scopes import Served
 from gmlaas_shared import errors
@@ -65,9 +65,9 @@ class Service:
         }
         self._trusted_until: dict[str, float] = {}
         self._paid: dict[str, Receipt] = {}  # each key's latest, until its next request
-        self._requests = Room(settings.max_queue, "requests")
-        self._space = Room(settings.max_queue_bytes, "bytes")
-        self._lookups = Room(settings.max_queue, "lookups")
+        self._requests = Quota(settings.max_queue, "requests")
+        self._space = Quota(settings.max_queue_bytes, "bytes")
+        self._lookups = Quota(settings.max_queue, "lookups")
         self._in_flight = 0
         self._threads = Threads()
         self._recalls = Coalescer(self._run_recalls)
@@ -84,11 +84,11 @@ class Service:
         )
         for name, model in self._models.items():
             scope = scopes[name]
-            model.ledger = replace(model.ledger, scope=scope.name)
+            model.tracking = replace(model.tracking, scope=scope.name)
             model.open(hmac.digest(secret, scope.name.encode(), "sha256"))
             self._receipts[name] = scope.receipts.encode()
             metrics.ALTERED.labels(name)  # so that it shows 0 rather than nothing
-        await self.store.track([model.ledger for model in self._models.values()])
+        await self.store.track([model.tracking for model in self._models.values()])
 
     async def authenticate(self, key: str) -> str:
         """The key's account."""
@@ -98,8 +98,8 @@ class Service:
             self._trust(account)
         return account
 
-    def admit(self, account: str) -> Place:
-        return Place(account, self._requests, self._space)
+    def admit(self, account: str) -> QueueSlot:
+        return QueueSlot(account, self._requests, self._space)
 
     async def run(self, account: str, size: int, work: Callable[[], Result]) -> Result:
         """Do work on so many bytes: at once if they are few, else in a thread."""
@@ -151,14 +151,14 @@ class Service:
             self._in_flight -= 1
 
     async def _answer(self, model: HostedModel, query: Query, charge: Charge) -> tuple[Answer, Receipt]:
-        ledger, key_id, outliers, started = model.ledger, charge.account[:ID_LENGTH], None, None
+        tracking, key_id, outliers, started = model.tracking, charge.account[:ID_LENGTH], None, None
         paid, alone = self._paid.pop(charge.account, None), bool(charge.retry)
-        if ledger.watch or ledger.shelves:
+        if tracking.watch or tracking.shelves:
             if not model.is_quick(query):  # no long work for a key that will be refused anyway
-                await self._charge(charge._replace(evidence=ledger.header, trial=True))
+                await self._charge(charge._replace(evidence=tracking.header, trial=True))
             items, outliers = await model.evidence(query, key_id, alone=alone or self._in_flight == 1)
-            shelving = ledger.shelving(await model.records(query, key_id)) if ledger.shelves else b""
-            charge = charge._replace(evidence=ledger.header + items, shelving=shelving)
+            shelving = tracking.shelving(await model.records(query, key_id)) if tracking.shelves else b""
+            charge = charge._replace(evidence=tracking.header + items, shelving=shelving)
         # An idle server works while Redis does. A paid request allows this once, so refusals burn no CPU.
         if self._in_flight == 1 and paid and paid.covers(charge.rows):
             started = model.start(query)
@@ -172,7 +172,7 @@ class Service:
         self._paid[charge.account] = receipt
         context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
         try:
-            recalled = await self._recall(ledger, key_id, receipt.marks) if receipt.marks else {}
+            recalled = await self._recall(tracking, key_id, receipt.marks) if receipt.marks else {}
             alone = alone or self._in_flight == 1
             logits = await model.logits(query, context, alone=alone, started=started)
             answer, altered = await model.answer(
@@ -184,7 +184,7 @@ class Service:
                     await self.store.refund(charge)
             raise
         if altered:
-            self.store.altered.add(Altered(charge.account, ledger.model, altered, charge.receipt_name))
+            self.store.altered.add(Altered(charge.account, tracking.model, altered, charge.receipt_name))
         return answer, receipt
 
     async def _charge(self, charge: Charge) -> Receipt:
@@ -198,10 +198,10 @@ class Service:
             self._paid.clear()
         self._trusted_until[account] = time.monotonic() + TRUST_SECONDS
 
-    async def _recall(self, ledger: Ledger, key_id: str, marks: str) -> Records:
+    async def _recall(self, tracking: Tracking, key_id: str, marks: str) -> Records:
         return {
-            name: await self._recalls.lead((key_id, ledger.scope, name, mark))
-            for (name, shelf), mark in zip(ledger.shelves.items(), marks.split(","), strict=False)
+            name: await self._recalls.lead((key_id, tracking.scope, name, mark))
+            for (name, shelf), mark in zip(tracking.shelves.items(), marks.split(","), strict=False)
             if shelf.recalled
         }
 

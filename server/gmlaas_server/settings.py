@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from gmlaas_server.variables import check_variables, is_from_link
 from gmlaas_shared.booleans import without_booleans
 from gmlaas_shared.card import Output
-from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas_shared.errors import BadSetting, one_line
 
 SECONDS = {"s": 1, "min": 60, "h": 3600, "day": 86400}
 BURST_SECONDS = 15  # at the default rate, room for any neighbourhood of a 15,000-node graph
@@ -134,7 +134,7 @@ def load_settings(config: Path | str | None = None, **flags: Any) -> Settings:
         file = tomllib.loads(Path(config).read_text("utf-8-sig")) if config else {}
         environment = EnvSettingsSource(Settings)()
     except (ValueError, OSError) as error:
-        raise GmlaasError(f"cannot read the settings in {config or 'the environment'}: {error}") from None
+        raise BadSetting(f"cannot read the settings in {config or 'the environment'}: {error}") from None
     if is_from_link("PORT", environment.get("port")):
         del environment["port"]
     given = {name: value for name, value in flags.items() if value is not None}
@@ -148,4 +148,4 @@ def exact_settings(**values: Any) -> Settings:
     try:
         return without_booleans(Settings(**values), values)
     except ValidationError as error:
-        raise GmlaasError(f"bad server setting: {one_line(error)}") from None
+        raise BadSetting(f"bad server setting: {one_line(error)}") from None

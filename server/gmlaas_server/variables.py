@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 
 PREFIX = "GMLAAS_"
 # Read by other commands, or by the compose files.
@@ -24,7 +24,7 @@ def check_variables(settings: Iterable[str]) -> None:
         if name not in known and not is_from_link(name, value):
             near = get_close_matches(name, known, n=1)
             hint = f"did you mean {PREFIX}{near[0]}?" if near else "unset it"
-            raise GmlaasError(f"unknown variable {variable}; {hint}")
+            raise BadSetting(f"unknown variable {variable}; {hint}")
 
 
 def is_from_link(name: str, value: object) -> bool:

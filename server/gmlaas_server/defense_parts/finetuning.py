@@ -1,5 +1,6 @@
 """Training copies of a victim, and keeping several networks in one state."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,10 +8,11 @@ from torch import Tensor, nn
 
 from gmlaas_server.defenses.base import State
 from gmlaas_server.inference.predictor import Predictor
-from gmlaas_server.offline.training import batches, fit
+from gmlaas_server.offline.training import batches, fit, measure
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.datasets import Batch, Dataset
 from gmlaas_shared.models.imported.network import ImportedNetwork
+from gmlaas_shared.outputs import output_kind
 
 DROPOUT = 0.5
 
@@ -36,19 +38,19 @@ def proxy_of(victim: Predictor, weights: State | None = None) -> Network:
     return network
 
 
-def epochs_for(data: Dataset, steps: int) -> int:
-    return -(-steps // sum(1 for _ in batches(data)))
-
-
 def finetune(
     model: nn.Module,
     data: Dataset,
     steps: int,
     lr: float,
     loss: Callable[[Batch], Tensor],
-    score: Callable[[], float],
+    score: Callable[[], float] | None = None,
 ) -> None:
-    """Descend `loss` for whole epochs of at least `steps` batches, and keep the epoch of the best `score`."""
+    """Descend `loss` for whole epochs of at least `steps` batches, and keep the epoch of the best `score`.
+
+    The score is by default validation accuracy.
+    """
+    val, kind = data.select(data.val), output_kind(data)
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d)]
 
     def steady_loss(_: Any, batch: Batch) -> Tensor:
@@ -56,7 +58,11 @@ def finetune(
             norm.eval()
         return loss(batch)
 
-    fit(model, data, epochs_for(data, steps), loss=steady_loss, score=lambda _: (score(),), lr=lr)
+    def reached(_: Any) -> tuple[float]:
+        return (score() if score else measure(model, val, kind)[0],)
+
+    epochs = math.ceil(steps / sum(1 for _ in batches(data)))
+    fit(model, data, epochs, loss=steady_loss, score=reached, lr=lr)
 
 
 def prefixed(prefix: str, state: Mapping[str, Tensor]) -> State:

@@ -1,6 +1,7 @@
 """A network with random noise inside, drawn afresh in training and keyed by the item in service."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from gmlaas_server.defenses.base import Context
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.datasets import Dataset
+from gmlaas_shared.graphs.tensors import query_of
 from gmlaas_shared.models.imported.network import require_layers
 from gmlaas_shared.query import Query
 
@@ -26,10 +28,7 @@ class NoisyNetwork(nn.Module):
         raise NotImplementedError
 
     def forward(self, **inputs: Tensor) -> Tensor:
-        query = Query(**{name: tensor.detach().cpu().numpy() for name, tensor in inputs.items()})
-        return self.logits(inputs, self.tap(query, lambda: per_node(fresh_draws(inputs), inputs)))
-
-    def logits(self, inputs: dict[str, Tensor], tap: Tap | None) -> Tensor:
+        tap = self.tap(query_of(**inputs), lambda: per_node(fresh_draws(inputs), inputs))
         return self.network.forward(**inputs, tap=tap)
 
 
@@ -38,13 +37,9 @@ class NoisyPredictor(Predictor):
         super().__init__(model.network, data)
         self._model = model.eval()
 
-    def open(self, secret: bytes) -> None:
-        self._context = Context(0, secret)
-        super().open(secret)
-
     def tap(self, query: Query, inputs: dict[str, Tensor]) -> Tap | None:
         def draw() -> Tensor:
-            uniform = self._context.draws(Query(query.x, batch=query.batch))
+            uniform = Context(0, self.secret).draws(replace(query, pairs=None))
             return per_node(torch.special.ndtri(torch.from_numpy(uniform).clamp(min=1e-9)).to(x), inputs)
 
         x = inputs["x"]

@@ -13,7 +13,7 @@ from pydantic import Field
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.base import Defense, State
 from gmlaas_server.inference.predictor import Predictor
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadFolder, BadSetting, GmlaasError
 from gmlaas_shared.models.folder import read_info
 from gmlaas_shared.storage.folders import publish, read_manifest, scratch_folder, write_file, write_json
 from gmlaas_shared.storage.sealed import Sealed, read_checked, sha256
@@ -64,7 +64,7 @@ def read_fit(model: Path, name: str) -> DefenseInfo | None:
     try:
         return read_manifest(folder / MANIFEST, DefenseInfo, "defense")
     except PermissionError:
-        raise GmlaasError(
+        raise BadFolder(
             f"{folder} is private to the user who fitted it: run as that user, or chown it to this one"
         ) from None
 
@@ -83,11 +83,11 @@ def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predi
         fit = f"gmlaas defend {shlex.quote(str(model))} --defense {shlex.quote(name)}"
         folder = defense_path(model, name)
         if (info := read_fit(model, name)) is None:
-            raise GmlaasError(f"{name} is not fitted to {model}: run `{fit}` first")
+            raise BadFolder(f"{name} is not fitted to {model}: run `{fit}` first")
         if info.victim_sha256 != read_info(model).sha256["weights"]:
-            raise GmlaasError(f"{folder} was fitted to other weights: run `{fit} --replace`")
+            raise BadFolder(f"{folder} was fitted to other weights: run `{fit} --replace`")
         for setting in _changed(info, given):
-            raise GmlaasError(
+            raise BadSetting(
                 f"{name} was fitted with {setting} {info.settings.get(setting)}; "
                 f"to change it, run `{fit} --replace --set {setting}={given[setting]}`"
             )

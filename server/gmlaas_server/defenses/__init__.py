@@ -16,7 +16,7 @@ DEFENSES = {
     "prada": "gmlaas_server.defenses.prada:Prada",
     "adage": "gmlaas_server.defenses.adage:Adage",
     "validate": "gmlaas_server.defenses.validate:Validate",
-    "round": "gmlaas_server.defenses.coarsening:Round",
+    "round": "gmlaas_server.defenses.coarsening:Rounding",
     "top-k": "gmlaas_server.defenses.coarsening:TopK",
     "dawn": "gmlaas_server.defenses.dawn:Dawn",
     "reprogram": "gmlaas_server.defenses.reprogram:Reprogram",

@@ -9,7 +9,7 @@ from gmlaas_shared.query import Floats, Ints, Query
 IMPOSSIBLE = -1000  # a logit this far below the top one has a probability of exactly 0
 
 
-class Round(Defense, frozen=True):
+class Rounding(Defense, frozen=True):
     """Serve probabilities with `decimals` places that still sum to 1, with the label's strictly highest."""
 
     summary = "rounds the probabilities, and never changes a label"
@@ -17,7 +17,7 @@ class Round(Defense, frozen=True):
     judges_keys = False
     randomised = False
 
-    decimals: int = Field(default=1, ge=0, le=5)
+    decimals: int = Field(default=1, ge=0, le=5, description="Decimal places to serve.")
 
     def publish(self, probs: Floats) -> Floats:
         whole = 10**self.decimals
@@ -39,7 +39,7 @@ class TopK(Defense, frozen=True):
     judges_keys = False
     randomised = False
 
-    k: PositiveInt = 1
+    k: PositiveInt = Field(default=1, description="Classes that keep a probability.")
 
     @property
     def lies(self) -> bool:

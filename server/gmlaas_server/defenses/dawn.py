@@ -1,4 +1,4 @@
-"""Per-key watermarking. `gmlaas.verification` reads the records."""
+"""Per-key watermarking. `gmlaas verify` reads the records."""
 
 import hmac
 import zlib
@@ -29,18 +29,13 @@ class Sample(NamedTuple):
 
     def to_bytes(self) -> bytes:
         # The draws stay uncompressed, so that what fits the shelf cannot depend on which items are marked.
-        return self.draws.astype("<f8").tobytes() + zlib.compress(
-            safetensors.numpy.save(
-                {name: np.ascontiguousarray(a) for name, a in self.query.arrays().items()}
-            ),
-            1,
-        )
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.query.arrays().items()}
+        return self.draws.astype("<f8").tobytes() + zlib.compress(safetensors.numpy.save(arrays), 1)
 
     @classmethod
     def from_bytes(cls, record: bytes) -> Self:
-        return cls(
-            np.frombuffer(record, "<f8", 4), Query(**safetensors.numpy.load(zlib.decompress(record[32:])))
-        )
+        arrays = safetensors.numpy.load(zlib.decompress(record[32:]))
+        return cls(np.frombuffer(record, "<f8", 4), Query(**arrays))
 
 
 def marked(draws: Draws) -> NDArray[np.bool_]:
@@ -68,8 +63,8 @@ class Dawn(Defense, frozen=True):
     judges_keys = False
     filters_last = True
 
-    rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE)
-    max_bytes: PositiveInt = 32 * 2**20  # of stored items per key
+    rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE, description="The share of items marked.")
+    max_bytes: PositiveInt = Field(default=32 * 2**20, description="Of stored items per key, at most.")
 
     _hops: int = PrivateAttr()
 

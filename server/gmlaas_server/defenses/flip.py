@@ -23,9 +23,9 @@ class Flip(Defense, frozen=True):
     needs = "answers"
     judges_keys = False
 
-    after: NonNegativeInt = 0
-    # With two classes, always flipping would be undone by inverting the clone; a half tells nothing.
-    prob: float = Field(default=0.5, ge=0, le=1)
+    after: NonNegativeInt = Field(default=0, description="Queries of each key that get true answers.")
+    # With two classes, always flipping would be undone by inverting the surrogate; a half tells nothing.
+    prob: float = Field(default=0.5, ge=0, le=1, description="The share of later rows that are flipped.")
 
     @classmethod
     def as_candidate(cls, queries_per_key: int) -> dict[str, Any]:

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from gmlaas_server.defense_parts.finetuning import copy_of, finetune
 from gmlaas_server.defense_parts.noisy import DRAWS, NoisyNetwork, NoisyPredictor
 from gmlaas_server.defenses.base import Defense, State
 from gmlaas_server.inference.predictor import Predictor
-from gmlaas_server.offline.training import measure
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.datasets import Batch
 from gmlaas_shared.graphs.tensors import Graph
@@ -33,19 +32,18 @@ class MeCo(Defense, frozen=True):
     needs = "weights"
     judges_keys = False
 
-    scale: PositiveFloat = 1.0
-    steps: PositiveInt = 200
-    lr: PositiveFloat = 1e-3
-    ascent: NonNegativeFloat = 0.1  # the step to the worst case, as a share of each row's length
-    l1_weight: NonNegativeFloat = 0.1
+    scale: PositiveFloat = Field(default=1.0, description="The perturbation's size, against its layer's.")
+    steps: PositiveInt = Field(default=200, description="Training steps.")
+    lr: PositiveFloat = Field(default=1e-3, description="The learning rate.")
+    ascent: NonNegativeFloat = Field(
+        default=0.1, description="The step to the worst case, as a share of each row's length."
+    )
+    l1_weight: NonNegativeFloat = Field(default=0.1, description="The weight of the loss on changed answers.")
 
     _served: Predictor
 
     def fit(self, victim: Predictor, pool: Graph | None) -> State:
-        model, val = (
-            Randomised(copy_of(victim), self.scale).to(victim.device),
-            victim.data.select(victim.data.val),
-        )
+        model = Randomised(copy_of(victim), self.scale).to(victim.device)
 
         def loss(batch: Batch) -> Tensor:
             x = batch.graph.x.detach().requires_grad_()
@@ -57,7 +55,7 @@ class MeCo(Defense, frozen=True):
             distance = (noisy.softmax(1) - clean.softmax(1)).abs().sum(1).mean()
             return clean_loss + F.cross_entropy(noisy, batch.labels) + self.l1_weight * distance
 
-        finetune(model, victim.data, self.steps, self.lr, loss, score=lambda: measure(model, val)[0])
+        finetune(model, victim.data, self.steps, self.lr, loss)
         return model.state_dict()
 
     def attach(self, victim: Predictor, state: State) -> None:
@@ -81,9 +79,8 @@ class Randomised(NoisyNetwork):
             if depth:
                 return h
             unit = F.layer_norm(h, h.shape[1:])
-            redrawn = self.mean(unit) + (
-                self.directions(unit).view(len(h), DRAWS, -1) * draw()[..., None]
-            ).sum(1)
+            mean, directions = self.mean(unit), self.directions(unit).view(len(h), DRAWS, -1)
+            redrawn = mean + (directions * draw()[..., None]).sum(1)
             # A fixed size, or training would shrink the perturbation to nothing.
             size: Tensor = self.scale * h.detach().norm(dim=1, keepdim=True)
             return h + size * F.normalize(redrawn.tanh())

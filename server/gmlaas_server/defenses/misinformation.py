@@ -34,11 +34,11 @@ class Misinformation(Defense, frozen=True):
     randomised = False
     adjustable = frozenset({"false_alarms", "sharpness"})
 
-    steps: PositiveInt = 200
-    lr: PositiveFloat = 2e-3
-    exposure: PositiveFloat = 0.5  # the weight of the outliers' loss
-    false_alarms: float = Field(default=0.05, ge=0, le=1)
-    sharpness: PositiveFloat = 1000.0  # nu
+    steps: PositiveInt = Field(default=200, description="Training steps.")
+    lr: PositiveFloat = Field(default=2e-3, description="The learning rate.")
+    exposure: PositiveFloat = Field(default=0.5, description="The weight of the outliers' loss.")
+    false_alarms: float = Field(default=0.05, ge=0, le=1, description="The share of real rows misled.")
+    sharpness: PositiveFloat = Field(default=1000.0, description="Of the switch to wrong answers (nu).")
 
     _served: Predictor
 
@@ -47,8 +47,8 @@ class Misinformation(Defense, frozen=True):
         real = data if isinstance(exposed, ImportedNetwork) else data.sparse()
         val, held_out = real.select(data.val), draw_outliers(data, pool)
 
-        def exposure_loss(batch: Batch, outliers: dict[str, Tensor]) -> Tensor:
-            from_uniform: Tensor = -exposed(**outliers).log_softmax(1).mean()
+        def exposure_loss(batch: Batch, outliers: Graph) -> Tensor:
+            from_uniform = -outliers.logits(exposed).log_softmax(1).mean()
             return F.cross_entropy(batch.logits(exposed), batch.labels) + self.exposure * from_uniform
 
         def lying_loss(batch: Batch) -> Tensor:
@@ -91,9 +91,7 @@ class _Mixture(Predictor):
         self._liar.open(secret)
 
     def logits(self, query: Query) -> Floats:
-        honest, wrong = (
-            log_softmax(super().logits(query), axis=1),
-            log_softmax(self._liar.logits(query), axis=1),
-        )
+        honest = log_softmax(super().logits(query), axis=1)
+        wrong = log_softmax(self._liar.logits(query), axis=1)
         doubt = self._sharpness * (self._tau - np.exp(honest.max(1, keepdims=True)))
         return np.asarray(np.logaddexp(log_expit(-doubt) + honest, log_expit(doubt) + wrong), np.float32)

@@ -15,6 +15,7 @@ from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defenses.base import Context, Defense, State
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.offline.seeds import seeded
+from gmlaas_server.offline.training import descend
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Floats, Query
 
@@ -36,8 +37,8 @@ class Perturbation(Defense, frozen=True):
     judges_keys = False
     adjustable = frozenset({"budget", "keep_label"})
 
-    budget: float = Field(default=1.0, ge=0, le=2)
-    keep_label: bool = True
+    budget: float = Field(default=1.0, ge=0, le=2, description="How far a row may move, in L1 distance.")
+    keep_label: bool = Field(default=True, description="Stop before the label would change.")
 
     def goal(self, query: Query, probs: Probs, context: Context) -> Probs:
         raise NotImplementedError
@@ -65,7 +66,7 @@ class RandP(Perturbation, frozen=True):
     summary = "adds random noise to the probabilities"
     needs = "answers"
 
-    deviation: PositiveFloat = 5.0
+    deviation: PositiveFloat = Field(default=5.0, description="Of the noise on the logits.")
 
     def goal(self, query: Query, probs: Probs, context: Context) -> Probs:
         # The first draw seeds as many more as there are classes (splitmix64).
@@ -112,7 +113,7 @@ class PredictionPoisoning(Perturbation, frozen=True):
         true = probs - proxy
         inner = true - (true * proxy).sum(1, keepdims=True)
         lengths = np.sqrt(np.maximum(1 - 2 * proxy + (proxy**2).sum(1, keepdims=True), TINY))
-        return _one_hot((inner / lengths).argmin(1), probs)
+        return np.asarray((inner / lengths).argmin(1)[:, None] == np.arange(probs.shape[1]), np.float64)
 
 
 class GradientRedirection(Perturbation, frozen=True):
@@ -128,20 +129,20 @@ class GradientRedirection(Perturbation, frozen=True):
     needs = "weights"
     randomised = False
 
-    steps: PositiveInt = 60
+    steps: PositiveInt = Field(default=60, description="Training steps of the proxy.")
 
     _shifted: list[Predictor]
 
     def fit(self, victim: Predictor, pool: Graph | None) -> State:
         proxy = proxy_of(victim)
-        adam = torch.optim.Adam(proxy.parameters(), lr=3e-3)
-        for _ in range(self.steps):
+
+        def loss(step: int) -> torch.Tensor:
             outliers = draw_outliers(victim.data, pool)
             with torch.no_grad():
-                answers = victim.network(**outliers).softmax(1)
-            adam.zero_grad()
-            F.cross_entropy(proxy(**outliers), answers).backward()
-            adam.step()
+                answers = outliers.logits(victim.network).softmax(1)
+            return F.cross_entropy(outliers.logits(proxy), answers)
+
+        descend(torch.optim.Adam(proxy.parameters(), lr=3e-3), loss, self.steps)
         return proxy.state_dict()
 
     def attach(self, victim: Predictor, state: State) -> None:
@@ -161,7 +162,3 @@ class GradientRedirection(Perturbation, frozen=True):
         move = np.empty_like(probs)
         np.put_along_axis(move, order, np.hstack([-given, given.sum(1, keepdims=True)]), 1)
         return probs + move
-
-
-def _one_hot(classes: NDArray[np.intp], like: Probs) -> Probs:
-    return np.asarray(classes[:, None] == np.arange(like.shape[1]), np.float64)

@@ -33,7 +33,7 @@ class Prada(Defense, frozen=True):
     summary = "gives random labels to a key once the distances between its queries look unnatural"
     needs = "data"
 
-    delta: float = Field(default=0.9, gt=0, lt=1)
+    delta: float = Field(default=0.9, gt=0, lt=1, description="The W at which a key is caught.")
 
     _victim: Predictor
 

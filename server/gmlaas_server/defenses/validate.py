@@ -1,7 +1,7 @@
 """Input validation."""
 
 import numpy as np
-from pydantic import NonNegativeFloat, PrivateAttr
+from pydantic import Field, NonNegativeFloat, PrivateAttr
 
 from gmlaas_server.defenses.base import Defense, State
 from gmlaas_server.inference.predictor import Predictor
@@ -18,7 +18,9 @@ class Validate(Defense, frozen=True):
     randomised = False
     checks_range = True
 
-    slack: NonNegativeFloat = 0  # allowed past either end, as a share of the range's width
+    slack: NonNegativeFloat = Field(
+        default=0, description="Allowed past either end, as a share of the range."
+    )
 
     _range: tuple[float, float] = PrivateAttr()
 

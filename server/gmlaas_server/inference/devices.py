@@ -2,7 +2,7 @@
 
 import torch
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 
 
 def pick_device(name: str) -> torch.device:
@@ -12,4 +12,4 @@ def pick_device(name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise GmlaasError(f"cannot use device {name!r}: {str(error).splitlines()[0]}") from None
+        raise BadSetting(f"cannot use device {name!r}: {str(error).splitlines()[0]}") from None

@@ -18,7 +18,7 @@ from gmlaas_server.inference.passes import BATCH_SIZE, SHARED_SIZE, Passes, grou
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.metering.admission import Threads
 from gmlaas_server.metering.altered import altered_rows
-from gmlaas_server.metering.ledger import Ledger
+from gmlaas_server.metering.tracking import Tracking
 from gmlaas_shared.backbones.serving import lay_out_for_serving
 from gmlaas_shared.card import Output
 from gmlaas_shared.datasets import stored_dataset
@@ -58,7 +58,7 @@ class HostedModel:
         shelves = {name: shelf for name, defense in self.defenses.items() if (shelf := defense.shelf())}
         self.identity = model_identity(folder)
         assessors = {name: each.assess for name, each in self.defenses.items() if each.overrides("assess")}
-        self.ledger = Ledger(
+        self.tracking = Tracking(
             name, self.identity.digest, next(iter(watches.values()), None), shelves, assessors
         )
         # Starting to score costs as much as ten small queries.
@@ -86,7 +86,7 @@ class HostedModel:
         return await self._scorings.submit(query)
 
     async def records(self, query: Query, key_id: str) -> Records:
-        context, shelves = Context(0, self.secret, key_id), self.ledger.shelves
+        context, shelves = Context(0, self.secret, key_id), self.tracking.shelves
         return await self._compute(
             query, key_id, lambda: {name: self.defenses[name].records(query, context) for name in shelves}
         )

@@ -1,6 +1,7 @@
 """A network and its data: checked queries in, logits out."""
 
 import logging
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.errors import Invalid
-from gmlaas_shared.graphs.tensors import inputs_of
+from gmlaas_shared.graphs.tensors import inputs_of, query_of
 from gmlaas_shared.models.imported.network import ModelFailure
 from gmlaas_shared.query import Floats, Query
 
@@ -21,6 +22,7 @@ class Predictor:
 
     def open(self, secret: bytes) -> None:
         """Get ready to serve. `secret` is for a subclass whose answers are random."""
+        self.secret = secret
         if self.data.task != "graph" and self.network.reads_out:
             _ = self.hosted
 
@@ -64,11 +66,11 @@ class Predictor:
 
     @cached_property
     def _hosted_tap(self) -> Tap | None:
-        return self.tap(Query(**{name: t.cpu().numpy() for name, t in self._graph.items()}), self._graph)
+        return self.tap(query_of(**self._graph), self._graph)
 
     @property
     def _graph(self) -> dict[str, Tensor]:
-        return {"x": self.data.x, "edge_index": self.data.edge_index}
+        return replace(self.data.graph, pairs=None).arrays()
 
 
 def _refusal(failure: ModelFailure) -> Invalid:

@@ -17,7 +17,7 @@ JSON_WEIGHT = 16  # a byte of JSON counts as so many, for it takes that much lon
 TURN_SECONDS = 0.01  # after which a key starts no further job until the others have had their turn
 
 
-class Room:
+class Quota:
     """A fixed amount, of which no key may hold more than it leaves free. So one key gets half at most."""
 
     def __init__(self, size: int, unit: str) -> None:
@@ -38,13 +38,13 @@ class Room:
             self._held[account] = held
 
 
-class Place:
+class QueueSlot:
     """One request's part of the queue, from before its body is read until its answer is ready."""
 
-    def __init__(self, account: str, requests: Room, space: Room) -> None:
+    def __init__(self, account: str, requests: Quota, space: Quota) -> None:
         self._account, self._requests, self._space, self._bytes = account, requests, space, 0
 
-    def __enter__(self) -> "Place":
+    def __enter__(self) -> "QueueSlot":
         self._requests.take(self._account, 1)
         return self
 
@@ -64,18 +64,18 @@ class Threads:
 
     def __init__(self, count: int = 2) -> None:
         self._pool = ThreadPoolExecutor(count)
-        self._lanes: WeakValueDictionary[str, _Lane] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[str, _KeyQueue] = WeakValueDictionary()
 
     async def run(self, key: str, work: Callable[[], Result]) -> Result:
-        lane, outcome = self._lanes.setdefault(key, _Lane()), Future[Result]()
-        lane.jobs.append((work, outcome))
-        async with lane.lock:
+        queue, outcome = self._queues.setdefault(key, _KeyQueue()), Future[Result]()
+        queue.jobs.append((work, outcome))
+        async with queue.lock:
             while not outcome.done():
-                await asyncio.get_running_loop().run_in_executor(self._pool, lane.take_turn)
+                await asyncio.get_running_loop().run_in_executor(self._pool, queue.take_turn)
         return outcome.result()
 
 
-class _Lane:
+class _KeyQueue:
     """One key's jobs. Short ones share a turn, as passing the GIL to and fro would cost more than they do."""
 
     def __init__(self) -> None:

@@ -13,17 +13,17 @@ from redis.exceptions import RedisError
 
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.metering.altered import AlteredCounts
-from gmlaas_server.metering.ledger import Ledger
 from gmlaas_server.metering.meter import REFUND, Charge, Meter
 from gmlaas_server.metering.receipt import OFF, Receipt
 from gmlaas_server.metering.suspicions import Suspicions
+from gmlaas_server.metering.tracking import Tracking
 from gmlaas_server.settings import Rate, Settings, parse_rate
 from gmlaas_server.stores.embedded import Embedded
 from gmlaas_server.stores.redischecks import RedisChecks
 from gmlaas_server.stores.redisclient import connect, reachable, unavailable
 from gmlaas_server.stores.scopes import META, Scope, Served, find_scopes, upgrade
 from gmlaas_shared.card import Usage
-from gmlaas_shared.errors import GmlaasError, NotFound
+from gmlaas_shared.errors import BadFolder, NotFound, ServerError
 from gmlaas_shared.protocol.keyreport import KeyReport
 from gmlaas_shared.protocol.suspicion import Suspicion
 
@@ -43,7 +43,7 @@ def account_of(key: str) -> str:
 
 class Store:
     def __init__(self, settings: Settings) -> None:
-        self._ledgers: Sequence[Ledger] = ()  # of the models being served
+        self._trackings: Sequence[Tracking] = ()  # of the models being served
         self.embedded = Embedded()  # idle if there is a Redis
         self._redis: Any = (
             connect(settings.redis.get_secret_value()) if settings.redis else self.embedded.client()
@@ -90,9 +90,9 @@ class Store:
         await self._redis.aclose()
         await self.embedded.close()
 
-    async def track(self, ledgers: Sequence[Ledger]) -> None:
+    async def track(self, trackings: Sequence[Tracking]) -> None:
         """Keep the state of these models' defenses. It fails if the store is not fit to."""
-        self._ledgers = ledgers
+        self._trackings = trackings
         with _starting():
             await self._check()
 
@@ -157,19 +157,21 @@ class Store:
     async def suspicions(self) -> list[Suspicion]:
         """Each key's standing with each defense that has judged it, the most suspect first."""
         with reachable(self._redis):
-            return await self._suspicions.read(self._ledgers)
+            return await self._suspicions.read(self._trackings)
 
     async def clear(self, key_id: str) -> Usage:
         """Forget a key's flags and evidence, and the records that its answers depend on."""
         names = ["standing"]
-        for ledger in self._ledgers:
-            names.append(f"seen:{ledger.scope}")
-            names += [f"records:{ledger.scope}:{name}" for name, on in ledger.shelves.items() if on.recalled]
+        for tracking in self._trackings:
+            names.append(f"seen:{tracking.scope}")
+            names += [
+                f"records:{tracking.scope}:{name}" for name, on in tracking.shelves.items() if on.recalled
+            ]
         with reachable(self._redis):
             key = f"gmlaas:key:{(account := await self._account(key_id))}"
             pipe = self._redis.pipeline().unlink(*(f"{key}:{name}" for name in names))
-            for ledger in self._ledgers:
-                pipe.zrem(f"gmlaas:model:{ledger.scope}:suspects", key)
+            for tracking in self._trackings:
+                pipe.zrem(f"gmlaas:model:{tracking.scope}:suspects", key)
             *_, fields = await pipe.hgetall(key).execute()
             await self.embedded.save()
         return self._usage(account, fields)
@@ -202,7 +204,7 @@ class Store:
         if self._checks:
             await self._checks.eviction(now=True)
             await self._checks.commands(
-                with_evidence=any(each.watch or each.shelves for each in self._ledgers)
+                with_evidence=any(each.watch or each.shelves for each in self._trackings)
             )
             await self._meter.charge(Charge("nobody", 1, trial=True))
         elif self.embedded.failure:
@@ -229,7 +231,7 @@ class Store:
     async def _format(self) -> int:
         found = int(await self._redis.hget(META, "format") or FORMAT)
         if found > FORMAT:
-            raise GmlaasError(f"the store holds state in format {found}, which needs a newer gmlaas")
+            raise BadFolder(f"the store holds state in format {found}, which needs a newer gmlaas")
         return found
 
     async def _update(self, key_id: str, changes: dict[str, int]) -> Usage:
@@ -260,7 +262,7 @@ def _starting() -> Iterator[None]:
     try:
         yield
     except (RedisError, OSError) as error:
-        raise GmlaasError(f"cannot use Redis: {error}") from None
+        raise ServerError(f"cannot use Redis: {error}") from None
 
 
 def _rate_fields(rate: Rate | None) -> dict[str, float]:

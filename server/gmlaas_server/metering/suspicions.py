@@ -5,7 +5,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gmlaas_server.metering.ledger import Ledger
+from gmlaas_server.metering.tracking import Tracking
 from gmlaas_shared.protocol.suspicion import Suspicion
 
 
@@ -15,37 +15,39 @@ class Suspicions:
         # By model and shelf, with its newest record then. The page asks often, and `assess` can be slow.
         self._assessed: dict[tuple[str, str], tuple[Any, Suspicion]] = {}
 
-    async def read(self, ledgers: Sequence[Ledger]) -> list[Suspicion]:
+    async def read(self, trackings: Sequence[Tracking]) -> list[Suspicion]:
         """The most suspect first."""
         accounts, found = await self._redis.hgetall("gmlaas:keys"), []
-        for ledger in ledgers:
-            if ledger.watch:
-                found += await self._from_evidence(accounts, ledger)
-            for defense in ledger.assessors:
-                found += await self._from_records(accounts, ledger, defense)
+        for tracking in trackings:
+            if tracking.watch:
+                found += await self._from_evidence(accounts, tracking)
+            for defense in tracking.assessors:
+                found += await self._from_records(accounts, tracking, defense)
         return sorted(found, key=lambda each: (-each.level, each.key_id, each.model))
 
-    async def _from_evidence(self, accounts: Mapping[str, str], ledger: Ledger) -> list[Suspicion]:
+    async def _from_evidence(self, accounts: Mapping[str, str], tracking: Tracking) -> list[Suspicion]:
         pipe = self._redis.pipeline(transaction=False)
         for account in accounts.values():
-            pipe.hget(f"gmlaas:key:{account}:standing", ledger.scope)
+            pipe.hget(f"gmlaas:key:{account}:standing", tracking.scope)
         standings = zip(accounts, await pipe.execute(), strict=True)
-        return [ledger.suspicion(key_id, standing) for key_id, standing in standings if standing]
+        return [tracking.suspicion(key_id, standing) for key_id, standing in standings if standing]
 
     async def _from_records(
-        self, accounts: Mapping[str, str], ledger: Ledger, defense: str
+        self, accounts: Mapping[str, str], tracking: Tracking, defense: str
     ) -> list[Suspicion]:
-        shelves = [f"gmlaas:key:{account}:records:{ledger.scope}:{defense}" for account in accounts.values()]
+        shelves = [
+            f"gmlaas:key:{account}:records:{tracking.scope}:{defense}" for account in accounts.values()
+        ]
         pipe, found = self._redis.pipeline(transaction=False), []
         for shelf in shelves:
             pipe.zrevrange(shelf, 0, 0, withscores=True)
         for key_id, shelf, newest in zip(accounts, shelves, await pipe.execute(), strict=True):
             if not newest:
                 continue
-            known = self._assessed.get((ledger.model, shelf))
+            known = self._assessed.get((tracking.model, shelf))
             if known is None or known[0] != newest:
                 records = [*map(base64.b64decode, await self._redis.zrangebyscore(shelf, 0, "+inf"))]
-                suspicion = await asyncio.to_thread(ledger.assess, key_id, defense, records)
-                known = self._assessed[ledger.model, shelf] = newest, suspicion
+                suspicion = await asyncio.to_thread(tracking.assess, key_id, defense, records)
+                known = self._assessed[tracking.model, shelf] = newest, suspicion
             found.append(known[1])
         return found

@@ -13,7 +13,7 @@ from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.offline.seeds import private_seed, seeded
 from gmlaas_shared.datasets import Dataset, load_dataset, revision, stored_dataset
 from gmlaas_shared.datasets.foreign import fit_features, overlap, shapes
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.models.folder import load_model, read_info
 from gmlaas_shared.storage.claims import claim
@@ -37,7 +37,7 @@ def defend(
     """
     model, built = Path(model), build_defense(defense, settings or {})
     if not built.needs_fit:
-        raise GmlaasError(f"{defense} needs no fitting: turn it on with `gmlaas serve --defense {defense}`")
+        raise BadSetting(f"{defense} needs no fitting: turn it on with `gmlaas serve --defense {defense}`")
     target, out = pick_device(device), defense_path(model, defense)
     weights = read_info(model).sha256["weights"]
     seed = private_seed() if seed is None else seed
@@ -49,7 +49,7 @@ def defend(
         with seeded(seed):
             state = built.fit(victim, outliers)
         if not all(tensor.isfinite().all() for tensor in state.values()):
-            raise GmlaasError(f"fitting {defense} diverged; is its learning rate too high?")
+            raise BadSetting(f"fitting {defense} diverged; is its learning rate too high?")
         info = DefenseInfo(
             name=defense,
             settings=built.model_dump(mode="json"),
@@ -62,15 +62,15 @@ def defend(
 
 def _outliers(pool: str | Path, data: Dataset) -> Graph:
     if data.batch is None:
-        raise GmlaasError(f"a {data.task} model takes no --pool: its outliers are generated")
+        raise BadSetting(f"a {data.task} model takes no --pool: its outliers are generated")
     other = load_dataset(pool, "graph")
     assert other.batch is not None
     x = fit_features(other.x, data.x.shape[1])
     graphs = other.with_fields(x=x).graph.to(data.x.device)
-    own = shapes(Graph(data.x, data.edge_index, batch=data.batch))[torch.cat([data.train, data.val])]
+    own = shapes(data.graph)[torch.cat([data.train, data.val])]
     foreign = torch.isin(found := shapes(graphs), own, invert=True)
     # Such a pool would teach the defense to spoil real queries.
     named = not revision(pool) and overlap(other.name, data.name)  # two users' folders may share a name
     if named or torch.isin(own, found).float().mean() > 0.9 or not foreign.any():
-        raise GmlaasError(f"the pool {pool} holds the victim's own graphs; name another distribution")
+        raise BadSetting(f"the pool {pool} holds the victim's own graphs; name another distribution")
     return graphs.take(foreign.nonzero().flatten())

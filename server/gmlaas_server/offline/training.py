@@ -1,4 +1,4 @@
-"""Victim training: one loop for every task."""
+"""Training: `fit` for a network on labelled data of any task, and `descend` for everything else."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmlaas_server.inference.devices import pick_device
@@ -16,11 +15,12 @@ from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Batch, Dataset, load_dataset, revision
 from gmlaas_shared.datasets.links import with_fresh_negatives
 from gmlaas_shared.models.folder import ModelInfo, claim_model_folder, save_model
+from gmlaas_shared.outputs import OutputKind, output_kind
 
 BATCH_GRAPHS = 64
 
 
-class Recipe(NamedTuple):
+class TrainingDefaults(NamedTuple):
     """Lengths count steps, so that small sets of graphs get more epochs. A full batch is a step an epoch."""
 
     arch: str
@@ -31,11 +31,11 @@ class Recipe(NamedTuple):
     memory: int  # validation sees a moving average of the weights over about this many steps
 
 
-FULL_BATCH = Recipe("gcn", lr=0.01, weight_decay=5e-4, min_steps=200, patience=50, memory=1)
-RECIPES: dict[Task, Recipe] = {
+FULL_BATCH = TrainingDefaults("gcn", lr=0.01, weight_decay=5e-4, min_steps=200, patience=50, memory=1)
+RECIPES: dict[Task, TrainingDefaults] = {
     "node": FULL_BATCH,
     "link": FULL_BATCH,
-    "graph": Recipe("gin", lr=0.003, weight_decay=0.0, min_steps=600, patience=500, memory=100),
+    "graph": TrainingDefaults("gin", lr=0.003, weight_decay=0.0, min_steps=600, patience=500, memory=100),
 }
 
 
@@ -78,9 +78,7 @@ def train(
             "data": data.summary(),
             "seed": seed,
             "epoch": best_epoch,
-            "val_accuracy": measure(model, data.select(data.val))[0],
-            "accuracy": measure(model, data.select(data.test))[0],
-            "majority_rate": data.majority_rate,
+            **accuracies(model, data),
         }
         return save_model(Path(out), model, notes, data.tensors(), data.names())
 
@@ -96,13 +94,14 @@ def batches(data: Dataset) -> Iterator[Batch]:
 
 
 def own_loss(model: Network, batch: Batch) -> Tensor:
-    """Cross-entropy, plus whatever a graph architecture adds."""
+    """The task's loss, plus whatever a graph architecture adds."""
+    kind = output_kind(model.spec)
     if model.spec.task != "graph":
-        return F.cross_entropy(batch.logits(model), batch.labels)
+        return kind.loss(batch.logits(model), batch.labels)
     graph = batch.graph
     h = model.embed(graph.x, graph.edge_index, graph.batch)
     logits = model.readout(h, graph.batch)
-    return F.cross_entropy(logits, batch.labels) + model.encoder.penalty(h, **graph.arrays())
+    return kind.loss(logits, batch.labels) + model.encoder.penalty(h, **graph.arrays())
 
 
 def fit(
@@ -120,15 +119,17 @@ def fit(
     The score is by default validation accuracy. Sets of graphs are small, so there the loss breaks ties.
     For graphs, what is scored and kept is a moving average of the weights.
     """
-    recipe, val = RECIPES[data.task], data.select(data.val)
+    defaults, val = RECIPES[data.task], data.select(data.val)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.Adam(weights, lr=lr or recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+    optimizer = torch.optim.Adam(
+        weights, lr=lr or defaults.lr, weight_decay=defaults.weight_decay, fused=True
+    )
 
     def validate(model: nn.Module) -> tuple[float, ...]:
-        accuracy, risk = measure(model, val)
+        accuracy, risk = measure(model, val, output_kind(data))
         return (accuracy, -risk) if data.task == "graph" else (accuracy,)
 
-    average = _Average(model, recipe.memory)
+    average = _Average(model, defaults.memory)
     best: tuple[float, ...] = ()
     best_epoch, best_step, best_weights = 0, 0, model.state_dict()
     for epoch in range(1, epochs + 1):
@@ -141,18 +142,36 @@ def fit(
             if (reached := (score or validate)(model.eval())) > best:
                 best, best_epoch, best_step = reached, epoch, average.steps
                 best_weights = copy.deepcopy(model.state_dict())
-        if average.steps >= max(recipe.min_steps, best_step + recipe.patience):
+        if average.steps >= max(defaults.min_steps, best_step + defaults.patience):
             break
     model.load_state_dict(best_weights)
     return best_epoch
 
 
+def descend(
+    optimizer: torch.optim.Optimizer, loss: Callable[[int], Tensor], steps: int, *, anneal: bool = False
+) -> None:
+    """Take `steps` steps on `loss`, which is given the step's number. `anneal` lowers the rate to 0."""
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps) if anneal else None
+    for step in range(steps):
+        optimizer.zero_grad()
+        loss(step).backward()
+        optimizer.step()
+        if schedule:
+            schedule.step()
+
+
 @torch.no_grad()
-def measure(model: nn.Module, batch: Batch) -> tuple[float, float]:
-    """Accuracy and cross-entropy, in eval mode."""
+def measure(model: nn.Module, batch: Batch, kind: OutputKind) -> tuple[float, float]:
+    """Accuracy and loss, in eval mode."""
     logits = batch.logits(model.eval())
-    hits = int((logits.argmax(1) == batch.labels).sum())
-    return hits / len(logits), float(F.cross_entropy(logits, batch.labels))
+    return kind.agreement(kind.predict(logits), batch.labels), float(kind.loss(logits, batch.labels))
+
+
+def accuracies(model: nn.Module, data: Dataset) -> dict[str, float]:
+    """For the notes of a model's folder."""
+    val, test = (measure(model, data.select(rows), output_kind(data))[0] for rows in (data.val, data.test))
+    return {"val_accuracy": val, "accuracy": test, "majority_rate": data.majority_rate}
 
 
 class _Average:

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from gmlaas_server.metering.store import KEY_PREFIX, Store, account_of, new_key
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.protocol.keyfile import read_key
 
 
@@ -32,7 +32,7 @@ async def provide_first_key(path: Path, store: Store, elsewhere: Sequence[Path] 
     with _locked(path):
         keys = [read_key(path)] if _filled(path) else []
         if keys and not re.fullmatch(rf"{KEY_PREFIX}[\w-]{{43}}", keys[0]):
-            raise GmlaasError(f"{path} holds something other than a client key; choose another --key-file")
+            raise BadSetting(f"{path} holds something other than a client key; choose another --key-file")
         if keys and spare.exists():
             keys += spare.read_text().split()
         for key in [*keys, *(key for other in elsewhere for key in other.read_text().split())]:

@@ -34,7 +34,7 @@ from gmlaas_server.startup.supervisor import Supervisor, allow_ctrl_c
 from gmlaas_server.stores.folder import claim_store
 from gmlaas_server.stores.replicas import warn_of_differences
 from gmlaas_shared.datasets import revision
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting, OutputTaken
 from gmlaas_shared.models.folder import read_info
 
 # The loop gives up the GIL dozens of times in a request, and each time a busy thread keeps it this long.
@@ -95,7 +95,7 @@ def _default_model(settings: Settings) -> Path:
         print(f"Training a victim on {settings.dataset} into {folder}", flush=True)
         train(settings.dataset, out=folder, device=settings.device)
     elif read_info(folder).notes.get("revision", "") != revision(settings.dataset):
-        raise GmlaasError(
+        raise OutputTaken(
             f"{folder} was trained on other files than {settings.dataset} now holds: "
             "delete it to train again, or serve it with --model"
         )
@@ -111,7 +111,7 @@ def _listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise GmlaasError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+        raise BadSetting(f"cannot listen on {host} port {port}: {error.strerror}") from None
 
 
 def _address(listener: socket.socket) -> tuple[str, int]:

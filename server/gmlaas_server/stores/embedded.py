@@ -10,7 +10,7 @@ from typing import Any
 
 from fakeredis import FakeAsyncRedis, FakeAsyncRedisConnection, FakeRedis, FakeServer
 
-from gmlaas_server.stores.file import Entry, SaveError, StoreFile
+from gmlaas_server.stores.file import SaveError, StoredKey, StoreFile
 
 SAVE_SECONDS = 0.2  # after a change
 WITH_MEMBERS = ("hash", "set", "zset")
@@ -46,7 +46,7 @@ class Embedded:
     def client(self) -> FakeAsyncRedis:
         embedded = self
 
-        class Connection(FakeAsyncRedisConnection):
+        class NotingConnection(FakeAsyncRedisConnection):
             async def _connect(self) -> None:
                 await super()._connect()
                 if embedded._file is not None:
@@ -54,7 +54,10 @@ class Embedded:
                     socket._run_command = partial(embedded._run_command, socket._run_command)
 
         return FakeAsyncRedis(
-            server=self._server, connection_class=Connection, decode_responses=True, max_connections=2**31
+            server=self._server,
+            connection_class=NotingConnection,
+            decode_responses=True,
+            max_connections=2**31,
         )
 
     def load(self, file: StoreFile) -> None:
@@ -122,23 +125,23 @@ class Embedded:
             with suppress(SaveError):  # `failure` stops the charges meanwhile
                 await self.save()
 
-    def _entry(self, name: bytes, members: Collection[bytes] | None) -> Entry:
+    def _entry(self, name: bytes, members: Collection[bytes] | None) -> StoredKey:
         if (item := self._keys.get(name)) is None:
-            return Entry(name)
+            return StoredKey(name)
         value = item.value
         if isinstance(value, bytes):
-            return Entry(name, "string", item.expireat, value)
+            return StoredKey(name, "string", item.expireat, value)
         kind = "list" if isinstance(value, list) else value.model_type().decode()
         if kind not in WITH_MEMBERS:
-            return Entry(name, "dump", item.expireat, self._direct.dump(name))
+            return StoredKey(name, "dump", item.expireat, self._direct.dump(name))
         wanted = value if members is None else members
         if kind == "set":
             found = {member: b"" if member in value else None for member in wanted}
         else:
             found = {member: value.get(member) for member in wanted}
-        return Entry(name, kind, item.expireat, members=found, whole=members is None)
+        return StoredKey(name, kind, item.expireat, members=found, whole=members is None)
 
-    def _restore(self, entry: Entry) -> None:
+    def _restore(self, entry: StoredKey) -> None:
         name = entry.name
         if entry.kind == "string":
             self._direct.set(name, entry.value)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadFolder
 
 FORMAT = 1
 SCHEMA = f"""
@@ -31,7 +31,7 @@ class SaveError(OSError):
     pass
 
 
-class Entry(NamedTuple):
+class StoredKey(NamedTuple):
     """A Redis key, or what has changed in it."""
 
     name: bytes
@@ -54,7 +54,7 @@ class StoreFile:
             )
             (found,) = self._db.execute("PRAGMA user_version").fetchone()
             if found > FORMAT:
-                raise GmlaasError(f"{path} has store format {found}, which needs a newer gmlaas")
+                raise BadFolder(f"{path} has store format {found}, which needs a newer gmlaas")
             if not read_only:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
                 if found == 0:
@@ -78,15 +78,15 @@ class StoreFile:
         with self._opening():
             self._db.execute("UPDATE last_server SET port = ?, models = ?", (port, orjson.dumps([*models])))
 
-    def read(self) -> Iterator[Entry]:
+    def read(self) -> Iterator[StoredKey]:
         """Every key that has not expired, as of one moment."""
         with self._opening(), self._transaction():
             live = "SELECT name, kind, expires, value FROM keys WHERE expires IS NULL OR expires > ?"
             for name, kind, expires, value in self._db.execute(live, (time.time(),)):
                 members = self._db.execute("SELECT member, value FROM members WHERE name = ?", (name,))
-                yield Entry(name, kind, expires, value, dict(members))
+                yield StoredKey(name, kind, expires, value, dict(members))
 
-    def write(self, entries: Sequence[Entry], now: float) -> None:
+    def write(self, entries: Sequence[StoredKey], now: float) -> None:
         """All of them or none. They are all the changes up to `now`, so what had expired by then can go."""
         try:
             with self._transaction():
@@ -97,7 +97,7 @@ class StoreFile:
         except sqlite3.Error as error:
             raise SaveError(f"cannot write {self.path}: {error}") from None
 
-    def _write(self, entries: Sequence[Entry]) -> None:
+    def _write(self, entries: Sequence[StoredKey]) -> None:
         keys: list[tuple[Any, ...]] = []
         members: list[tuple[Any, ...]] = []
         for name, kind, expires, value, changed, whole in entries:
@@ -137,4 +137,4 @@ class StoreFile:
         try:
             yield
         except sqlite3.Error as error:
-            raise GmlaasError(f"cannot use the store {self.path}: {error}") from None
+            raise BadFolder(f"cannot use the store {self.path}: {error}") from None

@@ -16,7 +16,7 @@ from redis.exceptions import RedisError, ResponseError
 from redis.exceptions import TimeoutError as RedisTimeout
 
 from gmlaas_server.stores.file import SaveError
-from gmlaas_shared.errors import GmlaasError, Unavailable
+from gmlaas_shared.errors import BadSetting, Unavailable
 
 RENEW_SECONDS = 0.2  # at least, between renewals
 
@@ -56,7 +56,7 @@ def connect(url: str) -> Redis:
             decode_responses=True,
         )
     except ValueError:  # its message may quote the password
-        raise GmlaasError(
+        raise BadSetting(
             "bad --redis URL: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], rediss:// or unix://, "
             "with the password percent-encoded"
         ) from None

@@ -25,8 +25,10 @@ class Decoy(Guard, frozen=True):
 
     summary = "flags keys that send made-up inputs, and from then on gives them false answers"
 
-    action: Action = "decoy"  # type: ignore[assignment]
-    outliers: float = Field(default=0, ge=0, le=1)  # items this rare get false answers even before the flag
+    action: Action = Field(default="decoy", description="For a flagged key.")  # type: ignore[assignment]
+    outliers: float = Field(
+        default=0, ge=0, le=1, description="Items this rare get false answers even before the flag."
+    )
 
     adjustable: ClassVar = Guard.adjustable | {"outliers"}
     _stand_in: StandIn

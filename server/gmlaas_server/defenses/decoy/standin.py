@@ -19,8 +19,8 @@ from gmlaas_shared.query import Floats, Query
 class StandIn(Part):
     """A random two-hop graph network, which is consistent and easy to learn, so that votes and checks pass.
 
-    On real items its scores are uncorrelated with the victim's answers, so not even an inverted copy is of
-    use, and it gives each class as often, and is as sure, as the victim.
+    On real items its scores are uncorrelated with the victim's answers, so even an inverted surrogate is of
+    no use. It gives each class as often, and is as sure, as the victim.
     """
 
     weights: Array  # [features + 1, width]; the last row is for the degree
@@ -38,7 +38,7 @@ class StandIn(Part):
         true = softmax(victim.logits(query), axis=1)
         answers = np.eye(data.classes)[true.argmax(1)]
         weights = random.standard_normal((data.x.shape[1] + 1, 24 + 4 * data.classes), np.float32)
-        h = _read(query, _hosted(weights, data) if query.x is None else _embed(weights, query))
+        h = _read(query, _embed(weights, data.graph.query() if query.x is None else query))
         centred = h - h.mean(0)
         related = np.linalg.qr(centred.T @ np.hstack([answers[:, 1:], true[:, 1:]]))[0]
         head = random.standard_normal((h.shape[1], data.classes))
@@ -55,15 +55,11 @@ class StandIn(Part):
         return cls(weights, gain * head, gain * (bias - h.mean(0) @ head))
 
     def hosted(self, data: Dataset) -> Array | None:
-        return None if data.task == "graph" else _hosted(self.weights, data)
+        return None if data.task == "graph" else _embed(self.weights, data.graph.query())
 
     def logits(self, query: Query, hosted: Array | None) -> Floats:
         h = _embed(self.weights, query) if query.x is not None or hosted is None else hosted
         return np.asarray(_read(query, h) @ self.head + self.bias, np.float32)
-
-
-def _hosted(weights: Array, data: Dataset) -> Array:
-    return _embed(weights, Query(data.x.cpu().numpy(), data.edge_index.cpu().numpy()))
 
 
 def _embed(weights: Array, query: Query) -> Array:

@@ -54,9 +54,8 @@ class Odds(Part):
 
     def _terms(self, measures: Array) -> Array:
         terms = np.ones((len(measures), len(self.centre) + 1))
-        terms[:, 1:] = (
-            np.minimum(np.maximum(measures, self.bounds[0]), self.bounds[1]) - self.centre
-        ) / self.scale
+        bounded = np.minimum(np.maximum(measures, self.bounds[0]), self.bounds[1])
+        terms[:, 1:] = (bounded - self.centre) / self.scale
         return terms
 
 

@@ -10,7 +10,7 @@ from gmlaas_server.defenses.guard.detector import Detector
 from gmlaas_server.defenses.guard.fitting import fit_detector
 from gmlaas_server.evidence import Evidence, Watch
 from gmlaas_server.inference.predictor import Predictor
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Query
 
@@ -25,12 +25,20 @@ class Guard(Defense, frozen=True):
     needs = "data"
     randomised = False
 
-    action: Literal["block", "throttle", "log"] = "block"  # for a flagged key
-    false_alarm: float = Field(default=0.01, ge=1e-12, lt=1)  # the share of honest keys ever flagged, at most
-    slack: float = Field(default=2, ge=1)  # an honest key may send only the strangest 1 / slack of real items
-    across_keys: bool = True  # whether new keys face a stricter test while several keys are suspect
-    throttle_rate: PositiveFloat = 0.1  # queries per second
-    missing: float = Field(default=0, ge=0, lt=1)  # of features that honest keys leave at 0, if over 0.1
+    action: Literal["block", "throttle", "log"] = Field(default="block", description="For a flagged key.")
+    false_alarm: float = Field(
+        default=0.01, ge=1e-12, lt=1, description="The share of honest keys ever flagged, at most."
+    )
+    slack: float = Field(
+        default=2, ge=1, description="An honest key may send only the strangest 1 / slack of real items."
+    )
+    across_keys: bool = Field(
+        default=True, description="Test new keys more strictly while several are suspect."
+    )
+    throttle_rate: PositiveFloat = Field(default=0.1, description="Queries per second of a throttled key.")
+    missing: float = Field(
+        default=0, ge=0, lt=1, description="The share of features that honest keys leave at 0, if over 0.1."
+    )
 
     adjustable: ClassVar = frozenset({"action", "false_alarm", "across_keys", "slack", "throttle_rate"})
     _detector: Detector
@@ -46,7 +54,7 @@ class Guard(Defense, frozen=True):
     def fit(self, victim: Predictor, pool: Graph | None) -> State:
         if pool is not None:
             name = type(self).__name__.lower()
-            raise GmlaasError(f"{name} takes no --pool: it learns from the victim's own data alone")
+            raise BadSetting(f"{name} takes no --pool: it learns from the victim's own data alone")
         return fit_detector(victim, self.missing)
 
     def attach(self, victim: Predictor, state: State) -> None:

@@ -10,7 +10,7 @@ from gmlaas_shared.query import Floats, Ints, Query
 
 
 @dataclass(frozen=True)
-class Columns:
+class FeatureSizes:
     """What each feature is like in real rows."""
 
     typical: Floats  # the median size of its values that are not zero
@@ -25,7 +25,9 @@ class Columns:
         return cls(np.maximum(typical, 1e-12), x.std(0), np.ptp(x, axis=0))
 
 
-def mild_drifts(query: Query, columns: Columns, missing: float, random: np.random.Generator) -> list[Query]:
+def mild_drifts(
+    query: Query, columns: FeatureSizes, missing: float, random: np.random.Generator
+) -> list[Query]:
     """The query itself, then under what customers commonly do. `missing` is a share of features to drop."""
     assert query.x is not None
     x, deviation, step = query.x, columns.deviation, columns.deviation / 2 + 1e-12
@@ -44,17 +46,15 @@ def mild_drifts(query: Query, columns: Columns, missing: float, random: np.rando
     return _with_features(query, features)
 
 
-def severe_drifts(query: Query, columns: Columns, random: np.random.Generator) -> list[Query]:
+def severe_drifts(query: Query, columns: FeatureSizes, random: np.random.Generator) -> list[Query]:
     """The query under faults that cost the model accuracy too."""
     assert query.x is not None
     x, typical, deviation, width = query.x, columns.typical, columns.deviation, query.x.shape[1]
     noise, chance = random.standard_normal(x.shape, np.float32), random.random(x.shape, np.float32)
     strength = random.random((len(x), 1), np.float32)
     filled = np.count_nonzero(x, axis=1, keepdims=True) / width
-    step, stuck = (
-        3 * np.median(typical),
-        np.arange(width) == (deviation / typical * random.random(width)).argmax(),
-    )
+    step = 3 * np.median(typical)
+    stuck = np.arange(width) == (deviation / typical * random.random(width)).argmax()
     features = [
         x + 0.2 * strength * typical * noise,
         x + 0.6 * strength * deviation * noise,

@@ -5,7 +5,7 @@ import torch
 
 from gmlaas_server.defenses.base import State
 from gmlaas_server.defenses.guard.calibration import Calibration
-from gmlaas_server.defenses.guard.drifts import Columns, mild_drifts, severe_drifts
+from gmlaas_server.defenses.guard.drifts import FeatureSizes, mild_drifts, severe_drifts
 from gmlaas_server.defenses.guard.graphs import GraphScorer
 from gmlaas_server.defenses.guard.parts import Array
 from gmlaas_server.defenses.guard.prints import enough_depth, min_hashes
@@ -13,7 +13,7 @@ from gmlaas_server.defenses.guard.rows import RowScorer
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.datasets.dataset import UNLABELLED
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import Unsupported
 from gmlaas_shared.query import Ints, Query
 
 FOLDS = 8
@@ -38,7 +38,7 @@ def fit_detector(victim: Predictor, missing: float) -> State:
     items, classes = _real_items(victim, random)
     everything = _query(data, items)
     assert everything.x is not None
-    columns, held_out = Columns.of(everything.x), items[:MAX_HELD_OUT]
+    columns, held_out = FeatureSizes.of(everything.x), items[:MAX_HELD_OUT]
     folds = [np.arange(start, len(held_out), FOLDS) for start in range(FOLDS)]
     mild: list[Array] = []
     severe: list[Array] = []
@@ -85,7 +85,7 @@ def _real_items(victim: Predictor, random: np.random.Generator) -> tuple[Ints, I
             asked = _query(data, rows) if data.task == "graph" else Query(nodes=rows)
             classes[unlabelled] = victim.logits(asked).argmax(1)
     if len(items) < MIN_REAL:
-        raise GmlaasError(f"the detector needs {MIN_REAL} real items outside the test set, not {len(items)}")
+        raise Unsupported(f"the detector needs {MIN_REAL} real items outside the test set, not {len(items)}")
     order = random.permutation(len(items))
     late = np.ones(len(items), bool)
     for label in np.unique(classes):
@@ -115,8 +115,7 @@ def _segments(data: Dataset, items: Ints, classes: Ints, families: Array) -> Arr
 
 def _edges(data: Dataset, items: Ints) -> Ints:
     """Those between these items, by position. Graphs have none."""
-    positions = np.full(len(data.x), -1)
-    if data.task != "graph":
-        positions[items] = np.arange(len(items))
-    edges = positions[data.edge_index.cpu().numpy()]
-    return np.asarray(edges[:, (edges >= 0).all(0) & (edges[0] != edges[1])])
+    if data.task == "graph":
+        return np.empty((2, 0), np.int64)
+    edges = data.graph.subgraph(items).edge_index.cpu().numpy()
+    return np.asarray(edges[:, edges[0] != edges[1]])

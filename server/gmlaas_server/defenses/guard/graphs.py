@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 
 from gmlaas_server.defense_parts.structure import Structure, structure_of
 from gmlaas_server.defenses.guard import forgeries
-from gmlaas_server.defenses.guard.drifts import Columns
+from gmlaas_server.defenses.guard.drifts import FeatureSizes
 from gmlaas_server.defenses.guard.parts import Array, Part, Reading
 from gmlaas_server.defenses.guard.prints import mixed
 from gmlaas_server.defenses.guard.wiring import DEGREES, Wiring, refined
@@ -46,7 +46,7 @@ class GraphScorer(Part):
     @classmethod
     def fit(cls, real: Query, random: np.random.Generator) -> Self:
         assert real.x is not None
-        weights, structure = 1 / Columns.of(real.x).typical, structure_of(real)
+        weights, structure = 1 / FeatureSizes.of(real.x).typical, structure_of(real)
         lowest = np.where(real.x.min(0) < 0, np.finfo(np.float32).min, 0).astype(np.float32)
         directions, blank = _directions(real.x * weights, structure)
         kinds = _typical(directions[~blank], random) if not blank.all() else directions[:1]

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gmlaas_server.defenses.guard.drifts import Columns
+from gmlaas_server.defenses.guard.drifts import FeatureSizes
 from gmlaas_server.defenses.guard.parts import Array, Part
 from gmlaas_server.evidence import MAX_FEATURES
 from gmlaas_shared.query import Floats, Ints
@@ -43,7 +43,7 @@ class Levels(Part):
 
     @classmethod
     def fit(cls, x: Floats) -> Self:
-        typical, filled = Columns.of(x).typical, np.count_nonzero(x, axis=0)
+        typical, filled = FeatureSizes.of(x).typical, np.count_nonzero(x, axis=0)
         sizes, sparse = np.abs(x) / typical, filled < len(x) / 2
         most_on = min(np.count_nonzero(x[:, sparse], axis=1).max(), MAX_FEATURES)
         levels = cls(1 / typical, 3 * np.maximum(sizes.max(0), 1), np.empty(0), sparse, np.array(most_on))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defenses.reprogram.similarity import known_rows
+from gmlaas_server.offline.training import descend
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Query
@@ -32,15 +33,13 @@ class Critic(nn.Module):
 
     def learn(self, real: Tensor, fake: Tensor) -> Tensor:
         """Returns each real graph's log-odds, from the classifier that has not seen it."""
-        adam = torch.optim.AdamW(self.parameters(), lr=0.01, weight_decay=0.1, fused=True)
-        for _ in range(STEPS):
+
+        def loss(step: int) -> Tensor:
             rows = torch.randint(len(real), (BATCH,))
             own = self(real[rows] + 0.1 * torch.randn(BATCH, real.shape[1])).gather(1, rows[:, None] % 2)
-            adam.zero_grad()
-            (
-                F.softplus(own).mean() + F.softplus(-self(fake[torch.randint(len(fake), (BATCH,))])).mean()
-            ).backward()
-            adam.step()
+            return F.softplus(own).mean() + F.softplus(-self(fake[torch.randint(len(fake), (BATCH,))])).mean()
+
+        descend(torch.optim.AdamW(self.parameters(), lr=0.01, weight_decay=0.1, fused=True), loss, STEPS)
         odds: Tensor = self.requires_grad_(False)(real)
         return odds.gather(1, 1 - torch.arange(len(real))[:, None] % 2)[:, 0]
 
@@ -49,7 +48,7 @@ def fakes(data: Dataset, pool: Graph | None) -> Iterator[Query]:
     """Outliers, and near misses: real graphs with other features, and foreign graphs with real ones."""
     real = data.graph.take(known_rows(data))
     for _ in range(ROUNDS):
-        generated, foreign = (Graph(**draw_outliers(data, source)) for source in (None, pool))
+        generated, foreign = (draw_outliers(data, source) for source in (None, pool))
         own = real.take(torch.randint(real.rows, (GRAPHS,)))
         swapped = own.x.clone()  # as in a dataset that numbers its node labels otherwise
         columns = (own.x.abs().mean(0) + 1e-9).multinomial(min(2, own.x.shape[1]))

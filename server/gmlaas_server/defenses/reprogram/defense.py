@@ -17,11 +17,12 @@ from gmlaas_server.defenses.reprogram.nearest import NearestGraph, NearestNode
 from gmlaas_server.defenses.reprogram.output import NoisyOutput
 from gmlaas_server.defenses.reprogram.similarity import MeanCosine, Similarity
 from gmlaas_server.inference.predictor import Predictor
-from gmlaas_server.offline.training import measure
+from gmlaas_server.offline.training import descend
 from gmlaas_shared.datasets import Batch, Dataset
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.models.imported.network import ImportedNetwork
+from gmlaas_shared.outputs import output_kind
 
 LEAD = 2.0  # of the commonest class in an outlier's logits, whose deviation is 1
 
@@ -31,9 +32,12 @@ class Reprogramming(Defense, frozen=True):
     judges_keys = False
     randomised = False
 
-    layers: PositiveInt | None = None  # L_R: the last this many are noised. Fewer than all let more through.
-    steps: PositiveInt = 300
-    lr: PositiveFloat = 2e-3
+    layers: PositiveInt | None = Field(
+        default=None,
+        description="The last this many get noise (L_R). By default all, as fewer let more through.",
+    )
+    steps: PositiveInt = Field(default=300, description="Training steps.")
+    lr: PositiveFloat = Field(default=2e-3, description="The learning rate.")
 
     _served: Predictor
 
@@ -45,7 +49,7 @@ class Reprogramming(Defense, frozen=True):
     ) -> Reprogrammed:
         depth = len(victim.network.widths)
         if (self.layers or 0) > depth:
-            raise GmlaasError(f"layers is {self.layers}, but the model has only {depth} that can take noise")
+            raise BadSetting(f"layers is {self.layers}, but the model has only {depth} that can take noise")
         return Reprogrammed(copy_of(victim), noise, self.layers or depth, similarity).to(victim.device)
 
 
@@ -65,10 +69,10 @@ class Published(Reprogramming, frozen=True):
 
     summary = "adds learned noise to each layer, the more the less a query's structure is like the real"
 
-    weight: PositiveFloat = 1.0  # lambda_1
-    cap: PositiveFloat = 5.0
-    learned: bool = True  # the two ablations of Table 9
-    structure: bool = True
+    weight: PositiveFloat = Field(default=1.0, description="Of the divergence on outliers (lambda_1).")
+    cap: PositiveFloat = Field(default=5.0, description="On each row's divergence.")
+    learned: bool = Field(default=True, description="Learn the noise. False is an ablation of Table 9.")
+    structure: bool = Field(default=True, description="Scale noise by structure. False is an ablation too.")
 
     def fit(self, victim: Predictor, pool: Graph | None) -> State:
         data, model = victim.data, self._build(victim, {})
@@ -78,17 +82,16 @@ class Published(Reprogramming, frozen=True):
         train = partial(finetune, data=data, steps=-(-self.steps // 2), lr=self.lr)
 
         def task_loss(network: nn.Module, batch: Batch) -> Tensor:
-            return F.cross_entropy(batch.logits(network), batch.labels)
+            return output_kind(data).loss(batch.logits(network), batch.labels)
 
-        def total_loss(batch: Batch, outliers: dict[str, Tensor]) -> Tensor:
+        def total_loss(batch: Batch, outliers: Graph) -> Tensor:
             with torch.no_grad():
-                original = victim.network(**outliers).log_softmax(1)
-            served = model(**outliers).log_softmax(1)
+                original = outliers.logits(victim.network).log_softmax(1)
+            served = outliers.logits(model).log_softmax(1)
             divergence = F.kl_div(original, served, reduction="none", log_target=True).sum(1)
             return task_loss(model, batch) - self.weight * divergence.clamp(max=self.cap).mean()
 
-        copy = model.network
-        train(copy, loss=partial(task_loss, copy), score=lambda: measure(copy, val)[0])
+        train(model.network, loss=partial(task_loss, model.network))
         train(
             model,
             loss=lambda batch: total_loss(batch, draw_outliers(data, pool)),
@@ -116,7 +119,7 @@ class Reprogram(Reprogramming, frozen=True):
     - The mean cosine hardly tells graphs apart. Here the scale is a calibrated nearest-neighbour distance,
       and is one for all layers, since a clean layer would leak. It sees features too, and for node and link
       models nothing else. For graph models a classifier, trained on the outliers, backs it up.
-    - The farthest answer from the victim's is its opposite, which a two-class clone can invert. Here the
+    - The farthest answer from the victim's is its opposite, which a two-class surrogate can invert. Here the
       noise learns answers that are independent of the victim's: random, and mostly one class, the commonest
       in training.
     - Real queries get no noise, so the weights need no repair. They stay the victim's, which takes the place
@@ -127,9 +130,11 @@ class Reprogram(Reprogramming, frozen=True):
     summary = "scrambles the answers to inputs that are unlike the training data"
     adjustable = frozenset({"false_alarms"})
 
-    steps: PositiveInt = 150
-    lr: PositiveFloat = 1e-2
-    false_alarms: float = Field(default=0.02, ge=0, le=1)  # the share of real queries that get noise
+    steps: PositiveInt = Field(default=150, description="Training steps.")
+    lr: PositiveFloat = Field(default=1e-2, description="The learning rate.")
+    false_alarms: float = Field(
+        default=0.02, ge=0, le=1, description="The share of real queries that get noise."
+    )
 
     @classmethod
     def as_candidate(cls, queries_per_key: int) -> dict[str, Any]:
@@ -139,26 +144,22 @@ class Reprogram(Reprogramming, frozen=True):
         data, similarity = victim.data, self._similarity(victim, {})
         if isinstance(victim.network, ImportedNetwork):
             if self.layers:
-                raise GmlaasError("layers does not apply to an imported model, whose noise is on its logits")
+                raise BadSetting("layers does not apply to an imported model, whose noise is on its logits")
             similarity.fit(victim, pool)
             return _target(data) | prefixed("similarity", similarity.state)
         model = self._model(victim, CancellingNoise, similarity).eval()
         similarity.fit(victim, pool)
         model.network.requires_grad_(False)
         lead, mixing = _target(data).values()
-        adam = torch.optim.Adam(model.noises.parameters(), self.lr)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, self.steps)
-        for step in range(self.steps):
-            outliers = draw_outliers(data, pool if step % 2 else None)
+
+        def loss(step: int) -> Tensor:
+            outliers = draw_outliers(data, pool if step % 2 else None).arrays()
             draws = fresh_draws(outliers)
-            logits = model.logits(
-                outliers, model.scaled_tap(torch.ones(1, 1), per_node(draws, outliers), outliers.get("batch"))
-            )
+            tap = model.scaled_tap(torch.ones(1, 1), per_node(draws, outliers), outliers.get("batch"))
             by_row = draws[outliers["pairs"]].sum(0) / 2**0.5 if "pairs" in outliers else draws
-            adam.zero_grad()
-            F.cross_entropy(logits, (lead + by_row @ mixing).softmax(1)).backward()
-            adam.step()
-            schedule.step()
+            return F.cross_entropy(model.network(**outliers, tap=tap), (lead + by_row @ mixing).softmax(1))
+
+        descend(torch.optim.Adam(model.noises.parameters(), self.lr), loss, self.steps, anneal=True)
         return prefixed("noises", model.noises.state_dict()) | prefixed("similarity", similarity.state)
 
     def attach(self, victim: Predictor, state: State) -> None:

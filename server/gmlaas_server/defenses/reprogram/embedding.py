@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmlaas_server.defense_parts.structure import DESCRIPTORS, Structure
+from gmlaas_server.offline.training import descend
 from gmlaas_shared.backbones.adjacency import Adjacency
 
 WIDTH = 8
@@ -39,16 +40,15 @@ class StructureEmbedding(nn.Module):
         centre, spread = every.mean(0), every.std(0, correction=0) + 0.05
         decoder = nn.Parameter(torch.randn(len(self.layers), WIDTH, DESCRIPTORS) / WIDTH)
         offset = nn.Parameter(torch.zeros(len(self.layers), DESCRIPTORS))
-        adam = torch.optim.Adam([*self.parameters(), decoder, offset], lr=0.02)
-        for index in torch.randint(len(examples), (STEPS,)).tolist():
-            wanted = (torch.from_numpy(examples[index].descriptors) - centre) / spread
-            decoded = (
-                torch.einsum("glw,lwd->gld", self(examples[index], averaging(examples[index])), decoder)
-                + offset
-            )
-            adam.zero_grad()
-            F.mse_loss(decoded, wanted[:, None].expand_as(decoded)).backward()
-            adam.step()
+        order = torch.randint(len(examples), (STEPS,)).tolist()
+
+        def loss(step: int) -> Tensor:
+            example = examples[order[step]]
+            wanted = (torch.from_numpy(example.descriptors) - centre) / spread
+            decoded = torch.einsum("glw,lwd->gld", self(example, averaging(example)), decoder) + offset
+            return F.mse_loss(decoded, wanted[:, None].expand_as(decoded))
+
+        descend(torch.optim.Adam([*self.parameters(), decoder, offset], lr=0.02), loss, STEPS)
 
 
 def averaging(structure: Structure) -> Adjacency:
@@ -59,6 +59,5 @@ def averaging(structure: Structure) -> Adjacency:
 def group_means(values: Tensor, structure: Structure) -> Tensor:
     sizes = torch.from_numpy(structure.sizes)
     sums = values.new_zeros(len(sizes), *values.shape[1:])
-    return sums.index_add(0, torch.from_numpy(structure.groups), values) / sizes.view(
-        -1, *[1] * (values.dim() - 1)
-    )
+    sums = sums.index_add(0, torch.from_numpy(structure.groups), values)
+    return sums / sizes.view(-1, *[1] * (values.dim() - 1))

@@ -28,7 +28,7 @@ class LearnedNoise(nn.Module):
 
 
 class CancellingNoise(LearnedNoise):
-    """Starts from `-h`. Noise that is only added leaves the signal under it, for a clone to average out.
+    """Starts from `-h`. Noise that is only added leaves the signal there, for an attacker to average out.
 
     A graph's nodes share the rest between them, or its sum would give away the victim's response to size.
     """

@@ -18,7 +18,7 @@ from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Floats, Query
 
 COMPONENTS = 7
-GRAPH_BANK, NODE_BANK = 768, 256
+KEPT_GRAPHS, KEPT_NODES = 768, 256  # real ones, that distances are measured to
 SAMPLE = 4096  # nodes that the components and the threshold are taken from
 EMBEDDING_LAYERS = 2
 FAR = 1.5  # times the largest distance of a real node
@@ -34,7 +34,7 @@ class NearestNode(Similarity):
 
     def __init__(self, state: State, false_alarms: float) -> None:
         super().__init__(state)
-        # Each column is one distance, on real data that is not in its bank. They share the false alarms.
+        # Each column is one distance, on real data that was not kept. They share the false alarms.
         if (held_out := self.state.get("distances")) is not None:
             level = 1 - false_alarms / held_out.shape[1]
             self._thresholds = held_out.quantile(level, 0, interpolation="higher") + FLOOR
@@ -44,8 +44,8 @@ class NearestNode(Similarity):
         x = data.x[known_rows(data) if data.task == "node" else torch.randperm(len(data.x))]
         self._learn_projection(x := x[: 2 * SAMPLE].cpu())
         nodes = self.standardise("node", self._summaries(x.numpy()))
-        self.state["nodes"] = bank = _cover(nodes[::2], NODE_BANK)
-        self.state["distances"] = _nearest(nodes[1::2], bank)[:, None]
+        self.state["nodes"] = kept = _cover(nodes[::2], KEPT_NODES)
+        self.state["distances"] = _nearest(nodes[1::2], kept)[:, None]
 
     def scales(self, query: Query) -> Tensor | None:
         assert query.x is not None
@@ -92,10 +92,10 @@ class NearestGraph(NearestNode):
         nodes = self.standardise("node", torch.cat(raw)).split([len(each) for each in raw])
         pairs = list(zip(nodes, structures, strict=True))
         graphs = self.standardise("graph", torch.cat([self._graphs(*pair) for pair in pairs])).asinh()
-        self.state |= {"graphs": graphs[:GRAPH_BANK], "nodes": _cover(torch.cat(nodes[::2]), NODE_BANK)}
-        # Each half of the graphs is measured against a bank of the other half's nodes.
-        banks = _cover(torch.cat(nodes[1::2]), NODE_BANK), self.state["nodes"]
-        by_node = [group_means(_nearest(own, banks[i % 2]), each) for i, (own, each) in enumerate(pairs)]
+        self.state |= {"graphs": graphs[:KEPT_GRAPHS], "nodes": _cover(torch.cat(nodes[::2]), KEPT_NODES)}
+        # Each half of the graphs is measured against nodes kept from the other half.
+        kept = _cover(torch.cat(nodes[1::2]), KEPT_NODES), self.state["nodes"]
+        by_node = [group_means(_nearest(own, kept[i % 2]), each) for i, (own, each) in enumerate(pairs)]
         by_graph = torch.cdist(graphs, self.state["graphs"]).fill_diagonal_(torch.inf).amin(1)
         critic = Critic(graphs.shape[1])
         odds = critic.learn(graphs, torch.cat([self._measures(each)[1] for each in fakes(victim.data, pool)]))
@@ -115,9 +115,7 @@ class NearestGraph(NearestNode):
     def _measures(self, query: Query) -> tuple[Tensor, Tensor]:
         structure = structure_of(query)
         nodes = self.standardised("node", self._nodes(query, structure))
-        graphs = self.standardised(
-            "graph", self._graphs(nodes, structure)
-        ).asinh()  # rare labels have long tails
+        graphs = self.standardised("graph", self._graphs(nodes, structure)).asinh()  # shortens long tails
         return group_means(_nearest(nodes, self.state["nodes"]), structure), graphs
 
     def _nodes(self, query: Query, structure: Structure) -> Tensor:
@@ -127,20 +125,20 @@ class NearestGraph(NearestNode):
     def _graphs(self, nodes: Tensor, structure: Structure) -> Tensor:
         # Products say how features go with degree, and with the neighbours' features.
         neighbours = averaging(structure)
-        means = group_means(
-            torch.cat([nodes, nodes * nodes[:, -1:], nodes * (neighbours @ nodes)], 1), structure
-        )
+        products = torch.cat([nodes, nodes * nodes[:, -1:], nodes * (neighbours @ nodes)], 1)
         embedded = self.embedding(structure, neighbours).mean(1)
-        return torch.cat([torch.from_numpy(structure.descriptors), embedded, means], 1)
+        return torch.cat(
+            [torch.from_numpy(structure.descriptors), embedded, group_means(products, structure)], 1
+        )
 
 
 def _ramp(ratios: Tensor) -> Tensor | None:
     return ((ratios[:, None] - 1) / RAMP).clamp(0, 1) if ratios.max() > 1 else None
 
 
-def _nearest(points: Tensor, bank: Tensor) -> Tensor:
-    lengths = bank.square().sum(1)  # `cdist` takes twice as long
-    nearest = torch.cat([lengths.addmm(some, bank.T, alpha=-2).amin(1) for some in points.split(SAMPLE)])
+def _nearest(points: Tensor, kept: Tensor) -> Tensor:
+    lengths = kept.square().sum(1)  # `cdist` takes twice as long
+    nearest = torch.cat([lengths.addmm(some, kept.T, alpha=-2).amin(1) for some in points.split(SAMPLE)])
     return (nearest + points.square().sum(1)).relu_().sqrt_()
 
 

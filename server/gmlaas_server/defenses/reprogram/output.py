@@ -21,10 +21,6 @@ class NoisyOutput(Predictor):
         super().__init__(victim.network, victim.data)
         self._similarity, self._lead, self._mixing = similarity, lead.cpu().numpy(), mixing.cpu().numpy()
 
-    def open(self, secret: bytes) -> None:
-        self._context = Context(0, secret)
-        super().open(secret)
-
     def logits(self, query: Query) -> Floats:
         logits = super().logits(query)
         with torch.inference_mode():
@@ -36,5 +32,5 @@ class NoisyOutput(Predictor):
             scales = scales[query.pairs].max(0)
         elif query.batch is not None:
             scales = scales[np.searchsorted(query.batch, np.arange(query.rows))]
-        noise = self._lead + ndtri(self._context.draws(query).clip(min=1e-9)) @ self._mixing
+        noise = self._lead + ndtri(Context(0, self.secret).draws(query).clip(min=1e-9)) @ self._mixing
         return np.asarray((1 - scales) * logits + scales * noise, np.float32)

@@ -12,7 +12,7 @@ from fastapi import Request, Response
 from starlette.types import Receive, Scope
 
 from gmlaas_server import metrics
-from gmlaas_server.metering.admission import JSON_WEIGHT, Place
+from gmlaas_server.metering.admission import JSON_WEIGHT, QueueSlot
 from gmlaas_server.service import Service
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid, Refusal, TooLarge, Unauthorized, problem
@@ -38,8 +38,8 @@ async def predict(service: Service, scope: Scope, receive: Receive, name: str, d
     began, headers = time.perf_counter(), dict(scope["headers"])
     account = await service.authenticate(_bearer(headers))
     card = service.card(name)
-    with service.admit(account) as place:
-        body = await _read(headers, receive, card.limits.max_body_bytes, place)
+    with service.admit(account) as slot:
+        body = await _read(headers, receive, card.limits.max_body_bytes, slot)
         weight = max(size := len(body), JSON_WEIGHT * _json_bytes(scope["path"], headers, size))
         query, encode = await service.run(account, weight, partial(decode, headers, body, card))
         del body
@@ -84,7 +84,7 @@ def _json_bytes(path: str, headers: Headers, size: int) -> int:
     return int(declared) if declared.isdigit() and len(declared) < 20 else size
 
 
-async def _read(headers: Headers, receive: Receive, limit: int, place: Place | None = None) -> memoryview:
+async def _read(headers: Headers, receive: Receive, limit: int, slot: QueueSlot | None = None) -> memoryview:
     """A declared length is judged before any of the body is read, and a chunked body as it grows."""
     if headers.get(b"content-encoding", b"identity") != b"identity":
         raise Invalid("compressed bodies (Content-Encoding) are not accepted")
@@ -93,8 +93,8 @@ async def _read(headers: Headers, receive: Receive, limit: int, place: Place | N
     while (size := max(size, end := filled + len(chunk))) <= limit:
         if size > len(body):
             room = min(limit, max(size, 2 * len(body)))
-            if place:
-                place.grow(room)
+            if slot:
+                slot.grow(room)
             before, body = body[:filled], np.empty(room, np.uint8).data  # tensors will be views of it
             body[:filled] = before
         if chunk:

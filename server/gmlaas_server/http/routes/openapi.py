@@ -8,28 +8,28 @@ from gmlaas_shared.card import Card
 from gmlaas_shared.protocol.codec import DTYPES, from_lists
 from gmlaas_shared.query import INPUTS
 
-Entry = dict[str, Any]
+Schema = dict[str, Any]
 
 SECURITY_SCHEMES = {name: {"type": "http", "scheme": "bearer"} for name in ("client key", "admin key")}
 _REFUSED = {
     "description": "Refused, at no cost: an RFC 9457 problem document whose `detail` names the cause.",
     "content": {"application/problem+json": {"schema": {"type": "object"}}},
 }
-CLIENT: Entry = {"security": [{"client key": []}], "responses": {"4XX": _REFUSED, "503": _REFUSED}}
-ADMIN: Entry = CLIENT | {"security": [{"admin key": []}]}
+CLIENT: Schema = {"security": [{"client key": []}], "responses": {"4XX": _REFUSED, "503": _REFUSED}}
+ADMIN: Schema = CLIENT | {"security": [{"admin key": []}]}
 
 
-def named(cards: Mapping[str, Card], *more: Entry) -> Entry:
+def named(cards: Mapping[str, Card], *more: Schema) -> Schema:
     name = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
     return CLIENT | {"parameters": [name | {"example": next(iter(cards))}, *more]}
 
 
-def body(schema: Entry, examples: Mapping[str, Entry]) -> Entry:
+def body(schema: Schema, examples: Mapping[str, Schema]) -> Schema:
     content = {"schema": schema, "examples": {title: {"value": value} for title, value in examples.items()}}
     return {"requestBody": {"required": True, "content": {"application/json": content}}}
 
 
-def predict(cards: Mapping[str, Card]) -> Entry:
+def predict(cards: Mapping[str, Card]) -> Schema:
     ids = _array({"type": "integer", "minimum": 0})
     two_rows = _array(ids) | {"minItems": 2, "maxItems": 2}
     x = _array(_array({"type": "number"}))
@@ -38,7 +38,7 @@ def predict(cards: Mapping[str, Card]) -> Entry:
     return _retriable(cards) | body(schema, example_queries(next(iter(cards.values()))))
 
 
-def infer(cards: Mapping[str, Card]) -> Entry:
+def infer(cards: Mapping[str, Card]) -> Schema:
     fields = {
         "name": {"enum": list(INPUTS)},
         "datatype": {"enum": list(DTYPES)},
@@ -54,17 +54,17 @@ def infer(cards: Mapping[str, Card]) -> Entry:
     return _retriable(cards) | body(schema, examples)
 
 
-def _retriable(cards: Mapping[str, Card]) -> Entry:
+def _retriable(cards: Mapping[str, Card]) -> Schema:
     about = "Sending the same request under the same value again costs no budget and gets the same answer."
     return named(
         cards, {"name": "Idempotency-Key", "in": "header", "description": about, "schema": {"type": "string"}}
     )
 
 
-def _array(items: Entry) -> Entry:
+def _array(items: Schema) -> Schema:
     return {"type": "array", "items": items}
 
 
-def _tensor(name: str, data: list[Any]) -> Entry:
+def _tensor(name: str, data: list[Any]) -> Schema:
     values = from_lists(name, data, INPUTS[name])
     return {"name": name, "datatype": INPUTS[name], "shape": values.shape, "data": values.ravel().tolist()}

@@ -15,12 +15,12 @@ from gmlaas_server.offline.importing import outputs, probes
 from gmlaas_server.offline.importing.order import BestOrder
 from gmlaas_server.offline.importing.sources import Sources, locate_factory
 from gmlaas_server.offline.importing.weights import load_weights, read_saved
-from gmlaas_server.offline.training import measure
+from gmlaas_server.offline.training import accuracies
 from gmlaas_shared.backbones import Spec
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Dataset, load_dataset
 from gmlaas_shared.datasets.keyed import with_class_order, with_split
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadModel, BadSetting, GmlaasError
 from gmlaas_shared.models.folder import ModelInfo, claim_model_folder, load_model, write_model
 from gmlaas_shared.models.imported import Returns
 from gmlaas_shared.models.imported.code import Code
@@ -51,7 +51,7 @@ def import_model(
 
     `factory` is `package.module:name` or `file.py:name`. `classes` has the dataset's label for each output
     column, and is needed where the dataset's own order is plainly wrong. If the model disagrees with the file
-    `predictions`, nothing is saved. `layers` is how many hops of a neighbourhood a benign client sends.
+    `predictions`, nothing is saved. `layers` is how many hops of a neighbourhood an honest client sends.
     """
     with claim_model_folder(Path(out)):
         factory, folder = locate_factory(factory)
@@ -78,7 +78,7 @@ def import_model(
             extra = {"node": "", "link": ", pairs=pairs", "graph": ", batch=batch"}[data.task]
             hint = f". It is called as model(x, edge_index{extra}); a subclass can adapt another forward"
             cause = f"{failure}{hint * isinstance(failure.__cause__, TypeError)}"
-            raise GmlaasError(f"the model fails on {data.name} ({data.summary()}): {cause}") from failure
+            raise BadModel(f"the model fails on {data.name} ({data.summary()}): {cause}") from failure
         # Then ids need no pass over the graph.
         if data.task == "link" and probes.decodes_alike(network, data):
             recipe = network.recipe = recipe.model_copy(update={"pairs": "decode"})
@@ -88,16 +88,13 @@ def import_model(
         network.recipe = recipe.model_copy(update=found | {"packages": sources.packages()})
         network.spec = spec.model_copy(update={"layers": layers or min(hops, MAX_HOPS) or spec.layers})
 
-        notes: dict[str, Any] = {"dataset": data.name, "data": data.summary()}
-        for name, rows in (("val_accuracy", data.val), ("accuracy", data.test)):
-            notes[name] = measure(network, data.select(rows))[0]
-        notes["majority_rate"] = data.majority_rate
+        notes: dict[str, Any] = {"dataset": data.name, "data": data.summary(), **accuracies(network, data)}
         if predictions is not None:
             notes["predictions_checked"] = _check(network, Path(predictions), data)
         labelled = data.select(torch.cat([data.train, data.val, data.test]))
         order = BestOrder(labelled.logits(network), labelled.labels, data)
         if order.is_plainly_right and not classes:
-            raise GmlaasError(
+            raise BadModel(
                 f"the model's classes are not in the order of {data.name}'s: it is right far more often with "
                 f"{order.option}. Give that, or the order that you know to be right"
             )
@@ -113,7 +110,7 @@ def _data(
     data = load_dataset(source, task)
     if classes:
         if data.task == "link":
-            raise GmlaasError("--classes is not for link models: their second class is always the link")
+            raise BadSetting("--classes is not for link models: their second class is always the link")
         # The data is renumbered, not the model, whose labels then equal those of the owner's own deployment.
         data = with_class_order(data, [str(name) for name in classes])
     if split is not None:
@@ -126,7 +123,7 @@ def _as_stored(arguments: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return dict(json.loads(json.dumps(dict(arguments), allow_nan=False)))
     except (TypeError, ValueError) as error:
-        raise GmlaasError(f"a factory's arguments are stored as JSON: {error}") from None
+        raise BadSetting(f"a factory's arguments are stored as JSON: {error}") from None
 
 
 def _pairs_argument(module: nn.Module, task: Task) -> str | None:
@@ -137,7 +134,7 @@ def _pairs_argument(module: nn.Module, task: Task) -> str | None:
             return name
     if hasattr(module, "encode") and hasattr(module, "decode"):
         return "decode"
-    raise GmlaasError(
+    raise BadModel(
         "a link model needs forward(x, edge_index, pairs), or encode(x, edge_index) and decode(z, pairs)"
     )
 
@@ -155,7 +152,7 @@ def _check(network: ImportedNetwork, file: Path, data: Dataset) -> int:
         hint = f"Far more agree with {order.option}."
     else:
         hint = "Are the weights, the features, the edges and the class order those that it was run with?"
-    raise GmlaasError(f"the model disagrees with {file} on {fault}. {hint}")
+    raise BadModel(f"the model disagrees with {file} on {fault}. {hint}")
 
 
 def _doubts(order: BestOrder, notes: Mapping[str, Any]) -> Iterator[str]:
@@ -174,7 +171,7 @@ def _save(out: Path, network: ImportedNetwork, notes: Mapping[str, Any], data: D
             with chdir(folder):
                 load_model(folder)
         except GmlaasError as error:
-            raise GmlaasError(
+            raise BadModel(
                 f"the model does not work away from its files: {error.__cause__ or error}. Only Python "
                 "files are copied, so give any settings that it reads with --set"
             ) from error

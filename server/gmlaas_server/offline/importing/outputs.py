@@ -9,7 +9,7 @@ from torch import Tensor
 from gmlaas_server.offline.importing.weights import read_saved
 from gmlaas_shared.datasets import Batch, Dataset
 from gmlaas_shared.datasets.keyed import Predictions, read_predictions
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadData, BadModel, BadSetting
 from gmlaas_shared.models.imported import Returns
 from gmlaas_shared.models.imported.recipe import as_logits
 
@@ -30,19 +30,19 @@ def settle_kind(scores: Tensor, given: Returns | None, data: Dataset) -> Returns
     columns, span = scores.shape[1], f"from {scores.min():.3g} to {scores.max():.3g}"
     if max(columns, 2) != data.classes:
         hint = "; name the class of each with --classes" * (columns > data.classes and data.task != "link")
-        raise GmlaasError(
+        raise BadModel(
             f"the model gives {columns} score(s) a row, but {data.name} has {data.classes} classes{hint}"
         )
     if scores.isnan().any():
-        raise GmlaasError(f"the model returns NaN on {data.name}")
+        raise BadModel(f"the model returns NaN on {data.name}")
     found = kind_of(scores)
     if (kind := given or found) is None:
-        raise GmlaasError(
+        raise BadModel(
             f"the model's scores run {span}; say what they are with --returns logits, log-probs or probs"
         )
     alike = columns > 1 and "probs" not in (found, kind)  # log-probabilities are logits too
     if found not in (None, kind) and not alike:
-        raise GmlaasError(f"--returns is {kind}, but the model's scores, {span}, are {found}")
+        raise BadSetting(f"--returns is {kind}, but the model's scores, {span}, are {found}")
     return kind
 
 
@@ -52,27 +52,23 @@ def read_saved_predictions(file: Path, data: Dataset) -> Predictions:
         try:
             saved = torch.from_numpy(np.load(file))
         except (ValueError, TypeError, EOFError):
-            raise GmlaasError(f"{file} holds no array of numbers") from None
+            raise BadData(f"{file} holds no array of numbers") from None
     elif file.suffix.lower() in (".pt", ".pth"):
         saved = read_saved(file, "save one tensor")
     else:
         return read_predictions(file, data)
     if data.task == "link":
-        raise GmlaasError(
-            "a link model's predictions must name their pairs: use a table with source and target"
-        )
+        raise BadData("a link model's predictions must name their pairs: use a table with source and target")
     rows = {len(data.test): data.test, len(data.y): torch.arange(len(data.y))}
     if not isinstance(saved, Tensor) or saved.ndim not in (1, 2) or len(saved) not in rows:
-        raise GmlaasError(
+        raise BadData(
             f"{file} must hold one tensor of {len(data.y):,} rows, or of the {len(data.test):,} test rows"
         )
     batch, saved = data.select(rows[len(saved)]), saved.detach().reshape(len(saved), -1).float()
     if saved.shape[1] == 1 and torch.isin(saved, torch.arange(data.classes)).all():
         return Predictions(batch._replace(labels=saved[:, 0].long()), None)
     if max(saved.shape[1], 2) != data.classes:
-        raise GmlaasError(
-            f"{file} holds neither class numbers below {data.classes} nor a score for each class"
-        )
+        raise BadData(f"{file} holds neither class numbers below {data.classes} nor a score for each class")
     return Predictions(batch._replace(labels=as_logits(saved, kind_of(saved) or "logits").argmax(1)), saved)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from gmlaas_shared.datasets import Dataset
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadModel
 from gmlaas_shared.models.imported.network import ImportedNetwork, ModelFailure
 
 Inputs = dict[str, Tensor]
@@ -42,7 +42,7 @@ def require_stateless(fresh: Callable[[], ImportedNetwork], data: Dataset) -> No
     name, before, generator = first.recipe.factory, _state(first), torch.get_rng_state()
     answers = [_outcome(first, request) for request in requests]
     if not torch.equal(generator, torch.get_rng_state()):
-        raise GmlaasError(
+        raise BadModel(
             f"{name} draws random numbers in eval mode, so a retry would get another answer; "
             "does F.dropout lack training=self.training?"
         )
@@ -52,10 +52,10 @@ def require_stateless(fresh: Callable[[], ImportedNetwork], data: Dataset) -> No
     learning = any(isinstance(after[key], Tensor) for key in changed)
     if learning or not all(map(_alike, answers, others)):
         cause = f"a call changes {changed[0]}" if changed else "does it use a global, or random numbers?"
-        raise GmlaasError(f"{name} lets one request affect the answer to the next: {cause}")
+        raise BadModel(f"{name} lets one request affect the answer to the next: {cause}")
     for answer in answers:
         if isinstance(answer, ModelFailure):
-            raise GmlaasError(f"the model answers on its own graph but not on a client's: {answer}")
+            raise BadModel(f"the model answers on its own graph but not on a client's: {answer}")
 
 
 def decodes_alike(network: ImportedNetwork, data: Dataset) -> bool:

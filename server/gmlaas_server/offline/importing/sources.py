@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadModel, BadSetting
 from gmlaas_shared.models.imported.code import Code
 
 # Wherever gmlaas runs these are there, even if here they run from a checkout.
@@ -48,7 +48,7 @@ class Sources(Code):
     def require_complete(self) -> None:
         for name in sys.modules.keys() - self._before:
             if _own_root(name, getattr(sys.modules[name], "__spec__", None)) == self.folder:
-                raise GmlaasError(f"{name} is loaded by name, so it cannot be copied: use `import {name}`")
+                raise BadModel(f"{name} is loaded by name, so it cannot be copied: use `import {name}`")
 
     def _find(self, top: str) -> ModuleSpec | None:
         if top in sys.stdlib_module_names or top == "__main__":
@@ -66,12 +66,12 @@ def locate_factory(given: str) -> tuple[str, Path]:
     folder = Path.cwd()
     if module.endswith(".py"):
         if not (file := Path(module)).is_file():
-            raise GmlaasError(f"there is no file {module}")
+            raise BadModel(f"there is no file {module}")
         module, folder = file.stem, file.absolute().parent
     if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
-        raise GmlaasError(f"name the factory as package.module:factory or file.py:factory, not {given!r}")
+        raise BadSetting(f"name the factory as package.module:factory or file.py:factory, not {given!r}")
     if module == "__main__":
-        raise GmlaasError(f"move {name} into a file of its own, so that the model's folder can carry it")
+        raise BadModel(f"move {name} into a file of its own, so that the model's folder can carry it")
     return f"{module}:{name}", folder
 
 

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadModel
 
 State = dict[str, Tensor]
 
@@ -40,7 +40,7 @@ def read_saved(file: Path, advice: str = RESAVE) -> Any:
             cause = "holds pickled objects, such as a whole module, and loading those could run any code"
         else:
             cause = "is not a whole safetensors or `torch.save` file"
-        raise GmlaasError(f"{file} {cause}; {advice}") from None
+        raise BadModel(f"{file} {cause}; {advice}") from None
 
 
 def load_weights(module: nn.Module, saved: Any, file: Path) -> None:
@@ -48,23 +48,23 @@ def load_weights(module: nn.Module, saved: Any, file: Path) -> None:
     own = module.state_dict(keep_vars=True)
     found = {where: _unprefixed(state, own) for where, state in _state_dicts(saved).items()}
     if not found:
-        raise GmlaasError(f"{file} holds no state dict; {RESAVE}")
+        raise BadModel(f"{file} holds no state dict; {RESAVE}")
     overlaps = {where: len(state.keys() & own.keys()) for where, state in found.items()}
     best, *rivals = (where for where, count in overlaps.items() if count == max(overlaps.values()))
     if rivals and overlaps[best]:
-        raise GmlaasError(f"{file} holds several sets of weights ({_some([best, *rivals])}); {RESAVE}")
+        raise BadModel(f"{file} holds several sets of weights ({_some([best, *rivals])}); {RESAVE}")
     state = found[best]
     # safetensors keeps only one name of tied weights.
     by_identity = {id(own[name]): tensor for name, tensor in state.items() if name in own}
     state = {name: by_identity[id(t)] for name, t in own.items() if id(t) in by_identity} | state
     if faults := _misfits(own, state):
-        raise GmlaasError(
+        raise BadModel(
             f"{file} does not fit the model: {'; '.join(faults)}. Are its arguments (--set) right?"
         )
     module.load_state_dict(state)
     for name, tensor in module.state_dict().items():
         if name in state and not torch.allclose(tensor, state[name].to(tensor), 0, 0, equal_nan=True):
-            raise GmlaasError(f"the model ties {name} to other weights, from which it differs in {file}")
+            raise BadModel(f"the model ties {name} to other weights, from which it differs in {file}")
 
 
 def _state_dicts(saved: Any, where: str = "") -> dict[str, State]:

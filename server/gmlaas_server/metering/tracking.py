@@ -10,7 +10,7 @@ from gmlaas_shared.protocol.suspicion import Assessment, Suspicion
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Tracking:
     model: str  # its name, for the operator
     scope: str  # its name in the store
     watch: Watch | None = None
