@@ -34,6 +34,7 @@ from benchmarks.wires import BINARY, Message
 from gmlaas_server.evidence import MEMORY
 from gmlaas_server.inference.hosted import HostedModel
 from gmlaas_server.metering.tracking import Tracking
+from gmlaas_server.settings import exact_settings
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query
 from gmlaas_shared.storage.folders import write_json
@@ -178,7 +179,7 @@ def main(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         gmlaas.train(out=(victim := folder / "digits"), device="cpu")
         gmlaas.defend(victim, "guard", device="cpu")
-        tracking = HostedModel(victim, torch.device("cpu"), {"guard": {}}, "digits").tracking
+        tracking = HostedModel(victim, exact_settings(device="cpu", defense=["guard"])).tracking
         store = stack.enter_context(RedisServer(folder / "redis"))
         results["redis"] = redis.from_url(store.url).info()["redis_version"]
         results["bytes"] = asyncio.run(bytes_per_item(store, tracking))

@@ -34,6 +34,7 @@ REAL, USUAL, EDIT, FIRST_SIGNAL = "-", ".", "+", "a"
 ITEM = np.dtype([("letter", "u1"), ("features", "<u2"), ("levels", "<u2", 2), ("prints", "<u2", (PRINTS, 3))])
 FEATURE = np.dtype([("print", "<u2"), ("clear", "u1")])
 Structs = NDArray[np.void]
+Outliers = NDArray[np.bool_] | None  # which rows of the answer are, if any
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Evidence(NamedTuple):
     """About one request."""
 
     items: bytes = b""  # from `pack`; at most MAX_ITEMS
-    outliers: NDArray[np.bool_] | None = None  # rows of the answer, passed on in the Context
+    outliers: Outliers = None  # passed on in the Context
 
 
 def pack(fingerprints: NDArray[np.uint64], log_e: NDArray[np.float64], signals: NDArray[np.int64]) -> bytes:

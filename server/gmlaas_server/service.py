@@ -1,4 +1,7 @@
-"""The one path of a request, free of HTTP: authenticate, admit, validate, charge, predict, cut."""
+"""A request goes one way: authenticate, admit, read, validate, judge, charge, predict, filter, encode.
+
+Reading and encoding belong to HTTP, in `http/routes/exchange.py`. The other steps are here, in that order.
+"""
 
 import asyncio
 import hmac
@@ -14,6 +17,7 @@ from blake3 import blake3
 from gmlaas_server import metrics
 from gmlaas_server.coalesce import Coalescer
 from gmlaas_server.defenses import Context
+from gmlaas_server.evidence import Outliers
 from gmlaas_server.inference.devices import pick_device
 from gmlaas_server.inference.hosted import HostedModel, Records
 from gmlaas_server.metering.admission import LARGE_BYTES, QueueSlot, Quota, Result, Threads
@@ -25,9 +29,9 @@ from gmlaas_server.metering.tracking import Tracking
 from gmlaas_server.settings import Settings
 from gmlaas_server.stores.scopes import Served
 from gmlaas_shared import errors
-from gmlaas_shared.card import Card, Limits, Usage
+from gmlaas_shared.card import Card, Usage
 from gmlaas_shared.models.folder import model_name
-from gmlaas_shared.query import Answer, Query, check
+from gmlaas_shared.query import Answer, Floats, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.
 TRUST_SECONDS = 1.0
@@ -38,33 +42,11 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.device = pick_device(settings.device)
-        self._models = {
-            name: HostedModel(path, self.device, settings.active_defenses(), name)
-            for name, path in _named(settings.model).items()
-        }
+        self._models = {name: HostedModel(path, settings) for name, path in _named(settings.model).items()}
+        self.cards = {name: model.card for name, model in self._models.items()}
         self.store = Store(settings)
         self._receipts: dict[str, bytes] = {}  # what each model's are bound to
-        limits = Limits(
-            max_rows=settings.max_nodes,
-            max_nodes=settings.max_nodes,
-            max_edges=settings.max_edges,
-            max_body_bytes=settings.max_body_bytes,
-        )
-        self.cards = {
-            name: Card(
-                name=name,
-                task=model.spec.task,
-                features=model.spec.features,
-                feature_range=model.feature_range,
-                classes=model.spec.classes,
-                output=settings.output,
-                hosted_nodes=model.hosted_nodes if settings.node_ids else 0,
-                limits=limits,
-            )
-            for name, model in self._models.items()
-        }
         self._trusted_until: dict[str, float] = {}
-        self._paid: dict[str, Receipt] = {}  # each key's latest, until its next request
         self._requests = Quota(settings.max_queue, "requests")
         self._space = Quota(settings.max_queue_bytes, "bytes")
         self._lookups = Quota(settings.max_queue, "lookups")
@@ -90,21 +72,6 @@ class Service:
             metrics.ALTERED.labels(name)  # so that it shows 0 rather than nothing
         await self.store.track([model.tracking for model in self._models.values()])
 
-    async def authenticate(self, key: str) -> str:
-        """The key's account."""
-        account = account_of(key)
-        if self._trusted_until.get(account, 0) < time.monotonic():
-            await self.usage(key)
-            self._trust(account)
-        return account
-
-    def admit(self, account: str) -> QueueSlot:
-        return QueueSlot(account, self._requests, self._space)
-
-    async def run(self, account: str, size: int, work: Callable[[], Result]) -> Result:
-        """Do work on so many bytes: at once if they are few, else in a thread."""
-        return work() if size <= LARGE_BYTES else await self._threads.run(account, work)
-
     async def usage(self, key: str) -> Usage:
         account = account_of(key)
         # Keys that have not yet predicted here have one share, so made-up ones leave room for the rest.
@@ -129,73 +96,92 @@ class Service:
         own["max_rows"] = min(card.limits.max_rows, usage.burst or math.inf)
         return card.model_copy(update={"limits": card.limits.model_copy(update=own)})
 
+    async def authenticate(self, key: str) -> str:
+        """The key's account."""
+        account = account_of(key)
+        if self._trusted_until.get(account, 0) < time.monotonic():
+            await self.usage(key)
+            self._trust(account)
+        return account
+
+    def admit(self, account: str) -> QueueSlot:
+        return QueueSlot(account, self._requests, self._space)
+
+    async def run(self, account: str, size: int, work: Callable[[], Result]) -> Result:
+        """Do work on so many bytes: at once if they are few, else in a thread."""
+        return work() if size <= LARGE_BYTES else await self._threads.run(account, work)
+
     async def predict(
         self, account: str, card: Card, query: Query, idempotency_key: str | None = None, size: int = 0
     ) -> tuple[Answer, Receipt]:
-        """`size` is that of the body in which the query came."""
-        model = self._models[card.name]
-
-        def vet() -> str:
-            check(query, card)
-            for defense in model.defenses.values():
-                defense.check(query)
-            if idempotency_key is None:
-                return ""
-            return retry_mark(idempotency_key, query.digest(lambda: blake3(self._receipts[card.name])))
-
-        retry = await self.run(account, size, vet)
+        """The steps between reading and encoding. `size` is that of the body in which the query came."""
+        model, key_id = self._models[card.name], account[:ID_LENGTH]
+        retry = await self.run(account, size, lambda: self._validate(model, card, query, idempotency_key))
+        receipt = None
         self._in_flight += 1
         try:
-            return await self._answer(model, query, Charge(account, query.rows, retry))
-        finally:
-            self._in_flight -= 1
-
-    async def _answer(self, model: HostedModel, query: Query, charge: Charge) -> tuple[Answer, Receipt]:
-        tracking, key_id, outliers, started = model.tracking, charge.account[:ID_LENGTH], None, None
-        paid, alone = self._paid.pop(charge.account, None), bool(charge.retry)
-        if tracking.watch or tracking.shelves:
-            if not model.is_quick(query):  # no long work for a key that will be refused anyway
-                await self._charge(charge._replace(evidence=tracking.header, trial=True))
-            items, outliers = await model.evidence(query, key_id, alone=alone or self._in_flight == 1)
-            shelving = tracking.shelving(await model.records(query, key_id)) if tracking.shelves else b""
-            charge = charge._replace(evidence=tracking.header + items, shelving=shelving)
-        # An idle server works while Redis does. A paid request allows this once, so refusals burn no CPU.
-        if self._in_flight == 1 and paid and paid.covers(charge.rows):
-            started = model.start(query)
-        try:
+            charge, outliers = await self._judge(model, query, Charge(account, query.rows, retry))
             receipt = await self._charge(charge)
-        except BaseException:
-            if started:
-                started.cancel()
-            raise
-        self._trust(charge.account)
-        self._paid[charge.account] = receipt
-        context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
-        try:
-            recalled = await self._recall(tracking, key_id, receipt.marks) if receipt.marks else {}
-            alone = alone or self._in_flight == 1
-            logits = await model.logits(query, context, alone=alone, started=started)
-            answer, altered = await model.answer(
-                query, logits, context, recalled, self.settings.output, alone=alone
-            )
+            logits = await model.backend.logits(query, key_id, alone=self._is_alone(charge))
+            context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
+            return await self._filter(model, query, logits, context, charge, receipt), receipt
         except Exception:  # such as an imported model that fails on this query
-            if not receipt.retried:
+            if receipt and not receipt.retried:
                 with suppress(errors.Unavailable):
                     await self.store.refund(charge)
             raise
-        if altered:
-            self.store.altered.add(Altered(charge.account, tracking.model, altered, charge.receipt_name))
-        return answer, receipt
+        finally:
+            self._in_flight -= 1
+
+    def _validate(self, model: HostedModel, card: Card, query: Query, idempotency_key: str | None) -> str:
+        """Refuse what the card or a defense forbids. Returns the mark that a retry must match, if any."""
+        check(query, card)
+        for defense in model.defenses.values():
+            defense.check(query)
+        if idempotency_key is None:
+            return ""
+        return retry_mark(idempotency_key, query.digest(lambda: blake3(self._receipts[card.name])))
+
+    async def _judge(self, model: HostedModel, query: Query, charge: Charge) -> tuple[Charge, Outliers]:
+        """Add the defenses' evidence and records to the charge, which stores them in the same atomic step."""
+        tracking, key_id = model.tracking, charge.account[:ID_LENGTH]
+        if not (tracking.watch or tracking.shelves):
+            return charge, None
+        if not model.backend.is_quick(query):  # no long work for a key that will be refused anyway
+            await self._charge(charge._replace(evidence=tracking.header, trial=True))
+        items, outliers = await model.evidence(query, key_id, alone=self._is_alone(charge))
+        shelving = tracking.shelving(await model.records(query, key_id)) if tracking.shelves else b""
+        return charge._replace(evidence=tracking.header + items, shelving=shelving), outliers
 
     async def _charge(self, charge: Charge) -> Receipt:
         receipt = await self.store.charge(charge)
         receipt.raise_if_refused(charge.rows)
+        self._trust(charge.account)
         return receipt
+
+    async def _filter(
+        self,
+        model: HostedModel,
+        query: Query,
+        logits: Floats,
+        context: Context,
+        charge: Charge,
+        receipt: Receipt,
+    ) -> Answer:
+        """Let the defenses change the answer, and count the rows that they did change."""
+        recalled = await self._recall(model.tracking, context.key_id, receipt.marks) if receipt.marks else {}
+        answer, altered = await model.filter(query, logits, context, recalled, alone=self._is_alone(charge))
+        if altered:
+            self.store.altered.add(Altered(charge.account, model.card.name, altered, charge.receipt_name))
+        return answer
+
+    def _is_alone(self, charge: Charge) -> bool:
+        """Whether to share no work: a retry must get the very same answer, and an idle server cannot gain."""
+        return bool(charge.retry) or self._in_flight == 1
 
     def _trust(self, account: str) -> None:
         if len(self._trusted_until) >= MAX_REMEMBERED:
             self._trusted_until.clear()
-            self._paid.clear()
         self._trusted_until[account] = time.monotonic() + TRUST_SECONDS
 
     async def _recall(self, tracking: Tracking, key_id: str, marks: str) -> Records:
@@ -218,5 +204,5 @@ def _named(folders: list[Path]) -> dict[str, Path]:
     for folder in folders:
         name = model_name(folder)
         if named.setdefault(name, folder) is not folder:
-            raise errors.GmlaasError(f"two models are named {name}: {named[name]} and {folder}")
+            raise errors.BadSetting(f"two models are named {name}: {named[name]} and {folder}")
     return named

@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from gmlaas_server.variables import check_variables, is_from_link
 from gmlaas_shared.booleans import without_booleans
-from gmlaas_shared.card import Output
+from gmlaas_shared.card import Limits, Output
 from gmlaas_shared.errors import BadSetting, one_line
 
 SECONDS = {"s": 1, "min": 60, "h": 3600, "day": 86400}
@@ -110,6 +110,11 @@ class Settings(BaseSettings):
     def limit(self) -> Rate | None:
         rate = parse_rate(self.rate)
         return rate and rate._replace(burst=self.burst or rate.burst)
+
+    @property
+    def request_limits(self) -> Limits:
+        sizes = self.model_dump(include={"max_nodes", "max_edges", "max_body_bytes"})
+        return Limits(max_rows=self.max_nodes, **sizes)
 
     @property
     def admin_key_path(self) -> Path:

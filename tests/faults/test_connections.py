@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import struct
 
 import pytest
 from tests.faults.raw import get, post
@@ -72,6 +73,19 @@ def test_a_client_that_stops_sending_gets_what_it_pays_for(launch, victim, store
     store.process.send_signal(signal.SIGCONT)
     assert [each.statuses() for each in connections[1:]] == [[200], [200], [200, 200]]
     assert client.spent() == 4 and "Traceback" not in server.log
+
+
+def test_a_pipeline_whose_client_is_gone_logs_no_error(launch, victim, store, raw, wait_for):
+    client = (server := launch("--model", victim, "--redis", store.url)).client()
+    store.process.send_signal(signal.SIGSTOP)  # so that no answer is ready before the reset
+    connection = raw(server, post(client.key) * 3)
+    client.get("/v2/health/live")  # by now the server has read them
+    connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.socket.close()
+    client.get("/v2/health/live")
+    store.process.send_signal(signal.SIGCONT)
+    wait_for(client.spent)
+    assert client.get("/v2/health/live").is_success and "Traceback" not in server.log
 
 
 @pytest.mark.parametrize(("length", "status"), [(60_000, 200), (70_000, 431)])

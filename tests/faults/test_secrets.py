@@ -6,7 +6,6 @@ import socket
 import httpx
 import pytest
 from benchmarks.stack import RedisServer, compose_settings, free_port, nginx
-from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 from tests.faults.processes import ADMIN_KEY, Caller, Command
 
@@ -31,8 +30,6 @@ def server(launch_for_module, victim):
 def routes(victim):
     """Each method and path of the application, in the schema or not."""
     app = create_app(Service(exact_settings(model=[victim])), ADMIN_KEY)
-    while not isinstance(app, FastAPI):
-        app = app._app
     return [(method, each.path) for each in iter_route_contexts(app.routes) for method in each.methods]
 
 

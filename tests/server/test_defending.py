@@ -18,9 +18,9 @@ from gmlaas.cli import app
 from gmlaas.trials.hosting import local_transport
 from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defense_parts.storage import read_fit
-from gmlaas_server.defenses import Context
 from gmlaas_server.inference.hosted import HostedModel
 from gmlaas_server.offline.seeds import GUESSABLE, seeded
+from gmlaas_server.settings import exact_settings
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 from gmlaas_shared.datasets.foreign import fit_features
 from gmlaas_shared.datasets.traffic import RealTraffic
@@ -47,11 +47,11 @@ def fitted(victim, link_victim, graph_victim, tmp_path_factory):
 
 
 def answers(folder, defenses, queries, secret=b"s", alone=True, device="cpu"):
-    model = HostedModel(folder, torch.device(device), defenses)
+    model = HostedModel(folder, exact_settings(device=device, defense=[*defenses], defenses=defenses))
     model.open(secret)
 
     async def ask():
-        return await asyncio.gather(*(model.logits(q, Context(0, secret), alone=alone) for q in queries))
+        return await asyncio.gather(*(model.backend.logits(q, "", alone=alone) for q in queries))
 
     return [softmax(logits, axis=1) for logits in asyncio.run(ask())]
 
@@ -65,10 +65,7 @@ def real(folder, count=150):
 
 def noise(folder):
     torch.manual_seed(1)
-    return [
-        Query(**{k: t.numpy() for k, t in draw_outliers(stored_dataset(folder), None).items()})
-        for _ in range(8)
-    ]
+    return [draw_outliers(stored_dataset(folder), None).query() for _ in range(8)]
 
 
 def firsts(each):
@@ -148,7 +145,7 @@ def test_only_the_last_layers_take_noise(victim, tmp_path):
         settings={"layers": 1, "steps": 2, "structure": False, "learned": False},
         seed=0,
     )
-    model = HostedModel(folder, torch.device("cpu"), {"reprogram-published": {}})
+    model = HostedModel(folder, exact_settings(device="cpu", defense=["reprogram-published"]))
     tap = model.defenses["reprogram-published"].replacement()._model.tap(Query(), lambda: torch.ones(1, 4))
     assert (tap(0, torch.ones(1, 64)) == 1).all() and (tap(1, torch.ones(1, 10)) != 1).any()
 

@@ -78,3 +78,10 @@ def test_the_traits_by_which_an_audit_chooses_attacks_and_candidates():
     candidates = {name: defense.as_candidate(2500) for name, defense in built.items()}
     tried = {name: settings for name, settings in candidates.items() if settings is not None}
     assert tried == {"flip": {"after": 250}, "guard": {}, "decoy": {}, "reprogram": {}}
+
+
+@pytest.mark.parametrize("name", DEFENSES)
+def test_a_defense_describes_itself_and_every_setting(name):
+    kind = type(build_defense(name, {}))
+    assert vars(kind)["summary"][0].islower()  # its own, in words that follow its name
+    assert [setting for setting, field in kind.model_fields.items() if not field.description] == []

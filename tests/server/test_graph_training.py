@@ -12,6 +12,7 @@ from gmlaas_server.offline.training import batches, fit, measure, own_loss
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset, stored_dataset
 from gmlaas_shared.models.folder import read_info, save_model
+from gmlaas_shared.outputs import output_kind
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_only_dugnn_adds_a_kernel_loss_and_training_lowers_it(three_digits):
     val = three_digits.select(three_digits.val)
 
     def added(model):
-        return own_loss(model.eval(), val).item() - measure(model, val)[1]
+        return own_loss(model.eval(), val).item() - measure(model, val, output_kind(model.spec))[1]
 
     assert added(untrained(three_digits, "gin")) == 0
     model = untrained(three_digits, "dugnn")

@@ -5,14 +5,16 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 
 import gmlaas
-from gmlaas_server.defenses import Context
-from gmlaas_server.inference.hosted import HostedModel
+from gmlaas_server.backends import Backend, open_backend
 from gmlaas_server.metering.admission import TURN_SECONDS, Threads
+from gmlaas_server.metering.store import account_of, new_key
+from gmlaas_server.service import Service
+from gmlaas_server.settings import exact_settings
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset
+from gmlaas_shared.errors import Unavailable, Unsupported
 from gmlaas_shared.graphs.tensors import inputs_of
 from gmlaas_shared.models.folder import save_model
 from gmlaas_shared.query import Query
@@ -36,13 +38,12 @@ def random_query(task, nodes, random):
 def test_sharing_a_pass_changes_no_answer(tmp_path, task, arch, device):
     model, random = Network(Spec(task=task, arch=arch, features=64, classes=2)), np.random.default_rng(0)
     save_model(tmp_path / "m", model, {"dataset": "digits"}, load_dataset("digits").tensors())
-    hosted = HostedModel(tmp_path / "m", torch.device(device), {})
+    backend = open_backend(tmp_path / "m", exact_settings(device=device))
+    backend.open(b"")
     queries = [random_query(task, nodes, random) for nodes in (2, 9, 300, 4, 300, 700, 12)]
 
     async def together():
-        return await asyncio.gather(
-            *(hosted.logits(query, Context(0, b""), alone=False) for query in queries)
-        )
+        return await asyncio.gather(*(backend.logits(query, "", alone=False) for query in queries))
 
     for query, logits in zip(queries, asyncio.run(together()), strict=True):
         np.testing.assert_allclose(logits, model.eval()(**inputs_of(query)).detach(), atol=1e-4, rtol=1e-4)
@@ -59,12 +60,10 @@ def test_a_network_that_cannot_share_runs_alone_and_off_the_loop(victim, monkeyp
 
     monkeypatch.setattr(Network, "shares_batches", False)
     monkeypatch.setattr(Network, "forward", picky)
-    hosted, random = HostedModel(victim, torch.device("cpu"), {}), np.random.default_rng(0)
+    backend, random = open_backend(victim, exact_settings(device="cpu")), np.random.default_rng(0)
 
     async def together():
-        calls = (
-            hosted.logits(random_query("node", n, random), Context(0, b""), alone=False) for n in (2, 4, 6)
-        )
+        calls = (backend.logits(random_query("node", n, random), "", alone=False) for n in (2, 4, 6))
         return await asyncio.gather(*calls, return_exceptions=True)
 
     assert [type(outcome) for outcome in asyncio.run(together())] == [np.ndarray, RuntimeError, np.ndarray]
@@ -72,15 +71,47 @@ def test_a_network_that_cannot_share_runs_alone_and_off_the_loop(victim, monkeyp
 
 
 def test_hosted_pairs_share_a_pass_beside_subgraphs(link_victim):
-    hosted, random = HostedModel(link_victim, torch.device("cpu"), {}), np.random.default_rng(0)
+    backend, random = open_backend(link_victim, exact_settings(device="cpu")), np.random.default_rng(0)
     queries = [Query(pairs=random.integers(1000, size=(2, count))) for count in (1, 7, 3)]
     queries.insert(1, random_query("link", 9, random))
 
     async def answers(alone):
-        return await asyncio.gather(*(hosted.logits(each, Context(0, b""), alone=alone) for each in queries))
+        return await asyncio.gather(*(backend.logits(each, "", alone=alone) for each in queries))
 
     for shared, own in zip(asyncio.run(answers(False)), asyncio.run(answers(True)), strict=True):
         np.testing.assert_allclose(shared, own, atol=1e-4, rtol=1e-4)
+
+
+class AnswersOnly(Backend):
+    """It holds no network. A node's class is its id, and node 9 makes it fail."""
+
+    async def logits(self, query, key_id, *, alone):
+        await asyncio.sleep(0)
+        if 9 in query.nodes:
+            raise Unavailable("no answer")
+        return np.eye(self.card.classes, dtype="f4")[query.nodes]
+
+
+def test_a_card_and_logits_are_enough_to_be_metered_and_defended(victim, monkeypatch):
+    card = open_backend(victim, exact_settings(device="cpu")).card
+    monkeypatch.setattr("gmlaas_server.inference.hosted.open_backend", lambda *_: AnswersOnly(card))
+    with pytest.raises(Unsupported, match="prada needs more of the model than its answers"):
+        Service(exact_settings(model=[victim], defense=["prada"]))
+
+    async def story():
+        defenses = ["randp", "top-k", "round"]
+        service = Service(exact_settings(model=[victim], defense=defenses, flip_after=2, flip_prob=1))
+        await service.open()
+        await service.store.add(key := new_key(), "test")
+        ask = partial(service.predict, account_of(key), service.card(card.name))
+        answer, _ = await ask(Query(nodes=np.arange(4)))
+        assert (answer.labels == np.arange(4)).tolist() == [True, True, False, False]
+        with pytest.raises(Unavailable):
+            await ask(Query(nodes=np.array([9])))
+        assert (await service.usage(key)).queries == 4
+        await service.store.close()
+
+    asyncio.run(story())
 
 
 @pytest.mark.parametrize("device", DEVICES)

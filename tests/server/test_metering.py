@@ -61,7 +61,7 @@ async def test_node_ids_can_be_turned_off(open_service):
 
 
 @pytest.mark.anyio
-async def test_only_a_key_that_can_pay_has_a_pass_begun_before_its_charge(open_service, monkeypatch):
+async def test_a_refused_request_gets_no_forward_pass(open_service, monkeypatch):
     service, key, _ = await open_service(budget=5)
     passes, logits = [], Predictor.logits
     monkeypatch.setattr(Predictor, "logits", lambda self, query: passes.append(1) or logits(self, query))
@@ -76,11 +76,11 @@ async def test_only_a_key_that_can_pay_has_a_pass_begun_before_its_charge(open_s
             await ask(2)
     assert len(passes) == 2
     await ask(2, "a")
-    for _ in range(3):  # only Redis can know of this refusal, so the first has its pass
+    for _ in range(3):
         with pytest.raises(errors.Invalid):
             await ask(1, "a")
     await asyncio.sleep(0)
-    assert len(passes) == 4
+    assert len(passes) == 3
 
 
 @pytest.mark.anyio
@@ -90,9 +90,9 @@ async def test_few_keys_are_remembered(open_service, monkeypatch):
     for _ in range(10):
         await service.store.add(key := new_key(), "one of many")
         await ask([0], key=key)
-        with service.admit(account_of(key)) as place:
-            place.grow(100)
-    assert 0 < len(service._trusted_until) <= 4 and 0 < len(service._paid) <= 4
+        with service.admit(account_of(key)) as slot:
+            slot.grow(100)
+    assert 0 < len(service._trusted_until) <= 4
     assert service._requests._held == service._space._held == {}
 
 

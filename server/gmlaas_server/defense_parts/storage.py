@@ -13,7 +13,7 @@ from pydantic import Field
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.base import Defense, State
 from gmlaas_server.inference.predictor import Predictor
-from gmlaas_shared.errors import BadFolder, BadSetting, GmlaasError
+from gmlaas_shared.errors import BadFolder, BadSetting, GmlaasError, Unsupported
 from gmlaas_shared.models.folder import read_info
 from gmlaas_shared.storage.folders import publish, read_manifest, scratch_folder, write_file, write_json
 from gmlaas_shared.storage.sealed import Sealed, read_checked, sha256
@@ -76,9 +76,15 @@ def is_missing(model: Path, name: str, given: Mapping[str, Any]) -> bool:
     return bool(_changed(info, given))
 
 
-def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predictor) -> Defense:
+def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predictor | None) -> Defense:
     """The defense, ready to serve, with the settings that it was fitted with unless `given` adjusts them."""
     defense, state = build_defense(name, given), {}
+    if victim is None:  # its backend holds neither data nor weights
+        if defense.needs != "answers" or defense.needs_fit:
+            raise Unsupported(
+                f"{name} needs more of the model than its answers, which are all that {model} has"
+            )
+        return defense
     if defense.needs_fit:
         fit = f"gmlaas defend {shlex.quote(str(model))} --defense {shlex.quote(name)}"
         folder = defense_path(model, name)

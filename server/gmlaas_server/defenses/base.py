@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch import Tensor
 
-from gmlaas_server.evidence import Evidence, Shelf, Watch
+from gmlaas_server.evidence import Evidence, Outliers, Shelf, Watch
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.protocol.suspicion import Assessment
@@ -25,7 +25,7 @@ class Context:
     secret: bytes  # one per model, the same on every replica
     key_id: str = ""  # as `gmlaas keys list` shows it
     flagged: bool = False  # on this model, by the evidence up to and including this request
-    outliers: NDArray[np.bool_] | None = None  # from this request's Evidence
+    outliers: Outliers = None  # from this request's Evidence
     records: Sequence[bytes] = ()  # the defense's own, if recalled: oldest first, this request's included
 
     def draws(self, query: Query) -> NDArray[np.float64]:

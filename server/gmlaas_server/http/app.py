@@ -10,12 +10,12 @@ from starlette.exceptions import HTTPException
 
 from gmlaas_server.http.routes import admin, openapi, page, v1, v2
 from gmlaas_server.http.routes.exchange import problem_response, refusal_response
-from gmlaas_server.http.routes.shortcut import Shortcut
+from gmlaas_server.http.routes.shortcut import ShortcutApp
 from gmlaas_server.service import Service
 from gmlaas_shared.errors import Refusal, problem
 
 
-def create_app(service: Service, admin_key: str) -> Shortcut:
+def create_app(service: Service, admin_key: str) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await service.open()
@@ -24,7 +24,8 @@ def create_app(service: Service, admin_key: str) -> Shortcut:
         yield
         await service.store.close()
 
-    app = FastAPI(
+    app = ShortcutApp(
+        service,
         title="gmlaas",
         version=version("gmlaas"),
         summary="Graph neural networks behind a metered API. Press Authorize and paste your key.",
@@ -44,4 +45,4 @@ def create_app(service: Service, admin_key: str) -> Shortcut:
         detail = f"{error.detail}: {request.method} {request.url.path:.200}; see /docs"
         return problem_response(problem(error.status_code, detail), error.headers)
 
-    return Shortcut(app, service)
+    return app

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import orjson
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from gmlaas_shared.errors import problem
 
@@ -16,46 +16,18 @@ MAX_PIPELINE = 32  # requests waiting behind the one being answered
 LARGE_HEADERS = f"the headers are larger than the limit of {MAX_HEADER_BYTES} bytes"
 
 
-class _Writer:
-    """A transport that sends an answer's head with its body, which saves a packet and a client's waking."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(STATUS_LINE[200]):
-            self._head = data
-        elif not self.is_closing():  # uvicorn tells only a pipeline's last request that the client is gone
-            self._transport.write(self._head + data)
-            self._head = b""
-
-    def flush(self) -> None:
-        """For an answer without a body."""
-        if self._head:
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-
-class Connection(HttpToolsProtocol):
+class LimitedProtocol(HttpToolsProtocol):
     def __init__(self, *, receive_seconds: float, workers: int, **others: Any) -> None:
         super().__init__(**others)
         self._seconds, self._workers = receive_seconds, workers
         self._timer: asyncio.TimerHandle | None = None
         self._arriving = True
         self._header_bytes = 0  # since the last piece of a body, so trailers count too
-        self._last_words: bytes | None = None  # once set, no further request is read
+        self._answering: RequestResponseCycle | None = None
+        self._final_reply: bytes | None = None  # once set, no further request is read
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._writer = _Writer(transport)
-        self.transport = cast(asyncio.Transport, self._writer)
         self._start_timer()
         if self._workers > 1:
             # Else the first worker to wake often accepts a whole burst of connections, and keeps them.
@@ -64,6 +36,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
+        if self._answering:  # uvicorn tells only a pipeline's last request that the client is gone
+            self._answering.disconnected = True
         super().connection_lost(exc)
 
     def eof_received(self) -> bool:  # type: ignore[override]
@@ -72,7 +46,7 @@ class Connection(HttpToolsProtocol):
         return True
 
     def data_received(self, data: bytes) -> None:
-        if self._last_words is not None:
+        if self._final_reply is not None:
             return
         self._unset_keepalive_if_required()
         self._arriving = True
@@ -97,7 +71,7 @@ class Connection(HttpToolsProtocol):
             self._refuse(431, LARGE_HEADERS)
         elif len(self.pipeline) >= MAX_PIPELINE:
             self._refuse(400, f"more than {MAX_PIPELINE} pipelined requests are waiting on this connection")
-        if self._last_words is not None:
+        if self._final_reply is not None:
             raise HttpParserError  # which stops the parser
         if not self.parser.should_upgrade():
             super().on_headers_complete()
@@ -113,21 +87,23 @@ class Connection(HttpToolsProtocol):
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self._writer.flush()
-        if self._last_words is not None and not self.pipeline:
-            self._close(self._last_words)
+        if self._final_reply is not None and not self.pipeline:
+            self._close(self._final_reply)
         super().on_response_complete()
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
+
     def _decline_upgrade(self, rest: bytes) -> None:
-        """The parser skips the body of a request to change protocol, so a new one reads it without that."""
+        """The parser skips the body of a request to change protocol, and would take that body for the next
+        request. So a new parser reads the request again, without its Upgrade header.
+        """
         fields = [b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade"]
         if len(fields) == len(self.headers):
             return self._refuse(400, "CONNECT is not supported")
-        line = b"%b %b HTTP/%b\r\n" % (
-            self.parser.get_method(),
-            self.url,
-            self.parser.get_http_version().encode(),
-        )
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        line = b"%b %b HTTP/%b\r\n" % (method, self.url, version)
         self.parser = HttpRequestParser(self)
         self.data_received(b"".join([line, *fields, b"\r\n", rest]))
 
@@ -145,16 +121,17 @@ class Connection(HttpToolsProtocol):
         head = b"content-type: application/problem+json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n"
         self._end(STATUS_LINE[status] + head % len(body) + body)
 
-    def _end(self, last_words: bytes) -> None:
+    def _end(self, final_reply: bytes) -> None:
         """Close, but first answer the requests that came whole, as they may be charged."""
-        if self._last_words is not None:
+        if self._final_reply is not None:
             return
-        self._last_words, latest = last_words, self.cycle
+        self._final_reply, latest = final_reply, self.cycle
         if self.pipeline and latest.more_body:
             self.pipeline.popleft()
         elif latest is None or latest.more_body or latest.response_complete:
-            self._close(last_words)
+            self._close(final_reply)
 
-    def _close(self, last_words: bytes) -> None:
-        self.transport.write(last_words)
-        self.transport.close()
+    def _close(self, final_reply: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(final_reply)
+            self.transport.close()

@@ -3,14 +3,17 @@
 import logging
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from gmlaas_server.inference.devices import pick_device
 from gmlaas_shared.backbones import Network, Tap
-from gmlaas_shared.datasets import Dataset
+from gmlaas_shared.datasets import Dataset, stored_dataset
 from gmlaas_shared.errors import Invalid
 from gmlaas_shared.graphs.tensors import inputs_of, query_of
+from gmlaas_shared.models.folder import load_model
 from gmlaas_shared.models.imported.network import ModelFailure
 from gmlaas_shared.query import Floats, Query
 
@@ -71,6 +74,11 @@ class Predictor:
     @property
     def _graph(self) -> dict[str, Tensor]:
         return replace(self.data.graph, pairs=None).arrays()
+
+
+def load_predictor(folder: Path, device: str) -> Predictor:
+    target = pick_device(device)
+    return Predictor(load_model(folder).to(target), stored_dataset(folder).to(target))
 
 
 def _refusal(failure: ModelFailure) -> Invalid:

@@ -33,10 +33,6 @@ class Receipt(NamedTuple):
     def remaining(self) -> int:
         return max(0, self.budget - self.queries)
 
-    def covers(self, rows: int) -> bool:
-        """Whether it leaves the key enough for so many more queries."""
-        return (self.rate == OFF or rows <= self.tokens) and (self.budget == OFF or rows <= self.remaining)
-
     def headers(self, retry_after: float | None = None) -> dict[str, str]:
         """The IETF RateLimit fields, counted in queries. `t` should not outlast a Retry-After."""
         policy, state = [], []

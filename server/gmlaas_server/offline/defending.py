@@ -8,14 +8,13 @@ import torch
 
 from gmlaas_server.defense_parts.storage import DefenseInfo, defense_path, write_defense
 from gmlaas_server.defenses import build_defense
-from gmlaas_server.inference.devices import pick_device
-from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.inference.predictor import load_predictor
 from gmlaas_server.offline.seeds import private_seed, seeded
-from gmlaas_shared.datasets import Dataset, load_dataset, revision, stored_dataset
+from gmlaas_shared.datasets import Dataset, load_dataset, revision
 from gmlaas_shared.datasets.foreign import fit_features, overlap, shapes
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
-from gmlaas_shared.models.folder import load_model, read_info
+from gmlaas_shared.models.folder import read_info
 from gmlaas_shared.storage.claims import claim
 from gmlaas_shared.storage.folders import require_free
 
@@ -38,13 +37,13 @@ def defend(
     model, built = Path(model), build_defense(defense, settings or {})
     if not built.needs_fit:
         raise BadSetting(f"{defense} needs no fitting: turn it on with `gmlaas serve --defense {defense}`")
-    target, out = pick_device(device), defense_path(model, defense)
+    out = defense_path(model, defense)
     weights = read_info(model).sha256["weights"]
     seed = private_seed() if seed is None else seed
     with claim(out):
         if not replace:
             require_free(out, "fit it again with --replace")
-        victim = Predictor(load_model(model).to(target), stored_dataset(model).to(target))
+        victim = load_predictor(model, device)
         outliers = None if pool is None else _outliers(pool, victim.data)
         with seeded(seed):
             state = built.fit(victim, outliers)

@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from gmlaas_server.defense_parts.storage import is_missing
 from gmlaas_server.http.app import create_app
-from gmlaas_server.http.connection import Connection
+from gmlaas_server.http.connection import LimitedProtocol
 from gmlaas_server.http.examples import example_queries
 from gmlaas_server.offline.defending import defend
 from gmlaas_server.offline.training import train
@@ -143,8 +143,10 @@ def _load(settings: Settings) -> Service:
 
 
 def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
-    connection: Any = partial(Connection, receive_seconds=settings.receive_seconds, workers=settings.workers)
-    return uvicorn.Config(app, http=connection, **UVICORN, **options)
+    limited: Any = partial(
+        LimitedProtocol, receive_seconds=settings.receive_seconds, workers=settings.workers
+    )
+    return uvicorn.Config(app, http=limited, **UVICORN, **options)
 
 
 def _serve_here(service: Service, admin_key: str, listener: socket.socket, kept_in: str) -> None:

@@ -35,6 +35,7 @@ async def read_body(request: Request, limit: int) -> Body:
 
 
 async def predict(service: Service, scope: Scope, receive: Receive, name: str, decode: Decoder) -> Reply:
+    """One request, from its key to its encoded answer."""
     began, headers = time.perf_counter(), dict(scope["headers"])
     account = await service.authenticate(_bearer(headers))
     card = service.card(name)

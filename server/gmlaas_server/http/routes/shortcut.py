@@ -1,6 +1,9 @@
-"""Predictions skip FastAPI's routing, dependencies and request objects, which would be much of their time."""
+"""Predictions skip FastAPI's middleware and routing, which would add a fifth to a small request's time."""
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.types import Receive, Scope, Send
 
 from gmlaas_server.http.routes import v1, v2
 from gmlaas_server.http.routes.exchange import predict, problem_response, refusal_response
@@ -8,20 +11,21 @@ from gmlaas_server.service import Service
 from gmlaas_shared.errors import Refusal, problem
 
 
-class Shortcut:
-    """Calls what the prediction routes call. Anything else, an unknown model too, goes on to `app`."""
+class ShortcutApp(FastAPI):
+    """Calls what the prediction routes call. Anything else, an unknown model too, is routed as usual."""
 
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
-        doors = {"/v1/models/{}/predict": v1.decode, "/v2/models/{}/infer": v2.decode}
-        self._routes = {
-            path.format(name): (name, decode) for path, decode in doors.items() for name in service.cards
+    def __init__(self, service: Service, **options: Any) -> None:
+        super().__init__(**options)
+        self._service = service
+        decoders = {"/v1/models/{}/predict": v1.decode, "/v2/models/{}/infer": v2.decode}
+        self._shortcuts = {
+            path.format(name): (name, decode) for path, decode in decoders.items() for name in service.cards
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = self._routes.get(scope["path"]) if scope.get("method") == "POST" else None
+        route = self._shortcuts.get(scope["path"]) if scope.get("method") == "POST" else None
         if route is None:
-            return await self._app(scope, receive, send)
+            return await super().__call__(scope, receive, send)
         try:
             body, headers = await predict(self._service, scope, receive, *route)
         except Refusal as refusal:

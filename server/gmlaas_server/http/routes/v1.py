@@ -52,6 +52,5 @@ def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
 
 
 def _encode(answer: Answer) -> Reply:
-    return orjson.dumps(answer.arrays(), option=orjson.OPT_SERIALIZE_NUMPY), {
-        "content-type": "application/json"
-    }
+    body = orjson.dumps(answer.arrays(), option=orjson.OPT_SERIALIZE_NUMPY)
+    return body, {"content-type": "application/json"}

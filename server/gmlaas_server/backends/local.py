@@ -1,0 +1,92 @@
+"""Backends whose network runs in this process: a built-in one, or an owner's imported module."""
+
+import asyncio
+from pathlib import Path
+
+from gmlaas_server.backends.base import Backend
+from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.inference.batching import SHARED_SIZE, groups
+from gmlaas_server.inference.predictor import Predictor, load_predictor
+from gmlaas_server.metering.admission import Threads
+from gmlaas_server.settings import Settings
+from gmlaas_shared.backbones.serving import lay_out_for_serving
+from gmlaas_shared.card import Card
+from gmlaas_shared.models.folder import model_name
+from gmlaas_shared.query import Floats, Query
+
+SHARED_VALUES = 2**19  # a shared pass copies its queries' features, which should stay in the cache
+
+
+class BuiltInBackend(Backend):
+    """Small concurrent queries share a forward pass."""
+
+    predictor: Predictor
+
+    def __init__(self, card: Card, predictor: Predictor) -> None:
+        super().__init__(card)
+        self.predictor = predictor
+        self._graphs, self._hosted_pairs = Coalescer(self._run_together), Coalescer(self._run_together)
+
+    def open(self, secret: bytes) -> None:
+        lay_out_for_serving(self.predictor.network)
+        self.predictor.open(secret)
+
+    async def logits(self, query: Query, key_id: str, *, alone: bool) -> Floats:
+        if alone or query.nodes is not None or not self.is_quick(query):
+            return await self.run(query, key_id, lambda: self.predictor.logits(query))
+        return await (self._hosted_pairs if query.x is None else self._graphs).submit(query)
+
+    async def _run_together(self, queries: list[Query]) -> list[Floats]:
+        results: list[Floats] = []
+        for group in groups(queries, min(SHARED_SIZE, SHARED_VALUES // self.card.features)):
+            if results:
+                await asyncio.sleep(0)  # for health checks, and requests that are still arriving
+            logits, start = self.predictor.logits(Query.join(group)), 0
+            for query in group:
+                results.append(logits[start : start + query.rows])
+                start += query.rows
+        return results
+
+
+class ImportedBackend(Backend):
+    """Each query runs alone in the one thread, since an owner's code may be slow, and not thread-safe."""
+
+    predictor: Predictor
+
+    def __init__(self, card: Card, predictor: Predictor) -> None:
+        super().__init__(card)
+        self.predictor, self.threads = predictor, Threads(1)
+
+    def open(self, secret: bytes) -> None:
+        self.predictor.open(secret)
+
+    def is_quick(self, query: Query) -> bool:
+        return query.nodes is not None and super().is_quick(query)  # ids are only looked up
+
+    async def logits(self, query: Query, key_id: str, *, alone: bool) -> Floats:
+        return await self.run(query, key_id, lambda: self.predictor.logits(query))
+
+
+def load_local(folder: Path, settings: Settings) -> Backend:
+    predictor = load_predictor(folder, settings.device)
+    spec, data = predictor.network.spec, predictor.data
+    card = Card(
+        name=model_name(folder),
+        task=spec.task,
+        features=spec.features,
+        feature_range=data.feature_range,
+        classes=spec.classes,
+        output="probs",
+        hosted_nodes=0 if spec.task == "graph" else len(data.x),
+        limits=settings.request_limits,
+    )
+    return (BuiltInBackend if predictor.network.shares_batches else ImportedBackend)(card, predictor)
+
+
+def replacement_for(victim: Backend, predictor: Predictor) -> Backend:
+    """To serve a defense's own model. It may call an imported victim's code, so it then shares its thread."""
+    built_in = predictor.network.shares_batches and not isinstance(victim, ImportedBackend)
+    backend = (BuiltInBackend if built_in else ImportedBackend)(victim.card, predictor)
+    if type(backend) is type(victim):
+        backend.threads = victim.threads
+    return backend
