@@ -138,6 +138,18 @@ def test_the_deadline_covers_a_kept_connection_and_spares_the_next_request(monke
             assert link.json("GET", "/") == 7
 
 
+def test_the_deadline_covers_a_request_that_is_never_read(monkeypatch):
+    monkeypatch.setattr(connection, "REPLY_SECONDS", 0.3)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        closing(Connection(f"http://127.0.0.1:{listener.getsockname()[1]}", None)) as link,
+    ):
+        began = time.monotonic()
+        with pytest.raises(ServerError, match="did not finish its reply"):
+            link.json("POST", "/", "x" * 2**25)
+        assert time.monotonic() - began < 10
+
+
 @pytest.fixture
 def tls(tmp_path):
     """A server's context, whose certificate is in `server.pem`."""

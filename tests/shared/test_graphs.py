@@ -5,10 +5,12 @@ import pytest
 import torch
 from torch_geometric.utils import k_hop_subgraph, subgraph
 
+from gmlaas_shared.card import Card, Limits
+from gmlaas_shared.errors import Invalid
 from gmlaas_shared.graphs.base import FIELDS, Layout
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.outputs.classes import Classes
-from gmlaas_shared.query import Query
+from gmlaas_shared.query import TASK_INPUTS, Query, check, most_values
 
 
 def random_graph(seed, nodes=30, edges=50):
@@ -111,6 +113,24 @@ def test_a_new_field_is_carried_by_every_operation(monkeypatch):
     for result in results:
         assert len(result.edge_weight) > 0
         assert result.edge_weight.equal(weights_of(result))
+
+
+def test_a_new_field_is_checked_by_its_axis(monkeypatch):
+    @dataclass(frozen=True)
+    class Weighted(Query):
+        edge_weight: np.ndarray = field(kw_only=True)
+
+    monkeypatch.setitem(FIELDS, "edge_weight", Layout("edge", "FP32"))
+    monkeypatch.setitem(TASK_INPUTS, "node", [*TASK_INPUTS["node"], "edge_weight"])
+    limits = Limits(max_rows=30, max_nodes=30, max_edges=70, max_body_bytes=1)
+    card = Card(
+        name="m", task="node", features=1, feature_range=(0, 1), classes=2, output="labels", limits=limits
+    )
+    arrays = random_graph(0).query().arrays()
+    check(Weighted(**arrays, edge_weight=np.ones(50, "f4")), card)
+    with pytest.raises(Invalid, match="edge_weight has 49 entries, but edge_index has 50 edges"):
+        check(Weighted(**arrays, edge_weight=np.ones(49, "f4")), card)
+    assert most_values(card, "edge_weight") == 70
 
 
 def test_classes_cut_score_and_give_a_baseline():

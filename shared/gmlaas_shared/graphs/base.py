@@ -6,6 +6,7 @@ To add a field, declare it on `BaseGraph` with its axis. Join, take, subgraph an
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -73,19 +74,22 @@ class BaseGraph(Generic[Array]):
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """The parts side by side with no edge between them, and their rows in order."""
-        pieces: dict[str, list[Array]] = {}
-        starts = {"node": 0, "graph": 0}
-        for part in parts:
-            for name, array in part.arrays().items():
-                ids_of = FIELDS[name].ids_of
-                pieces.setdefault(name, []).append(array + starts[ids_of] if ids_of else array)
-            starts["node"] += part.node_count
-            starts["graph"] += 0 if part.batch is None else part.rows
+        counts = {
+            "node": [part.node_count for part in parts],
+            "graph": [0 if part.batch is None else part.rows for part in parts],
+        }
         joined = {}
-        for name, own in pieces.items():
-            if len(own) < len(parts) and FIELDS[name].axis != "edge":  # a part may have no edges
+        for name, layout in FIELDS.items():
+            arrays = [getattr(part, name) for part in parts]
+            given = [array for array in arrays if array is not None]
+            if not given:
+                continue
+            if len(given) < len(parts) and layout.axis != "edge":  # a part may have no edges
                 raise ValueError(f"cannot join graphs of which only some have {name}")
-            joined[name] = cls._concatenate(own, -1 if FIELDS[name].ids_of else 0)
+            if layout.ids_of:
+                starts = accumulate(counts[layout.ids_of], initial=0)
+                given = [ids + start for ids, start in zip(arrays, starts, strict=False) if ids is not None]
+            joined[name] = cls._concatenate(given, -1 if layout.ids_of else 0)
         return cls(**joined)
 
     def take(self, rows: Array | Ints) -> Self:
