@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,10 +17,10 @@ from gmlaas.experiments.study import read_study
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS, Attack, Step, build_attack
-from gmlaas_attacker.attacks.linear import linear_gcn
 from gmlaas_attacker.runs import finishing
 from gmlaas_attacker.runs.folder import checkpoints, read_run
 from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.surrogates.export import linear_gcn
 from gmlaas_attacker.transports.keyring import Keyring
 from gmlaas_shared.errors import Flagged
 from gmlaas_shared.query import Answer, Query
@@ -60,7 +61,7 @@ def guarded(victim, rows, max_rows=None, **policy):
 def attack(transport, victim, method, out, budget=1000, settings=None, **options):
     pool = pool_for(victim, build_attack(method, settings or {}))
     if pool and method == "knockoff" and pool.graph.batch is None:
-        pool = type(pool)("other", pool.x, pool.edge_index, pool.rows, foreign=True)
+        pool = replace(pool, name="other", foreign=True)
     return run_attack(
         transport, method=method, budget=budget, out=out, settings=settings, pool=pool, **options
     )
@@ -120,7 +121,7 @@ def test_an_unfinished_first_round_still_teaches(victim, tmp_path, method, rows,
 
 
 class OneRound(Attack):
-    """Knows nothing of guesses. Its copy picks the class with the nearest mean."""
+    """Knows nothing of guesses. Its surrogate picks the class with the nearest mean."""
 
     knowledge = "real data"
 

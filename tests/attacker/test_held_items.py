@@ -37,7 +37,7 @@ def test_test_items_of_the_victims_own_split_are_left_out(request, tmp_path, fol
 
 def test_test_graphs_with_a_shape_from_the_pool_are_left_out(graph_victim, tmp_path):
     data, pool = stored_dataset(graph_victim), load_dataset("digits:0,1", "graph")
-    shared = torch.isin(shapes(data.graph.take(data.test)), shapes(pool.graph(torch.arange(len(pool.y)))))
+    shared = torch.isin(shapes(data.graph.take(data.test)), shapes(pool.graph))
     assert 30 < scores_with("digits:0,1", "knockoff", graph_victim, tmp_path).left_out == shared.sum()
 
 

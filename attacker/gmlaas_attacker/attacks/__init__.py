@@ -1,9 +1,14 @@
-"""Attacks by name. To add one, write its file and a line here."""
+"""Attacks by name. To add one, write its file and a line here.
+
+A file or folder here is a family of methods, and imports no other. What they share is in `queries` and
+`surrogates`. The methods that wrap another are in `tactics`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
-from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
+from gmlaas_attacker.attacks.base import Attack, Situation, Step, Variant
+from gmlaas_attacker.queries.pool import Pool
 from gmlaas_shared.plugins import build
 
 __all__ = ["ATTACKS", "Attack", "Pool", "Situation", "Step", "Variant", "build_attack"]
@@ -12,25 +17,25 @@ ATTACKS = {
     "boundary": "gmlaas_attacker.attacks.boundary:Boundary",
     "noise": "gmlaas_attacker.attacks.boundary:Noise",
     "active": "gmlaas_attacker.attacks.active:Active",
-    "trident": "gmlaas_attacker.attacks.trident:Trident",
-    "generator": "gmlaas_attacker.attacks.adversarial:Adversarial",
-    "random-graph": "gmlaas_attacker.attacks.random_graph:RandomGraph",
-    "real-data": "gmlaas_attacker.attacks.real_data:RealData",
-    "stealgnn-1": "gmlaas_attacker.attacks.stealgnn:TypeI",
-    "stealgnn-2": "gmlaas_attacker.attacks.stealgnn:TypeII",
-    "stealgnn-3": "gmlaas_attacker.attacks.stealgnn:TypeIII",
-    "knockoff": "gmlaas_attacker.attacks.cloning.knockoff:Knockoff",
-    "knockoff-aware": "gmlaas_attacker.attacks.cloning.aware:Aware",
-    "wu-2": "gmlaas_attacker.attacks.cloning.wu:Attack2",
-    "wu-3": "gmlaas_attacker.attacks.cloning.wu:Attack3",
-    "mimic": "gmlaas_attacker.attacks.informed.mimic:Mimic",
-    "dilute": "gmlaas_attacker.attacks.informed.dilute:Dilute",
-    "early": "gmlaas_attacker.attacks.informed.early:Early",
-    "vote": "gmlaas_attacker.attacks.informed.vote:Vote",
-    "near-copies": "gmlaas_attacker.attacks.informed.copies:NearCopies",
-    "forms-free": "gmlaas_attacker.attacks.forms.attacks:FormsFree",
-    "forms-statistics": "gmlaas_attacker.attacks.forms.attacks:FormsStatistics",
-    "forms-real": "gmlaas_attacker.attacks.forms.attacks:FormsReal",
+    "trident": "gmlaas_attacker.attacks.generative.trident:Trident",
+    "generator": "gmlaas_attacker.attacks.generative.adversarial_generator:AdversarialGenerator",
+    "random-graph": "gmlaas_attacker.attacks.generative.random_graph:RandomGraph",
+    "real-data": "gmlaas_attacker.attacks.generative.real_data:RealData",
+    "stealgnn-1": "gmlaas_attacker.attacks.generative.stealgnn:TypeI",
+    "stealgnn-2": "gmlaas_attacker.attacks.generative.stealgnn:TypeII",
+    "stealgnn-3": "gmlaas_attacker.attacks.generative.stealgnn:TypeIII",
+    "knockoff": "gmlaas_attacker.attacks.knockoff.attack:Knockoff",
+    "knockoff-aware": "gmlaas_attacker.attacks.knockoff.aware:Aware",
+    "wu-2": "gmlaas_attacker.attacks.wu:Attack2",
+    "wu-3": "gmlaas_attacker.attacks.wu:Attack3",
+    "mimic": "gmlaas_attacker.attacks.statistical.mimic:Mimic",
+    "dilute": "gmlaas_attacker.tactics.dilute:Dilute",
+    "early": "gmlaas_attacker.tactics.early:Early",
+    "vote": "gmlaas_attacker.tactics.vote:Vote",
+    "near-copies": "gmlaas_attacker.attacks.statistical.near_copies:NearCopies",
+    "forms-free": "gmlaas_attacker.attacks.forms.attack:FormsFree",
+    "forms-statistics": "gmlaas_attacker.attacks.forms.attack:FormsStatistics",
+    "forms-real": "gmlaas_attacker.attacks.forms.attack:FormsReal",
 }
 
 

@@ -10,11 +10,13 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gmlaas_attacker.answers import answered_rows
-from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
-from gmlaas_attacker.attacks.cloning.clone import Clone, Recipe, rounds
-from gmlaas_attacker.attacks.learner import probs_of
-from gmlaas_attacker.attacks.linear import linear_gcn
+from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.queries.rounds import rounds
+from gmlaas_attacker.queries.targets import probs_of
+from gmlaas_attacker.surrogates.export import linear_gcn
+from gmlaas_attacker.surrogates.lbfgs import DECAY, minimise
+from gmlaas_attacker.surrogates.refitter import RefitSettings, Refitter
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.graphs.tensors import query_of
 
@@ -22,7 +24,7 @@ CLUSTERS_PER_CLASS = 3
 CLUSTER_DIMENSIONS = 32
 SHORTLIST = 200
 CANDIDATES = 4  # graphs weighed for each that is asked
-DECAY = 0.02  # against the summed loss
+AUDITED = 500  # queries. Past that, asking about all the data does as well.
 CONFIDENCE = 0.5  # the weight of low entropy on all nodes, relative to the answers
 
 
@@ -35,7 +37,7 @@ class Active(Attack, frozen=True):
     most reduce its variance on the other uncertain nodes.
 
     Where the server answers no ids, it sends each node alone with its propagated features, for one query.
-    On a graph model it is plain uncertainty sampling, with the clone that `knockoff` trains.
+    On a graph model it is plain uncertainty sampling, with the surrogate that `knockoff` trains.
     """
 
     summary = "chooses the most telling real items"
@@ -47,7 +49,7 @@ class Active(Attack, frozen=True):
     @classmethod
     def variants(cls, situation: Situation) -> Iterator[Variant]:
         if situation.task in cls.tasks:
-            yield Variant(max_queries=500, also_on_labels=True)
+            yield Variant(max_queries=AUDITED, also_on_labels=True)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
@@ -55,15 +57,15 @@ class Active(Attack, frozen=True):
         return steps(oracle, min(budget, len(pool.rows)), pool)
 
     def _graph_steps(self, oracle: Oracle, budget: int, pool: Pool) -> Iterator[Step]:
-        clone, graphs, left = Clone(oracle, Recipe()), pool.graph, pool.rows
+        refitter, graphs, left = Refitter(oracle, RefitSettings()), pool.graph, pool.rows
         for number, count in enumerate(rounds(budget)):
             left = left[torch.randperm(len(left))]
             chosen = left[:count]
             if number and not self.random:  # among a few times as many, which keeps the choice varied
-                chosen = left[clone.closest_ties(graphs.take(left[: CANDIDATES * count]), count)]
-            clone.ask(graphs.take(chosen))
+                chosen = left[refitter.closest_ties(graphs.take(left[: CANDIDATES * count]), count)]
+            refitter.ask(graphs.take(chosen))
             left = left[~torch.isin(left, chosen)]
-            yield clone.learn()
+            yield Step(refitter.learn())
 
     def _node_steps(self, oracle: Oracle, budget: int, pool: Pool) -> Iterator[Step]:
         classes = oracle.card.classes
@@ -159,7 +161,8 @@ def most_telling(nodes: Tensor, probs: Tensor, asked: Tensor, left: Tensor, coun
         variances = (shifts * candidates).sum(1) + 4  # a label at a tie is as noisy as a variance of 4
         gains = doubt[shortlist] * (shifts * effects).sum(1) / variances
         gains[picks] = -torch.inf
-        picks.append(pick := int(gains.argmax()))
+        pick = int(gains.argmax())
+        picks.append(pick)
         overlap = candidates @ shifts[pick] / variances[pick]
         shifts, effects = shifts - overlap.outer(shifts[pick]), effects - overlap.outer(effects[pick])
     return shortlist[picks]
@@ -169,18 +172,13 @@ def fit(nodes: Tensor, asked: Tensor, targets: Tensor, start: Tensor, confidence
     """Logistic regression on the answers, with an optional reward for being sure of every node."""
     # With a row for each class, not a column, the products and softmaxes are up to ten times as fast.
     weights, known, wanted = start.T.clone(memory_format=torch.contiguous_format), nodes[asked], targets.T
-    optimiser = torch.optim.LBFGS(
-        [weights.requires_grad_()], max_iter=30, history_size=8, line_search_fn="strong_wolfe"
-    )
 
     def objective() -> Tensor:
-        optimiser.zero_grad()
         loss = DECAY / 2 * weights.square().sum() - (wanted * F.linear(weights, known).log_softmax(0)).sum()
         if confidence:
             log_probs = F.linear(weights, nodes).log_softmax(0)
             loss = loss - confidence * len(asked) * (log_probs.exp() * log_probs).sum(0).mean()
-        loss.backward()
         return loss
 
-    optimiser.step(objective)
+    minimise(objective, [weights], steps=30, history=8)
     return weights.detach().T

@@ -5,42 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from pydantic import BaseModel
-from torch import Tensor
 
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.queries.pool import Pool
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card, Knowledge, Task
-from gmlaas_shared.errors import GmlaasError
-from gmlaas_shared.graphs.tensors import Graph
-
-
-@dataclass(frozen=True)
-class Pool:
-    """An unlabelled graph in the attacker's hands, and the items that it may ask about: never test items."""
-
-    name: str
-    graph: Graph  # for the graph task, all its graphs
-    rows: Tensor  # node ids or graph numbers [items], or for the link task pairs of nodes [2, items]
-    classes: Tensor | None = None  # a foreign pool's own label for each node or graph
-    real: int = 0  # for the graph task, the graphs below this number are from the victim's dataset
-    foreign: bool = False  # for the other tasks, known to be another graph, even if it has the same size
-    # Without the victim's folder its test items are unknown, so scoring has to leave these out.
-    item_keys: tuple[int, ...] = ()
-
-    @property
-    def x(self) -> Tensor:
-        return self.graph.x
-
-    @property
-    def edge_index(self) -> Tensor:
-        return self.graph.edge_index
-
-    def is_real(self, card: Card) -> bool:
-        """Whether all of it is the victim's own data."""
-        if card.task == "graph":
-            return self.real == len(self.rows) and self.x.shape[1] == card.features
-        # A server that takes no ids hosts 0 nodes.
-        return not self.foreign and self.x.shape[1] == card.features and card.hosted_nodes in (0, len(self.x))
+from gmlaas_shared.errors import BadSetting, Unsupported
 
 
 @dataclass(frozen=True)
@@ -105,15 +75,15 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     def check(self, name: str, card: Card, pool: Pool | None) -> None:
         if card.task not in self.tasks:
-            raise GmlaasError(
+            raise Unsupported(
                 f"{name} attacks {' and '.join(self.tasks)} models; {card.name} is a {card.task} model"
             )
         if pool is None and self.knowledge != "data-free":
-            raise GmlaasError(f"{name} needs {self.knowledge}: name it with --pool")
+            raise BadSetting(f"{name} needs {self.knowledge}: name it with --pool")
         if pool is not None and self.knowledge == "data-free":
-            raise GmlaasError(f"{name} is data-free and takes no --pool")
+            raise BadSetting(f"{name} is data-free and takes no --pool")
         if pool is not None and self.knowledge in ("statistics", "real data") and not pool.is_real(card):
             wanted = "data that {} was trained on" if card.task == "graph" else "graph that {} hosts"
-            raise GmlaasError(
+            raise Unsupported(
                 f"{name} needs {self.knowledge}, and {pool.name} is not the {wanted.format(card.name)}"
             )

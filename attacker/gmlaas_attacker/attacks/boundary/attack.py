@@ -7,18 +7,18 @@ from typing import ClassVar
 import torch
 from pydantic import Field
 
-from gmlaas_attacker.attacks.base import Attack, Pool, Situation, Step, Variant
-from gmlaas_attacker.attacks.boundary import wholegraphs
+from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.boundary.calibration import calibrate
-from gmlaas_attacker.attacks.boundary.families import Contest
-from gmlaas_attacker.attacks.boundary.flips import Flips
-from gmlaas_attacker.attacks.boundary.planning import Kind, Planner, round_size
-from gmlaas_attacker.attacks.boundary.probes import Evidence, ask, joined
+from gmlaas_attacker.attacks.boundary.head_selection import HeadSelector
+from gmlaas_attacker.attacks.boundary.planning import Kind, Planner, round_ends
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
-from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
-from gmlaas_attacker.attacks.boundary.training import Trainer
+from gmlaas_attacker.attacks.boundary.whole_graphs import graph_steps
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_shared.card import Task
+from gmlaas_attacker.queries.probes import AnsweredProbes, ask, joined
+from gmlaas_attacker.queries.rounds import rounds
+from gmlaas_attacker.surrogates.low_rank.flips import Flips
+from gmlaas_attacker.surrogates.low_rank.model import LowRankSurrogate
+from gmlaas_attacker.surrogates.low_rank.trainer import LowRankTrainer
 
 ESTIMATE_MEMORY = 0.85  # the weight that a round's checks keep in the next round's estimate
 
@@ -31,7 +31,7 @@ class Boundary(Attack, frozen=True):
     """
 
     summary = "asks about noise on the surrogate's decision boundaries"
-    tasks: ClassVar[tuple[Task, ...]] = ("node", "link", "graph")
+    tasks = ("node", "link", "graph")
     seeks: ClassVar[bool] = True
 
     in_range: bool = Field(default=False, description="Keep every feature inside the card's range.")
@@ -48,7 +48,7 @@ class Boundary(Attack, frozen=True):
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         if oracle.card.task == "graph":
-            return wholegraphs.steps(oracle, budget, self.seeks, self.use_probs)
+            return graph_steps(oracle, budget, self.seeks, self.use_probs)
         return self._steps(oracle, budget)
 
     def _steps(self, oracle: Oracle, budget: int) -> Iterator[Step]:
@@ -56,13 +56,12 @@ class Boundary(Attack, frozen=True):
         sampler = Sampler(card, self.in_range)
         evidence = calibrate(sampler, pay, budget)
         spent = int(evidence.asked.sum())
-        surrogate, flips = Surrogate(card, sampler.scale, evidence), Flips(card.classes, len(evidence))
-        trainer, contest, estimate = Trainer(surrogate), Contest(surrogate), Estimate(surrogate)
-        planner = Planner(surrogate, sampler, contest, self.seeks)
+        surrogate, flips = LowRankSurrogate(card, sampler.scale, evidence), Flips(card.classes, len(evidence))
+        trainer, selector, estimate = LowRankTrainer(surrogate), HeadSelector(surrogate), Estimate(surrogate)
+        planner = Planner(surrogate, sampler, selector, self.seeks)
         trainer.fit(evidence, flips)
         yield Step(surrogate.network())
-        while spent < budget:
-            rows = min(round_size(spent), budget - spent)
+        for rows in rounds(budget, round_ends(spent), spent):
             probes, kinds = planner.plan(rows)
             fresh = pay(probes, rows)
             fresh, kinds = fresh[fresh.answered], kinds[fresh.answered]
@@ -73,12 +72,12 @@ class Boundary(Attack, frozen=True):
             flips.observe(len(fresh), logits[sure], fresh[sure], surrogate.unknown)
             mistakes = ((logits.argmax(-1) != fresh.labels) & fresh.asked).sum(1)
             surrogate.credit(mistakes * (kinds >= Kind.PLAIN), flips.trust)
-            contest.judge(fresh[graphs], flips)
+            selector.judge(fresh[graphs], flips)
 
             newly_judged = len(evidence) + graphs.nonzero().flatten()
-            evidence, spent = joined(evidence, fresh), spent + rows
+            evidence = joined(evidence, fresh)
             trainer.fit(evidence, flips)
-            contest.train(evidence, flips, newly_judged)
+            selector.train(evidence, flips, newly_judged)
             sampler.adapt(surrogate)
             notes = {"scale": sampler.scale, "offset": sampler.offset, "flip_rate": flips.rate}
             yield Step(surrogate.network(), estimate.notes() | notes)
@@ -94,11 +93,11 @@ class Noise(Boundary, frozen=True):
 class Estimate:
     """A running mean of agreement with the server's labels, flipped or not, that favours recent rounds."""
 
-    def __init__(self, surrogate: Surrogate) -> None:
+    def __init__(self, surrogate: LowRankSurrogate) -> None:
         self.surrogate, self.agreed, self.checked = surrogate, 0.0, 0.0
 
     @torch.no_grad()
-    def check(self, fresh: Evidence) -> None:
+    def check(self, fresh: AnsweredProbes) -> None:
         logits = self.surrogate.logits(fresh, latent=fresh.x @ self.surrogate.final_projection())
         agreed = (logits.argmax(-1) == fresh.labels)[fresh.asked]
         self.agreed = ESTIMATE_MEMORY * self.agreed + int(agreed.sum())

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from gmlaas_attacker.attacks.boundary.probes import NODES, Evidence, Probes, joined, loops
 from gmlaas_attacker.attacks.boundary.sampler import Sampler, entropy
+from gmlaas_attacker.queries.probes import NODES, AnsweredProbes, Probes, joined, loops
 
 OCTAVES = 16.0  # searched below the card's range
 BISECTIONS = 4
@@ -12,7 +12,7 @@ PROBES_PER_RUNG = 5
 ABOVE_KNEE = 6.0
 
 
-def calibrate(sampler: Sampler, ask: Callable[[Probes, int], Evidence], budget: int) -> Evidence:
+def calibrate(sampler: Sampler, ask: Callable[[Probes, int], AnsweredProbes], budget: int) -> AnsweredProbes:
     """Set the sampler's scale above the knee, where labels are half collapsed to the one that biases give.
 
     Real data lies above the knee, or the victim would be useless. A rung is compared with the two ends of
@@ -21,7 +21,7 @@ def calibrate(sampler: Sampler, ask: Callable[[Probes, int], Evidence], budget: 
     count = min(PROBES_PER_RUNG, budget // (2 * NODES * (BISECTIONS + 2)))
     if not count:
         return ask(sampler.draw(loops(1)), min(budget, NODES))
-    rungs: list[Evidence] = []
+    rungs: list[AnsweredProbes] = []
 
     def variety(octave: float) -> float:
         sampler.scale = sampler.width * 2**-octave

@@ -1,16 +1,17 @@
 """What a round asks: how many queries, and which kinds of probe."""
 
 import math
+from collections.abc import Iterator
 from enum import IntEnum
 
 import torch
 from torch import Tensor
 
-from gmlaas_attacker.attacks.boundary.families import Contest
-from gmlaas_attacker.attacks.boundary.probes import NODES, Probes, joined, loops, small_graphs
+from gmlaas_attacker.attacks.boundary.head_selection import HeadSelector
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
 from gmlaas_attacker.attacks.boundary.seeking import Seeker
-from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
+from gmlaas_attacker.queries.probes import NODES, Probes, joined, loops, small_graphs
+from gmlaas_attacker.surrogates.low_rank.model import LowRankSurrogate
 
 SMALLEST_ROUND = 100
 GROWTH = 0.06  # a round's size, as a share of the queries so far
@@ -27,18 +28,21 @@ class Kind(IntEnum):
     TIE = 4  # where all classes tie: the most that one label can tell about the first layer
 
 
-def round_size(spent: int) -> int:
-    """Rounds grow with the answers in hand, which keeps the total work linear. They stop at round numbers
-    and ignore the budget, so the checkpoint there is what a run with that budget would end on."""
-    size = NODES * (max(SMALLEST_ROUND, int(GROWTH * spent)) // NODES)
-    digit: int = 10 ** max(3, len(str(spent)) - 1)
-    left = digit - spent % digit
-    return left if left < 1.5 * size else size
+def round_ends(spent: int) -> Iterator[int]:
+    """Rounds grow with the answers in hand, which keeps the total work linear, and stop at round numbers."""
+    while True:
+        size = NODES * (max(SMALLEST_ROUND, int(GROWTH * spent)) // NODES)
+        digit = 10 ** max(3, len(str(spent)) - 1)
+        left = digit - spent % digit
+        spent += left if left < 1.5 * size else size
+        yield spent
 
 
 class Planner:
-    def __init__(self, surrogate: Surrogate, sampler: Sampler, contest: Contest, seeks: bool) -> None:
-        self.surrogate, self.sampler, self.contest, self.seeks = surrogate, sampler, contest, seeks
+    def __init__(
+        self, surrogate: LowRankSurrogate, sampler: Sampler, selector: HeadSelector, seeks: bool
+    ) -> None:
+        self.surrogate, self.sampler, self.selector, self.seeks = surrogate, sampler, selector, seeks
         self._anchors = 0.5 * torch.randn(surrogate.rank, sampler.features) / surrogate.rank**0.5
 
     def plan(self, rows: int) -> tuple[Probes, Tensor]:
@@ -47,7 +51,7 @@ class Planner:
         kinds = self._kinds(rows)
         graphs, sure, edge, plain, ties = kinds.bincount(minlength=len(Kind)).tolist()
         candidates = seeker.focus(sampler.draw(small_graphs(CANDIDATES * graphs), loudest=LOUDEST_GRAPH))
-        disputed = candidates[self.contest.dispute(candidates).topk(graphs).indices]
+        disputed = candidates[self.selector.dispute(candidates).topk(graphs).indices]
         focused = seeker.focus(sampler.draw(self._structure(sure + edge, rows), loudest=LOUDEST))
         unshaped = sampler.draw(self._structure(plain, rows))
         bulk = sampler.draw(self._structure(ties, rows), sampler.orthogonal(ties))
@@ -61,7 +65,7 @@ class Planner:
     def _kinds(self, rows: int) -> Tensor:
         """In order, and in shares that are right on average however small the round."""
         attends = self.surrogate.head.family.arch == "gat"
-        graph = 0.12 if attends else 0.025 if self.contest.decided else 0.06
+        graph = 0.12 if attends else 0.025 if self.selector.decided else 0.06
         edge = 0.4 * max(0, 1 - self.surrogate.unknown / 0.1)
         shares = torch.tensor([graph if self._may_wire(rows) else 0, 0.02, edge, 0.025])
         count = math.ceil(rows / NODES)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from gmlaas_attacker.attacks.boundary.probes import NODES, Probes, loops
-from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
+from gmlaas_attacker.queries.probes import NODES, Probes, loops
+from gmlaas_attacker.surrogates.low_rank.model import LowRankSurrogate
 from gmlaas_shared.card import Card
 
 SPREAD = 1.7  # probes are up to this factor louder or quieter than the scale
@@ -65,7 +65,7 @@ class Sampler:
         return torch.cat(parts).view(count, NODES, self.features)
 
     @torch.no_grad()
-    def adapt(self, surrogate: Surrogate) -> None:
+    def adapt(self, surrogate: LowRankSurrogate) -> None:
         """Nudge scale and offset by what the surrogate says of them, which costs no queries.
 
         The scale settles where biases change a few labels: lower, they hide the weights, and higher, they

@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gmlaas_attacker.attacks.boundary.probes import NODES, Probes
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
-from gmlaas_attacker.attacks.boundary.surrogate import Surrogate
+from gmlaas_attacker.queries.probes import NODES, Probes
+from gmlaas_attacker.surrogates.low_rank.model import LowRankSurrogate
 
 SIGNAL, NOISE = 2.0, 0.1  # in a focused probe, relative to a plain one
 STEPS = 30
@@ -17,7 +17,7 @@ FIRST_STRIDE, LAST_STRIDE = 0.8, 0.015  # in standard deviations of the noise
 class Seeker:
     """Moves probes along the live directions: those that the surrogate, as it stands, responds to."""
 
-    def __init__(self, surrogate: Surrogate, sampler: Sampler) -> None:
+    def __init__(self, surrogate: LowRankSurrogate, sampler: Sampler) -> None:
         self.surrogate, self.sampler = surrogate, sampler
         emphasis = sampler.emphasis[:, None]
         basis, strengths, _ = torch.linalg.svd(surrogate.centred().detach() * emphasis, full_matrices=False)

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gmlaas_attacker.attacks.base import Step
-from gmlaas_attacker.attacks.batching import batches
 from gmlaas_attacker.attacks.forms.columns import Columns
 from gmlaas_attacker.attacks.forms.nodes import HELD_OUT
+from gmlaas_attacker.surrogates.minibatch import batches
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card
 

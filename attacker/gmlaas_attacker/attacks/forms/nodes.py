@@ -9,7 +9,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gmlaas_attacker.attacks.base import Step
 from gmlaas_attacker.attacks.forms.columns import Columns
-from gmlaas_attacker.attacks.linear import linear_gcn
+from gmlaas_attacker.surrogates.export import linear_gcn
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.backbones.adjacency import Adjacency
 

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from gmlaas_attacker.answers import answered_rows, has_guesses
-from gmlaas_attacker.attacks.learner import probs_of
 from gmlaas_attacker.oracle import Oracle, ShutOut
+from gmlaas_attacker.queries.targets import probs_of
 from gmlaas_shared.query import Answer, Query
 
 

@@ -1,0 +1,167 @@
+"""What each level of knowledge asks. All standardise the features, and try several forms of surrogate."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
+from gmlaas_attacker.attacks.forms.recorder import Recorder
+from gmlaas_attacker.attacks.forms.search import ROUNDS, search
+from gmlaas_attacker.oracle import Oracle, ShutOut
+from gmlaas_attacker.queries.held_graph import ask_pairs, in_parts
+from gmlaas_attacker.queries.matched_graphs import MatchedGraphs
+from gmlaas_attacker.queries.rounds import round_numbers, rounds
+from gmlaas_attacker.queries.statistics import Statistics
+from gmlaas_attacker.queries.targets import ask_probs, probs_of
+from gmlaas_attacker.surrogates.forms.networks import network_forms
+from gmlaas_attacker.surrogates.forms.nodes import node_forms
+from gmlaas_attacker.surrogates.forms.scales import FeatureScales
+from gmlaas_attacker.surrogates.forms.selection import best_form
+from gmlaas_shared.graphs.tensors import Graph, query_of
+from gmlaas_shared.query import Query
+
+PIECE = 5  # nodes in a made-up graph
+WIRED = 0.5  # the share of those graphs that have edges, which alone tell the forms apart
+QUIETEST = 0.4  # of the found scales, since loud rows give directions and quiet ones give thresholds
+SEARCH = 600  # queries at most, and half the budget, to find the scales
+SEARCHABLE = 50  # features, as many as a round of that search has rows
+ENOUGH = 3000  # queries in an audit, since these surrogates are too simple to gain from more
+ENOUGH_GRAPHS = 500
+TRIES = "and tries several forms of surrogate"
+ON_NODES = (
+    "on nodes: features alone, features smoothed over neighbours, a node and its neighbours weighed apart "
+    "with or without a hidden layer, and a GCN"
+)
+ON_LINKS = "on links: features alone, GraphSAGE and a GCN, each with a dot product"
+ON_GRAPHS = "on graphs: GraphSAGE and GIN"
+
+
+class FormsReal(Attack, frozen=True):
+    """Ask about real items at random: by id, or else by sending the graph without its test nodes."""
+
+    summary = f"asks about real items at random, {TRIES} ({ON_NODES}; {ON_LINKS}; {ON_GRAPHS})"
+    ceiling = Variant(" on all the data", max_queries=20_000)
+    knowledge = "real data"
+    tasks = ("node", "link", "graph")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        yield Variant(max_queries=ENOUGH, also_on_labels=True)
+
+    def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
+        assert pool is not None
+        card, scales, items = oracle.card, FeatureScales.of(pool.x), pool.rows.shape[-1]
+        sizes, rows = _rounds(min(budget, items)), pool.rows[..., torch.randperm(items)]
+        if card.task == "graph":
+            return _on_graphs(oracle, map(pool.graph.take, rows[:budget].split(sizes)), scales)
+        if card.task == "link":
+            return _on_pairs(oracle, pool.graph, rows, sizes, scales)
+        if not card.hosted_nodes:
+            return _on_nodes(oracle, in_parts(pool, sizes, card.limits), sizes, scales)
+        return _on_nodes(oracle, pool.graph, sizes, scales, ids=rows)
+
+
+class FormsStatistics(Attack, frozen=True):
+    """Ask about Gaussian rows with each column's mean and deviation, or about `mimic`'s forged graphs."""
+
+    summary = f"draws inputs at each feature's own scale, {TRIES} ({ON_NODES}; {ON_GRAPHS})"
+    knowledge = "statistics"
+    tasks = ("node", "graph")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.task in cls.tasks:
+            most = ENOUGH if situation.task == "node" else ENOUGH_GRAPHS
+            yield Variant(max_queries=most, also_on_labels=True)
+
+    def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
+        assert pool is not None
+        card, scales = oracle.card, FeatureScales.of(pool.x)
+        if card.task == "graph":
+            matched = MatchedGraphs(Statistics.of(pool, 1), card)
+            return _on_graphs(oracle, map(matched.draw, _rounds(budget)), scales)
+        x = scales.centre + pool.x.std(0, correction=0) * torch.randn(budget, card.features)
+        return _on_noise(oracle, x.clamp_(*card.feature_range), scales)
+
+
+class FormsFree(Attack, frozen=True):
+    """Search for each column's scale, and then ask about Gaussian rows of those scales."""
+
+    summary = f"searches for each feature's scale, {TRIES} ({ON_NODES})"
+
+    in_range: bool = Field(default=False, description="Keep every feature inside the card's range.")
+
+    @classmethod
+    def variants(cls, situation: Situation) -> Iterator[Variant]:
+        if situation.task in cls.tasks and situation.features <= SEARCHABLE:
+            settings = {"in_range": True} if situation.checks_range else {}
+            yield Variant(settings=settings, max_queries=ENOUGH, also_on_labels=True)
+
+    def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
+        card, spent = oracle.card, min(SEARCH, budget // 2 // ROUNDS * ROUNDS)
+        cap = card.limits.max_magnitude
+        bounds = card.feature_range if self.in_range else (-cap, cap)
+        recorder, scales = Recorder(oracle), None
+        try:
+            scales = search(recorder, spent, bounds)
+            noise = torch.randn(budget - spent, card.features) * QUIETEST ** torch.rand(budget - spent, 1)
+            x = scales.centre + scales.scale * noise
+            yield from _on_noise(recorder, x.clamp_(*bounds), scales)
+        except ShutOut:
+            if not recorder.answers:
+                raise
+            # The search's rows teach less than the later ones, but may now be most of what there is.
+            asked, answers = Graph.of(Query.join(recorder.queries)), torch.cat(recorder.answers)
+            forms = node_forms(asked, torch.arange(asked.rows), answers, scales or FeatureScales.of(asked.x))
+            yield Step(*best_form(forms, answers))
+
+
+def _rounds(budget: int) -> list[int]:
+    return rounds(budget, round_numbers(20, 50, 100), stretch=1.5)  # few, since each fits every form
+
+
+def _on_noise(oracle: Oracle, x: Tensor, scales: FeatureScales) -> Iterator[Step]:
+    limits, sizes = oracle.card.limits, _rounds(len(x))  # all but the last are whole pieces
+    pieces = -(-len(x) // PIECE)
+    wired = (torch.rand(pieces, 1, 1) < WIRED) & (min(limits.max_rows, limits.max_nodes) >= PIECE)
+    upper = (wired & (torch.rand(pieces, PIECE, PIECE) < 0.6)).triu(1)
+    piece, *ends = (upper | upper.mT).nonzero().T
+    edges = torch.stack(ends) + PIECE * piece
+    return _on_nodes(oracle, Graph(x, edges[:, (edges < len(x)).all(0)]), sizes, scales)
+
+
+def _on_nodes(
+    oracle: Oracle, graph: Graph, sizes: list[int], scales: FeatureScales, ids: Tensor | None = None
+) -> Iterator[Step]:
+    """Without `ids`, the graph is sent in order, and no edge may join the nodes of two rounds."""
+    nodes, answers = torch.arange(graph.rows) if ids is None else ids, torch.empty(0, oracle.card.classes)
+    for fresh in nodes[: sum(sizes)].split(sizes):
+        query = graph.subgraph(fresh).query() if ids is None else query_of(nodes=fresh)
+        answers = torch.cat([answers, ask_probs(oracle, query)])
+        asked = nodes[: len(answers)]
+        known = graph.subgraph(asked) if ids is None else graph
+        yield Step(*best_form(node_forms(known, asked, answers, scales), answers))
+
+
+def _on_pairs(
+    oracle: Oracle, graph: Graph, pairs: Tensor, sizes: list[int], scales: FeatureScales
+) -> Iterator[Step]:
+    forms, answers = network_forms(oracle.card, scales), []
+    for form in forms.values():
+        form.set_graph(replace(graph, pairs=pairs))
+    for fresh in pairs[:, : sum(sizes)].split(sizes, 1):
+        answers.append(probs_of(ask_pairs(oracle, graph, fresh), oracle.card.classes))
+        yield Step(*best_form(forms, torch.cat(answers)))
+
+
+def _on_graphs(oracle: Oracle, drawn: Iterator[Graph], scales: FeatureScales) -> Iterator[Step]:
+    forms, asked, answers = network_forms(oracle.card, scales), [], []
+    for fresh in drawn:
+        asked.append(fresh)
+        answers.append(ask_probs(oracle, fresh.query()))
+        for form in forms.values():
+            form.set_graph(Graph.join(asked))
+        yield Step(*best_form(forms, torch.cat(answers)))

@@ -1,0 +1,1 @@
+"""Attacks that ask about another dataset."""

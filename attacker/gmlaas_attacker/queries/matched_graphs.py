@@ -1,0 +1,87 @@
+"""Graphs made up to match a dataset's statistics."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gmlaas_attacker.queries.random_edges import wire
+from gmlaas_attacker.queries.statistics import (
+    QUANTILES,
+    SHAPES,
+    TRIAL_GRAPHS,
+    Statistics,
+    degrees_of,
+    depth,
+    similarity,
+    spanning_trees,
+)
+from gmlaas_shared.card import Card
+from gmlaas_shared.graphs.tensors import Graph
+
+BISECTIONS = 5
+
+
+class MatchedGraphs:
+    """Draws from a fixed set of random structures, and gives each new features."""
+
+    def __init__(self, known: Statistics, card: Card) -> None:
+        self._known, self._range = known, card.feature_range
+        chain = _bisect(lambda chain: depth(_wired(known, chain, TRIAL_GRAPHS)) < known.depth)
+        self._shapes = _wired(known, chain, SHAPES)
+        trial = self._shapes.take(torch.randint(self._shapes.rows, [TRIAL_GRAPHS]))
+        self._inherited = _bisect(lambda share: similarity(self._filled(trial, share)) < known.similarity)
+
+    def draw(self, count: int) -> Graph:
+        return self._filled(self._shapes.take(torch.randint(self._shapes.rows, [count])), self._inherited)
+
+    def draw_nodes(self, count: int) -> Graph:
+        """Graphs with `count` nodes in all. The last may be cut short."""
+        picks = torch.randint(self._shapes.rows, [count])
+        needed = int((self._shapes.sizes[picks].cumsum(0) < count).sum()) + 1
+        return self._filled(self._shapes.take(picks[:needed]).subgraph(torch.arange(count)), self._inherited)
+
+    def _filled(self, shapes: Graph, inherited: float) -> Graph:
+        known, nodes = self._known, len(shapes.x)
+        frequencies = known.frequencies[degrees_of(shapes).clamp(max=len(known.frequencies) - 1)]
+        counts, sums = known.totals[torch.randint(len(known.totals), [nodes])].T
+        # A race of exponential clocks, whose first few to ring have about these frequencies.
+        rates = -(-frequencies.clamp(max=0.999)).log1p() if known.totals[:, 0].max() > 1 else frequencies
+        clocks = _clocks(shapes, frequencies.shape[1], inherited)
+        winners = (clocks / rates.clamp(min=1e-30)).topk(int(counts.max()), largest=False).indices
+        # A clock's low digits pick the value, so that is inherited with it.
+        values = known.values[(clocks.gather(1, winners) * 2**17).long() % QUANTILES, winners]
+        values *= torch.arange(winners.shape[1]) < counts[:, None]
+        if self._range[0] >= 0:  # otherwise a sum says little about a row's scale
+            values *= (sums / values.sum(1).clamp(min=1e-30))[:, None]
+        x = torch.zeros_like(clocks).scatter_(1, winners, values).clamp_(*self._range)
+        return replace(shapes, x=x)
+
+
+def _wired(known: Statistics, chain: float, count: int) -> Graph:
+    random, cycles, shapes = np.random.default_rng(int(torch.randint(2**62, ()))), np.array(known.cycles), []
+    for degrees in known.degrees[:count]:
+        edges = torch.tensor(wire(degrees.numpy(), cycles, chain, random))
+        shapes.append(Graph(torch.empty(len(degrees), 0), edges, batch=torch.zeros_like(degrees)))
+    return Graph.join(shapes)
+
+
+def _clocks(shapes: Graph, features: int, inherited: float) -> Tensor:
+    """Exponential noise. Down a spanning tree, a node inherits a share of it, so neighbours are alike."""
+    clocks = -torch.rand(len(shapes.x), features).clamp_(min=1e-30).log_()
+    hops, parents = spanning_trees(shapes)
+    for level in np.unique(hops[parents >= 0]):
+        nodes = np.flatnonzero(hops == level)
+        inherits = torch.rand(len(nodes), features) < inherited
+        clocks[nodes] = clocks[parents[nodes]].where(inherits, clocks[nodes])
+    return clocks
+
+
+def _bisect(too_low: Callable[[float], bool]) -> float:
+    """Between 0 and 1."""
+    value = 0.5
+    for step in range(2, 2 + BISECTIONS):
+        value += 2**-step if too_low(value) else -(2**-step)
+    return value

@@ -1,0 +1,1 @@
+"""The models that attacks train, and the trainers that they share."""

@@ -1,0 +1,1 @@
+"""Several forms of surrogate on standardised features, of which held-out answers choose one."""

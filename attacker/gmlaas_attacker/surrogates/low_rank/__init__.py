@@ -1,0 +1,1 @@
+"""A surrogate of a few latent features, trained on probes. `boundary` and `mimic` use it."""
