@@ -1,7 +1,7 @@
 """Run the default audit of a GCN on Cora, store it, and fill docs/audit.md. With --render, only render it."""
 
+import argparse
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
@@ -19,7 +19,7 @@ STORED = RESULTS / "audit"
 
 def accuracy(benign: Benign) -> str:
     if benign.served < benign.requests:
-        return f"only {benign.served} of {benign.requests} requests answered"
+        return f"{benign.served} of {benign.requests} requests answered"
     return percent(benign.accuracy)
 
 
@@ -49,10 +49,14 @@ def run() -> list[Row]:
 TABLES: Tables = {"policies": policies, "run": run}
 
 if __name__ == "__main__":
-    if sys.argv[1:] != ["--render"]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--render", action="store_true", help="use the stored report")
+    parser.add_argument("--jobs", type=int, help="attacks to run at once")
+    arguments = parser.parse_args()
+    if not arguments.render:
         with tempfile.TemporaryDirectory() as folder:
             gmlaas.train("Cora", out=(model := Path(folder, "cora")))
-            gmlaas.audit(model, out=Path(folder, "audit"))
+            gmlaas.audit(model, out=Path(folder, "audit"), jobs=arguments.jobs)
             STORED.mkdir(exist_ok=True)
             shutil.copy(Path(folder, "audit", REPORT), STORED)
     render(STORED)

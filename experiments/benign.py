@@ -1,64 +1,81 @@
-"""Measure what `decoy` costs benign clients, and fill the tables of docs/decoy.md.
+"""Measure how often `guard` flags honest keys, and fill the tables of docs/guard.md.
 
-python experiments/benign.py [MODEL_DIR]...
+python experiments/benign.py [--draws N] [--keys N] [MODEL_DIR]...
 """
 
+import argparse
 import json
 import shutil
-import sys
 import tempfile
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-from pages import DOCS, RESULTS, Tables, fill, study
+from pages import DOCS, RESULTS, Tables, fill
 
 import gmlaas
 from gmlaas.benign import Outcome, measure_benign
 from gmlaas.experiments.tables import Row
 from gmlaas_shared.storage.folders import write_json
 
-PAGE = DOCS / "decoy.md"
+PAGE = DOCS / "guard.md"
 STORED = RESULTS / "benign" / "outcomes.json"
-
-
-def measure(victim: Path) -> None:
-    """Fit the defense to a copy, and store the outcomes under the folder's name."""
-    with tempfile.TemporaryDirectory() as folder:
-        gmlaas.defend(copy := shutil.copytree(victim, Path(folder, victim.name)), "decoy", replace=True)
-        outcomes = [outcome.model_dump() for outcome in measure_benign(copy)]
-    STORED.parent.mkdir(exist_ok=True)
-    before = json.loads(STORED.read_text()) if STORED.exists() else {}
-    write_json(STORED, before | {victim.name: outcomes})
-
-
-def table(shown: Callable[[Outcome], str]) -> list[Row]:
-    victims = {
-        victim: {each["client"]: shown(Outcome(**each)) for each in outcomes}
-        for victim, outcomes in json.loads(STORED.read_text()).items()
-    }
-    clients = max(victims.values(), key=len)
-    return [{"victim": victim} | dict.fromkeys(clients, "") | cells for victim, cells in victims.items()]
-
-
-def near_copies() -> list[Row]:
-    rows: dict[str, dict[str, str]] = {}
-    attacks = dict.fromkeys((group.cell.names.attack for group in study("near-copies")), "")
-    for group in study("near-copies"):
-        names = group.cell.names
-        row = rows.setdefault(names.policy, {"server": names.policy} | attacks)
-        row[names.attack] = group.percent(lambda result: result.best_fidelity)
-    return list(rows.values())
-
-
-TABLES: Tables = {
-    "near-copies": near_copies,
-    "flagged": partial(table, lambda each: f"{100 * each.flagged / each.keys:.1f}"),
-    "accuracy": partial(table, lambda each: f"{100 * (each.undefended_accuracy - each.accuracy):.2f}"),
+# Kinds of customer with no counterpart among the drifts and segments that the detector is calibrated on.
+UNCALIBRATED = {
+    "ten items",
+    "one community",
+    "float16",
+    "a column in other units",
+    "shrunk to the mean",
+    "scaled, noisy and dropped",
+    "each row rescaled by 0.5 to 2",
+    "two columns swapped",
+    "values to the power 0.8",
+    "heavy-tailed noise",
+    "10% of nodes blank",
 }
 
 
+def measure(victim: Path, draws: int, keys: int) -> list[Outcome]:
+    """With the defense fitted to a copy."""
+    with tempfile.TemporaryDirectory() as folder:
+        gmlaas.defend(copy := shutil.copytree(victim, Path(folder, victim.name)), "guard", replace=True)
+        return measure_benign(copy, draws=draws, keys=keys)
+
+
+def store(name: str, outcomes: list[Outcome]) -> None:
+    STORED.parent.mkdir(exist_ok=True)
+    before = json.loads(STORED.read_text()) if STORED.exists() else {}
+    write_json(STORED, before | {name: [outcome.model_dump() for outcome in outcomes]})
+
+
+def flagged() -> list[Row]:
+    """The percentage of keys flagged while others attack, for the worse way to send the items."""
+    victims = json.loads(STORED.read_text())
+    shares: dict[str, dict[str, float]] = {}
+    for victim, outcomes in victims.items():
+        for each in map(Outcome.model_validate, outcomes):
+            row = shares.setdefault(each.customer, {})
+            row[victim] = max(row.get(victim, 0), each.flagged / each.keys)
+    return [
+        {"customer": customer + " †" * (customer in UNCALIBRATED)}
+        | {victim: percent(row[victim]) if victim in row else "" for victim in victims}
+        for customer, row in shares.items()
+    ]
+
+
+def percent(share: float) -> str:
+    text = f"{100 * share:.1f}" if share else "0"
+    return f"**{text}**" if share > 0.01 else text
+
+
+TABLES: Tables = {"flagged": flagged}
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        measure(Path(name))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("victims", nargs="*", type=Path, metavar="MODEL_DIR")
+    parser.add_argument("--draws", type=int, default=10, help="customers of each kind")
+    parser.add_argument("--keys", type=int, default=50, help="keys of each customer")
+    arguments = parser.parse_args()
+    for victim in arguments.victims:
+        store(victim.name, measure(victim, arguments.draws, arguments.keys))
     fill(PAGE, TABLES)

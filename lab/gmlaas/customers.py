@@ -26,6 +26,9 @@ def drifts(data: Dataset, random: Random) -> dict[str, Drift]:
     column = np.arange(len(mean)) == random.choice(len(mean), p=shares / shares.sum())
     factor, factors = random.uniform(0.8, 1.2), random.uniform(0.8, 1.2, len(mean))
     far = random.choice([0.5, 2])
+    swapped = np.arange(len(mean))
+    two = random.choice(len(mean), min(2, int((shares > 0).sum())), replace=False, p=shares / shares.sum())
+    swapped[two] = two[::-1]
 
     def normal(x: Floats) -> Floats:
         return random.standard_normal(x.shape, np.float32)
@@ -60,6 +63,12 @@ def drifts(data: Dataset, random: Random) -> dict[str, Drift]:
         "scaled, noisy and dropped": lambda x: (
             (factor * x + 0.1 * deviation * normal(x)) * (1 - some(x, 0.05))
         ),
+        # These were not tried while the detector was designed.
+        "each row rescaled by 0.5 to 2": lambda x: x * 2 ** random.uniform(-1, 1, (len(x), 1)),
+        "two columns swapped": lambda x: x[:, swapped],
+        "values to the power 0.8": lambda x: np.sign(x) * np.abs(x) ** 0.8,
+        "heavy-tailed noise": lambda x: x + 0.1 * deviation * random.standard_t(2, x.shape),
+        "10% of nodes blank": lambda x: x * (1 - some(x[:, :1], 0.1)),
     }
 
 

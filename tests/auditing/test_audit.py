@@ -12,6 +12,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 from typer.testing import CliRunner
@@ -66,7 +67,7 @@ def audited(victim, tmp_path_factory):
         before, out = contents(home), tmp_path_factory.mktemp("audit")
         options = QUICK | {"budget": 300, "requests": 30, "max_fidelity": 0.7, "knowledge": "statistics"}
         report = gmlaas.audit(
-            model, config=home / "live.toml", out=out, candidates=["decoy", "node-ids"], **options
+            model, config=home / "live.toml", out=out, candidates=["guard", "node-ids"], **options
         )
         redis.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -77,7 +78,7 @@ def audited(victim, tmp_path_factory):
 def test_it_leaves_the_owners_files_alone_and_repeats_no_secret(audited):
     assert contents(audited.home) == audited.before and not multiprocessing.active_children()
     files = contents(audited.out)
-    seed = json.loads((audited.out / "models/digits/defenses/decoy/defense.json").read_text())["seed"]
+    seed = json.loads((audited.out / "models/digits/defenses/guard/defense.json").read_text())["seed"]
     assert seed > 2**32 and (audited.out / "models").stat().st_mode & 0o077 == 0
     for name, blob in files.items():
         private = [*SECRETS, "gmladmin_", str(audited.home), *[str(seed)] * (name.parts[0] != "models")]
@@ -87,18 +88,21 @@ def test_it_leaves_the_owners_files_alone_and_repeats_no_secret(audited):
 def test_it_finds_the_attacks_and_the_defense_that_stops_them(audited):
     report = audited.report
     given, chosen = report.given, report.chosen
-    assert (report.gate, report.recommended) == ("exceeded", "decoy + node ids off")
+    assert (report.gate, report.recommended) == ("exceeded", "guard + node ids off")
     assert chosen.levels["statistics"].fidelity < 0.6 < 0.8 < given.levels["statistics"].fidelity
     assert chosen.levels["real data"].fidelity > 0.8  # with no id to ask by
     assert {"near-copies", "early mimic", "active", "forms-real"} <= {trial.name for trial in chosen.trials}
     for trial in (trial for policy in report.policies for trial in policy.trials):
-        assert not trial.error and 0 < trial.queries == trial.server_queries <= 300
+        assert not trial.error and trial.queries == trial.server_queries <= 300
+        assert trial.queries or trial.flagged
     assert chosen.benign["subgraphs"].served == 30 and chosen.benign["subgraphs"].loss < 0.1
-    assert given.benign["subgraphs"].median_ms == report.policies[1].benign["subgraphs"].median_ms
+    assert given.benign["subgraphs"].median_ms == report.policies[-1].benign["subgraphs"].median_ms
     assert (given.benign["ids"].served, chosen.benign["ids"].served) == (30, 0)
     verdict = " ".join(json.loads((audited.out / "report.json").read_text())["verdict"])
     assert "requests a minute past its burst, against 1 by id today" in verdict
     assert "stops an attacker with real data" in verdict and "upper bound" in verdict
+    assert "refuses them with a 403, but never alters an answer" in verdict
+    assert chosen.benign["subgraphs"].loss == 0 and not any(policy.lies for policy in report.policies)
 
 
 def test_waits_are_worked_out_from_the_given_rate_and_burst(audited):
@@ -112,9 +116,9 @@ def test_waits_are_worked_out_from_the_given_rate_and_burst(audited):
 
 def test_the_recommended_policy_serves_as_written(audited, start_server):
     file = audited.out / "policy.toml"
-    assert tomllib.loads(file.read_text()).items() >= {"defense": ["decoy"], "burst": 90}.items()
+    assert tomllib.loads(file.read_text()).items() >= {"defense": ["guard"], "burst": 90}.items()
     server = start_server("--config", file)
-    assert "rate 1/min (burst 90)" in server.banner and "decoy" in server.banner
+    assert "rate 1/min (burst 90)" in server.banner and "guard" in server.banner
     with server.client() as client:
         asked = [
             client.post("/v1/models/digits/predict", json=q) for q in ({"nodes": [0]}, {"x": [[0] * 64]})
@@ -214,6 +218,22 @@ def test_a_defense_that_cannot_be_fitted_is_not_tested(victim, audited, tmp_path
         assert workshop.measure([candidate]) == [] and "no layers" in workshop.gaps[0].why
         with pytest.raises(gmlaas.GmlaasError, match=r"cannot serve the given policy: .* no layers"):
             workshop.measure([Policy(candidate.settings)])
+
+
+def test_a_model_too_small_for_guard_is_audited_with_a_warning(tmp_path, monkeypatch):
+    random, ids = np.random.default_rng(0), np.arange(90)
+    x, masks = random.normal(size=(90, 4)), {"train_mask": ids < 40, "test_mask": ids >= 60}
+    np.savez(tmp_path / "g.npz", x=x, y=x[:, :3].argmax(1), edge_index=np.array([ids, ids[::-1]]), **masks)
+    gmlaas.train(tmp_path / "g.npz", out=tmp_path / "small")
+    sparing(monkeypatch, "boundary in range", "forms-free", "mimic", "active", "real-data")
+    limits = {"candidates": ["guard"], "requests": 10}
+    report = gmlaas.audit(tmp_path / "small", out=tmp_path / "out", **QUICK | limits)
+    assert report.policies == [report.chosen] and report.given.trials
+    assert report.warnings[0] == (
+        "guard cannot be fitted: the detector needs 100 real items outside the test set, not 60. "
+        "The audit went on without it."
+    )
+    assert report.warnings[0] in (tmp_path / "out/report.html").read_text()
 
 
 def test_an_interrupt_leaves_nothing_behind(victim, tmp_path, monkeypatch, wait_for):

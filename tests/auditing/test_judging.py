@@ -1,5 +1,6 @@
 """The audit's choices and its page, without a server."""
 
+import gzip
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,10 +9,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import gmlaas
+from gmlaas import demonstration
 from gmlaas.auditing import conclusions
-from gmlaas.auditing.page import read_report, rendered
+from gmlaas.auditing.page import read_report, render, rendered
 from gmlaas.auditing.policies import Policy, candidates_of
-from gmlaas.auditing.report import CANDIDATES, Benign, Outcome, Trial
+from gmlaas.auditing.report import CANDIDATES, DEFAULT_CANDIDATES, LYING_CANDIDATES, Benign, Outcome, Trial
 from gmlaas.auditing.serving import Crowd
 from gmlaas.auditing.study import Study
 from gmlaas.auditing.suite import plans_against
@@ -98,7 +100,69 @@ class Scripted:
 
     def measure(self, batch):
         made = [outcome(self._options, self._reach(each)) for each in batch]
-        return [one.model_copy(update={"name": each.name}) for one, each in zip(made, batch, strict=True)]
+        return [
+            one.model_copy(update={"name": each.name, "changes": each.changes, "lies": each.lies})
+            for one, each in zip(made, batch, strict=True)
+        ]
+
+
+def recommended(report, given, lying=0.3, guarded=0.7, **options):
+    """The choice, and all that was tried, where lies cost honest clients nothing."""
+    options = report.options.model_copy(update={"candidates": DEFAULT_CANDIDATES} | options)
+
+    def reach(each):
+        return lying if each.lies else guarded if "guard" in each.defenses else 0.9
+
+    study = Study(Scripted(report.model, options, reach), given, options, 0.8)
+    chosen = conclusions.recommend(study.run()[0], options, 0.8)
+    return study.policies[chosen.name], [*study.policies.values()]
+
+
+def test_a_default_audit_tries_guard_first_and_nothing_that_lies(report):
+    chosen, tried = recommended(report, policy())
+    assert chosen is tried[1] and chosen.name == "guard" and not any(each.lies for each in tried)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "defenses"),
+    [
+        ({"defense": ["decoy"]}, "guard in place of decoy", {"guard"}),
+        ({"flip_after": 5, "defense": ["validate"]}, "guard in place of flip", {"validate", "guard"}),
+        ({"defense": ["guard", "reprogram"]}, "without reprogram", {"guard"}),
+        ({"defense": ["round"], "output": "probs"}, "labels only + guard", {"round", "guard"}),
+    ],
+)
+def test_a_default_audit_never_recommends_a_policy_that_lies(report, settings, name, defenses):
+    chosen, _ = recommended(report, policy(**settings))
+    assert (chosen.name, {*chosen.defenses}, chosen.lies) == (name, defenses, False)
+
+
+@pytest.mark.parametrize("name", LYING_CANDIDATES)
+def test_a_named_candidate_that_lies_must_do_better_than_a_tie(report, name):
+    assert name in recommended(report, policy(), candidates=("guard", name))[0].defenses
+    assert recommended(report, policy(), lying=0.69, candidates=("guard", name))[0].name == "guard"
+
+
+def test_the_owners_lying_defense_stays_if_guard_is_not_tried(report):
+    given = policy(defense=["decoy"])
+    assert recommended(report, given, candidates=("labels",))[0] is given
+
+
+def test_the_demo_shows_one_policy_that_lies_and_never_recommends_it(report, tmp_path, monkeypatch):
+    monkeypatch.setattr(demonstration, "train", lambda dataset, out: None)
+    monkeypatch.setattr(demonstration, "audit", lambda victim, out, **options: options)
+    options = gmlaas.demo(out=tmp_path / "demo")
+    for guarded, name in [(0.7, "guard"), (0.9, "given policy")]:
+        chosen, tried = recommended(report, policy(), guarded=guarded, **options)
+        assert chosen.name == name and sum(each.lies for each in tried) == 1
+
+
+def test_a_report_from_before_guard_still_renders(tmp_path):
+    stored = Path(__file__).with_name("report-before-guard.json.gz").read_bytes()
+    (tmp_path / "report.json").write_bytes(gzip.decompress(stored))
+    render(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "Ship “decoy + node ids off”" in page and "Drop a policy that gives false answers" not in page
 
 
 @pytest.mark.parametrize(
@@ -118,7 +182,7 @@ def test_no_candidate_changes_the_verdict_on_the_given_policy(report, settings, 
         workshop = Scripted(report.model, options, lambda policy: 0.9 if lucky(policy) else 0.3)
         (given, *_), control = Study(workshop, policy(**settings), options, 0.8).run()
         assert conclusions.gate_of(given, options) == gate
-        found.append((given, control))
+        found.append((given.levels, given.trials, control))
     assert all(each == found[0] for each in found)
 
 
@@ -172,24 +236,27 @@ def test_a_defense_faces_the_attacks_that_know_it(report, settings, faced, spare
 
 def test_candidates_keep_what_they_do_not_change(report):
     given = policy(output="probs", flip_after=7, budget=900, rate="5/s")
-    found = {each.name: each for each in candidates_of(given, "graph", report.options)}
-    assert [*found] == ["labels only", "no defenses", "labels only + reprogram", "labels only + decoy"]
+    options = report.options.model_copy(update={"candidates": CANDIDATES})
+    found = {each.name: each for each in candidates_of(given, "graph", options)}
+    added = [f"labels only + {name}" for name in ("guard in place of flip", "reprogram", "decoy")]
+    assert [*found] == ["labels only", "no defenses", *added]
     last = found["labels only + decoy"]
     assert (last.defenses, last.budget, last.limit) == ({"flip": {"after": 7}, "decoy": {}}, 900, (5, 75))
 
 
 def test_a_policy_that_flags_keys_gets_no_second_such_defense(report):
     given = policy(defense=["tests.auditing.plugins:Suspicious"])
-    names = {each.name for each in candidates_of(given, "graph", report.options)}
-    assert "reprogram" in names and "decoy" not in names
+    options = report.options.model_copy(update={"candidates": CANDIDATES})
+    names = {each.name for each in candidates_of(given, "graph", options)}
+    assert "reprogram" in names and not {"guard", "decoy"} & names
 
 
 def test_neither_blocked_keys_nor_odd_budgets_end_an_attack_unfinished(victim, tmp_path):
     model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
-    gmlaas.defend(model, "decoy", settings={"action": "block"}, seed=0)
+    gmlaas.defend(model, "guard", seed=0)
     own = pool_for(model, Active())
     for method, pool, settings, limits in [
-        ("near-copies", own, {"keys": 2, "rows": 32}, {"defense": ["decoy"]}),
+        ("near-copies", own, {"keys": 2, "rows": 32}, {"defense": ["guard"]}),
         (
             "forms-real",
             own,
@@ -218,7 +285,8 @@ def test_attacks_that_were_flagged_at_once_are_drawn_and_said_to_be(report):
     levels = conclusions.levels_of(trials, policy(), report.options, report.model.majority_fidelity)
     given = report.given.model_copy(update={"trials": trials, "levels": levels})
     files = rendered(report.model_copy(update={"policies": [given, *report.policies[1:]]}))
-    assert files["report.html"].count("flagged at once") == len(trials)
+    under_guard = rendered(report)["report.html"].count("flagged at once")
+    assert files["report.html"].count("flagged at once") == under_guard + len(trials)
     assert "Drop a policy if it flags the honest key" in files["report.html"]
     assert 'points="40.0,172.0 322.0,172.0"' in files["fidelity.svg"]  # flat, from edge to edge
 

@@ -25,13 +25,14 @@ def test_no_guide_is_left_out():
 def test_audit_your_model(installed, tmp_path):
     edits = {
         r"(?m)^gmlaas audit": f"gmlaas audit {QUICK_AUDIT}",
-        "--out audit": "--out audit --candidates labels,decoy",
+        "--out audit": "--out audit --candidates guard,labels",
     }
 
     printed = follow("docs/guides/audit-your-model.md", tmp_path, installed, edits)
 
     assert float(re.search(r"test accuracy ([\d.]+)%", printed["import"])[1]) > 85
-    assert tomllib.loads((tmp_path / "audit/policy.toml").read_text())["rate"] == "600/min"
+    policy = tomllib.loads((tmp_path / "audit/policy.toml").read_text())
+    assert (policy["rate"], policy["defense"]) == ("600/min", ["guard"])
     for folder in ("audit", "check"):
         report = json.loads((tmp_path / folder / "report.json").read_text())
         assert not any(trial["error"] for policy in report["policies"] for trial in policy["trials"])

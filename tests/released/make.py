@@ -19,12 +19,12 @@ from pathlib import Path
 import numpy as np
 import redis
 import torch
-from gmlaas.hosting import local_transport, server_process
-from gmlaas_attacker.connection import Connection
-from gmlaas_attacker.http import HttpTransport
-from gmlaas_attacker.runner import run_attack
 
 import gmlaas
+from gmlaas.trials.hosting import local_transport, server_process
+from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.http import HttpTransport
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query
 
