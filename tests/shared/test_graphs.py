@@ -120,13 +120,13 @@ def test_a_new_field_is_checked_by_its_axis(monkeypatch):
     class Weighted(Query):
         edge_weight: np.ndarray = field(kw_only=True)
 
+    arrays = random_graph(0).query().arrays()
     monkeypatch.setitem(FIELDS, "edge_weight", Layout("edge", "FP32"))
     monkeypatch.setitem(TASK_INPUTS, "node", [*TASK_INPUTS["node"], "edge_weight"])
     limits = Limits(max_rows=30, max_nodes=30, max_edges=70, max_body_bytes=1)
     card = Card(
         name="m", task="node", features=1, feature_range=(0, 1), classes=2, output="labels", limits=limits
     )
-    arrays = random_graph(0).query().arrays()
     check(Weighted(**arrays, edge_weight=np.ones(50, "f4")), card)
     with pytest.raises(Invalid, match="edge_weight has 49 entries, but edge_index has 50 edges"):
         check(Weighted(**arrays, edge_weight=np.ones(49, "f4")), card)
