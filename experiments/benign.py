@@ -63,8 +63,7 @@ def flagged() -> list[Row]:
 
 
 def percent(share: float) -> str:
-    text = f"{100 * share:.1f}" if share else "0"
-    return f"**{text}**" if share > 0.01 else text
+    return f"{100 * share:.1f}" if share else "0"
 
 
 TABLES: Tables = {"flagged": flagged}

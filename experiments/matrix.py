@@ -1,5 +1,6 @@
 """Fill the tables of docs/matrix.md from the result files."""
 
+from collections.abc import Callable
 from functools import partial
 
 from pages import DOCS, RESULTS, Tables, fill, study
@@ -10,46 +11,50 @@ from gmlaas.experiments.tables import Row
 from gmlaas.experiments.tradeoff import holds_real_data, strongest
 
 PAGE = DOCS / "matrix.md"
-LOSS, LOSS_WITH_KEYS = 40, 25  # the points that a clone should lose to `decoy`
-# The undefended run that an attack on 20 keys is compared with.
-ONE_KEY = {"mimic, 20 keys": ("mimic, isolated nodes", "mimic"), "early, 20 keys": ("early",)}
 
 
 def percent(group: Group, score: str) -> str:
     return f"{100 * group.mean(score):.1f}"
 
 
-def outcome(name: str, defended: Group, score: str, floor: str) -> str:
-    names = defended.cell.names
-    peers = ONE_KEY.get(names.attack, (names.attack,))
-    (undefended,) = (
-        group
-        for group in study(name)
-        if (other := group.cell.names).attack in peers
-        and (other.dataset, other.policy) == (names.dataset, "none")
-    )
-    lost = 100 * (undefended.mean(score) - defended.mean(score))
-    met = lost >= (LOSS_WITH_KEYS if defended.cell.keys else LOSS) or defended.mean(score) <= defended.mean(
-        floor
-    )
-    last = percent(defended, score.removeprefix("best_"))
-    return f"{percent(undefended, score)} → {percent(defended, score)} ({last})" + ", missed" * (not met)
+def best_and_last(group: Group) -> str:
+    return f"{group.percent(lambda result: result.best_fidelity)} ({percent(group, 'fidelity')})"
 
 
-def targets(name: str, score: str, floor: str) -> list[Row]:
+def answered(group: Group) -> str:
+    """The mean number of queries, and on how many seeds every key was flagged, if not on all."""
+    seeds = len(group.results)
+    note = "" if group.flagged == seeds else f" ({group.flagged} of {seeds} flagged)"
+    return f"{group.mean('queries'):,.0f}{note}"
+
+
+def by_policy(name: str) -> list[Row]:
+    """Of a study on one dataset."""
     rows: dict[str, dict[str, object]] = {}
     for group in study(name):
-        if (names := group.cell.names).policy == "decoy":
-            row = rows.setdefault(names.attack, {"attacker": names.attack})
-            row[names.dataset] = outcome(name, group, score, floor)
-    references = {"(victim)": "victim_accuracy"} if score == "best_accuracy" else {}
-    return [
-        *rows.values(),
-        *(
-            {"attacker": title} | {group.cell.names.dataset: percent(group, field) for group in study(name)}
-            for title, field in (references | {"(majority class)": floor}).items()
-        ),
-    ]
+        names = group.cell.names
+        rows.setdefault(names.attack, {"attacker": names.attack})[names.policy] = best_and_last(group)
+    for group in study(name):
+        if group.cell.names.policy == "guard":
+            rows[group.cell.names.attack]["queries under guard"] = answered(group)
+    majority = {group.cell.names.policy: percent(group, "majority_fidelity") for group in study(name)}
+    return [*rows.values(), {"attacker": "(majority class)", **majority, "queries under guard": ""}]
+
+
+def data_free() -> list[Row]:
+    columns: dict[str, tuple[str, Callable[[Group], str]]] = {
+        "none": ("none", best_and_last),
+        "guard": ("guard", best_and_last),
+        "majority class": ("guard", partial(percent, score="majority_fidelity")),
+        "queries under guard": ("guard", answered),
+    }
+    rows: dict[tuple[str, str], dict[str, object]] = {}
+    for title, (policy, shown) in columns.items():
+        for group in study("guard-data-free"):
+            if (names := group.cell.names).policy == policy:
+                first: dict[str, object] = {"dataset": names.dataset, "attacker": names.attack}
+                rows.setdefault((names.dataset, names.attack), first)[title] = shown(group)
+    return list(rows.values())
 
 
 def real_data() -> list[Row]:
@@ -57,7 +62,7 @@ def real_data() -> list[Row]:
         {"dataset": group.cell.names.dataset, "policy": group.cell.names.policy}
         | {f"at {budget}": group.within(budget) for budget in (50, 100, 200)}
         | {"majority class": percent(group, "majority_fidelity")}
-        for group in study("decoy-real-data")
+        for group in study("guard-real-data")
     ]
 
 
@@ -84,8 +89,9 @@ def matrix() -> list[Row]:
 
 
 TABLES: Tables = {
-    "nodes": partial(targets, "decoy-nodes", "best_fidelity", "majority_fidelity"),
-    "graphs": partial(targets, "decoy-graphs", "best_accuracy", "majority_rate"),
+    "data-free": data_free,
+    "keys": partial(by_policy, "guard-keys"),
+    "graphs": partial(by_policy, "guard-graphs"),
     "real data": real_data,
     "best": best,
     "matrix": matrix,

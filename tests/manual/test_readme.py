@@ -18,11 +18,10 @@ ELSEWHERE = ("make test", "docker compose")
 def check_demo(folder, printed):
     assert "majority class" in printed and "trident" in printed
     policies = json.loads((folder / "report.json").read_text())["policies"]
-    plain, flip, *defended = policies
-    assert [policy["name"] for policy in policies] == ["given policy", "flip after 6", "reprogram", "decoy"]
-    for policy in defended:
-        assert policy["levels"]["data-free"]["fidelity"] < plain["levels"]["data-free"]["fidelity"] - 0.1
-        assert policy["benign"]["subgraphs"]["loss"] < 0.1 < flip["benign"]["subgraphs"]["loss"]
+    assert [policy["name"] for policy in policies] == ["given policy", "guard", "flip after 6"]
+    plain, guard, flip = policies
+    assert guard["levels"]["data-free"]["fidelity"] < plain["levels"]["data-free"]["fidelity"] - 0.1
+    assert guard["benign"]["subgraphs"]["loss"] == 0 and flip["benign"]["subgraphs"]["loss"] > 0.1
 
 
 def test_its_commands_work_outside_the_checkout(installed, tmp_path):
@@ -43,7 +42,8 @@ def test_its_commands_work_outside_the_checkout(installed, tmp_path):
         report = json.loads((tmp_path / folder / "report.json").read_text())
         trials = [trial for policy in report["policies"] for trial in policy["trials"]]
         assert not any(trial["error"] for trial in trials)
-        assert all(0 < trial["queries"] == trial["server_queries"] <= 300 for trial in trials)
+        assert all(trial["queries"] == trial["server_queries"] <= 300 for trial in trials)
+        assert all(trial["queries"] or trial["flagged"] for trial in trials)
         assert max(trial["fidelity"] for trial in trials) > 0.5
         assert "<svg" in (tmp_path / folder / "report.html").read_text()
     check_demo(tmp_path / "demo", printed["DEMO_ARGS"])

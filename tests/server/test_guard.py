@@ -249,6 +249,19 @@ def test_the_fit_uses_no_test_item(fit_for, task):
     assert same(untouched := fit(kept[:0]), fit(hidden)) and not same(untouched, fit(kept[:1]))
 
 
+def test_the_items_that_it_learned_from_are_not_flagged(fit_for):
+    """With few items and many words, each fits the detector far better than a new one would."""
+    fitted, random = fit_for("node"), torch.Generator().manual_seed(0)
+    learned, hidden = torch.arange(len(fitted.data.y)).tensor_split([150])
+    frequencies = 0.3 / torch.arange(1, 1201) ** 0.5
+    words = (torch.rand(len(fitted.data.y), 1200, generator=random) < frequencies).float()
+    data = replace(fitted.data, train=learned[:100], val=learned[100:], test=hidden)
+    victim, guard = Predictor(fitted.plain.network, replace(data, x=words)), build_defense("guard", {})
+    guard.attach(victim, guard.fit(victim, None))
+    sent = Requests(guard, one_by_one(words[learned].numpy()), b"secret")
+    assert np.all(np.exp(sent.highest_wealth(np.arange(150))) < guard.watch().thresholds)
+
+
 def odd_queries(fitted):
     """Empty, tiny and huge values, without edges, and a single node with and without a loop."""
     real = fitted.real[0]

@@ -32,6 +32,9 @@ def scorer_for(data: Dataset) -> type[RowScorer] | type[GraphScorer]:
 def fit_detector(victim: Predictor, missing: float) -> State:
     """Every real item is measured by a scorer that has not seen it, as it is and under each drift.
 
+    Customers also send the very items that the final scorer has learned, which fit it better than new ones
+    ever do. So that scorer measures them too.
+
     The draws are fixed: they hide nothing, and replicas that each fit a detector must agree.
     """
     data, random, kind = victim.data, np.random.default_rng(0), scorer_for(victim.data)
@@ -52,6 +55,10 @@ def fit_detector(victim: Predictor, missing: float) -> State:
             found.extend(_measures(scorer, [forge(query, random) for _ in range(FORGED)]))
 
     scorer, order = kind.fit(everything, random), np.concatenate(folds)
+    learned = [
+        _measures(scorer, mild_drifts(_query(data, held_out[fold]), columns, missing, random))
+        for fold in folds
+    ]
     reading = scorer.read([everything])
     depth = enough_depth(reading)
     families = min_hashes(reading, depth, b"")[order, 0]
@@ -59,8 +66,8 @@ def fit_detector(victim: Predictor, missing: float) -> State:
     # A drift is drawn anew for each fold, and a customer is stuck with one draw.
     segments = np.vstack([segments, order % FOLDS == np.arange(FOLDS)[:, None]])
     calibration = Calibration.fit(
-        mild=np.concatenate(mild, axis=1),
-        severe=np.concatenate(severe, axis=1),
+        mild=np.vstack([np.hstack(mild), np.hstack(learned)]),
+        severe=np.hstack(severe),
         forged=list(map(np.concatenate, forged)),
         segments=segments,
         edges=_edges(data, held_out[order]),
