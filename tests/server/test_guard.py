@@ -256,7 +256,7 @@ def test_the_items_that_it_learned_from_are_not_flagged(fit_for):
     frequencies = 0.3 / torch.arange(1, 1201) ** 0.5
     words = (torch.rand(len(fitted.data.y), 1200, generator=random) < frequencies).float()
     data = replace(fitted.data, train=learned[:100], val=learned[100:], test=hidden)
-    victim, guard = Predictor(fitted.plain.network, replace(data, x=words)), build_defense("guard", {})
+    victim, guard = Predictor(fitted.plain.network, data.with_fields(x=words)), build_defense("guard", {})
     guard.attach(victim, guard.fit(victim, None))
     sent = Requests(guard, one_by_one(words[learned].numpy()), b"secret")
     assert np.all(np.exp(sent.highest_wealth(np.arange(150))) < guard.watch().thresholds)
