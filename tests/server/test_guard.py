@@ -239,9 +239,8 @@ def test_the_fit_uses_no_test_item(fit_for, task):
     def fit(changed):
         nodes = changed if task == "node" else torch.isin(data.batch, changed)
         x, y = data.x.index_put((nodes,), torch.tensor(7.0)), data.y.index_fill(0, changed, 0)
-        return build_defense("guard", {}).fit(
-            Predictor(fitted.plain.network, data.with_fields(x=x, y=y)), None
-        )
+        victim = Predictor(fitted.plain.network, replace(data.with_fields(x=x), y=y))
+        return build_defense("guard", {}).fit(victim, None)
 
     def same(one, other):
         return all(torch.equal(one[name], other[name]) for name in one)
