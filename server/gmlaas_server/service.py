@@ -31,7 +31,7 @@ from gmlaas_server.stores.scopes import Served
 from gmlaas_shared import errors
 from gmlaas_shared.card import Card, Usage
 from gmlaas_shared.models.folder import model_name
-from gmlaas_shared.query import Answer, Floats, Query, check
+from gmlaas_shared.query import Answer, Query, check
 
 # How long a key is trusted before its body is read. The charge checks it again, so revocation is immediate.
 TRUST_SECONDS = 1.0
@@ -61,9 +61,8 @@ class Service:
     async def open(self) -> None:
         stored, chosen = await self.store.open(), self.settings.secret
         secret = chosen.get_secret_value().encode() if chosen else stored
-        scopes = await self.store.scopes(
-            [Served(name, *each.identity) for name, each in self._models.items()]
-        )
+        served = [Served(name, *model.identity) for name, model in self._models.items()]
+        scopes = await self.store.scopes(served)
         for name, model in self._models.items():
             scope = scopes[name]
             model.tracking = replace(model.tracking, scope=scope.name)
@@ -122,9 +121,11 @@ class Service:
         try:
             charge, outliers = await self._judge(model, query, Charge(account, query.rows, retry))
             receipt = await self._charge(charge)
-            logits = await model.backend.logits(query, key_id, alone=self._is_alone(charge))
+            alone = self._is_alone(charge)
+            logits = await model.backend.logits(query, key_id, alone=alone)
             context = Context(receipt.start, model.secret, key_id, bool(receipt.flagged), outliers)
-            return await self._filter(model, query, logits, context, charge, receipt), receipt
+            recalled = await self._recall(model.tracking, key_id, receipt.marks) if receipt.marks else {}
+            answer, altered = await model.filter(query, logits, context, recalled, alone=alone)
         except Exception:  # such as an imported model that fails on this query
             if receipt and not receipt.retried:
                 with suppress(errors.Unavailable):
@@ -132,6 +133,9 @@ class Service:
             raise
         finally:
             self._in_flight -= 1
+        if altered:
+            self.store.altered.add(Altered(account, card.name, altered, charge.receipt_name))
+        return answer, receipt
 
     def _validate(self, model: HostedModel, card: Card, query: Query, idempotency_key: str | None) -> str:
         """Refuse what the card or a defense forbids. Returns the mark that a retry must match, if any."""
@@ -159,22 +163,6 @@ class Service:
         self._trust(charge.account)
         return receipt
 
-    async def _filter(
-        self,
-        model: HostedModel,
-        query: Query,
-        logits: Floats,
-        context: Context,
-        charge: Charge,
-        receipt: Receipt,
-    ) -> Answer:
-        """Let the defenses change the answer, and count the rows that they did change."""
-        recalled = await self._recall(model.tracking, context.key_id, receipt.marks) if receipt.marks else {}
-        answer, altered = await model.filter(query, logits, context, recalled, alone=self._is_alone(charge))
-        if altered:
-            self.store.altered.add(Altered(charge.account, model.card.name, altered, charge.receipt_name))
-        return answer
-
     def _is_alone(self, charge: Charge) -> bool:
         """Whether to share no work: a retry must get the very same answer, and an idle server cannot gain."""
         return bool(charge.retry) or self._in_flight == 1
@@ -185,6 +173,7 @@ class Service:
         self._trusted_until[account] = time.monotonic() + TRUST_SECONDS
 
     async def _recall(self, tracking: Tracking, key_id: str, marks: str) -> Records:
+        """The key's records, as far as they reached when the request was first charged."""
         return {
             name: await self._recalls.lead((key_id, tracking.scope, name, mark))
             for (name, shelf), mark in zip(tracking.shelves.items(), marks.split(","), strict=False)

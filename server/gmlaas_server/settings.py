@@ -94,11 +94,8 @@ class Settings(BaseSettings):
             raise ValueError(
                 "several workers need --redis: each would otherwise keep its own keys and counts"
             )
-        if (
-            "flip_after" not in self.model_fields_set
-            and self.flip_prob is not None
-            and "flip" not in self.defense
-        ):
+        names_flip = "flip_after" in self.model_fields_set or "flip" in self.defense
+        if self.flip_prob is not None and not names_flip:
             raise ValueError("flip_prob needs flip_after")
         if self.max_queue_bytes < 2 * self.max_body_bytes:
             raise ValueError("max_queue_bytes must be at least twice max_body_bytes, as one key gets half")

@@ -34,9 +34,8 @@ def structure_of(query: Query) -> Structure:
     """
     assert query.x is not None
     nodes, (first, second) = len(query.x), query.edges
-    codes = np.sort(
-        np.concatenate([first * nodes + second, second * nodes + first])[np.tile(first != second, 2)]
-    )
+    both_ways = np.concatenate([first * nodes + second, second * nodes + first])
+    codes = np.sort(both_ways[np.tile(first != second, 2)])
     codes = codes[np.diff(codes, prepend=-1) > 0]
     source = codes // nodes
     target = codes - source * nodes
@@ -54,9 +53,8 @@ def structure_of(query: Query) -> Structure:
     places = np.arange(len(codes)) + offsets
     other = target.take(places - own * (places >= starts[source + 1]), mode="clip")
     wanted = target * nodes + other
-    closed = (codes.take(np.searchsorted(codes, wanted), mode="clip") == wanted) * (
-        np.sign(own - 2 * offsets) + 1
-    )
+    is_edge = codes.take(np.searchsorted(codes, wanted), mode="clip") == wanted
+    closed = is_edge * (np.sign(own - 2 * offsets) + 1)
     looked = np.maximum(degrees * np.minimum(degrees - 1, 2 * WEDGES), 1)
     clustering = np.bincount(source, closed.sum(0), nodes) / looked
     cycles = np.bincount(source, (closed / degrees[other]).sum(0) / degrees[target], nodes) / looked
@@ -65,9 +63,8 @@ def structure_of(query: Query) -> Structure:
         return np.asarray(np.bincount(owners, values, len(sizes)) / sizes)
 
     logs, products = np.log1p(degrees), own * degrees[target]
-    shares = np.bincount(
-        groups * DEGREE_BINS + np.minimum(degrees, DEGREE_BINS - 1), minlength=len(sizes) * DEGREE_BINS
-    )
+    bins = groups * DEGREE_BINS + np.minimum(degrees, DEGREE_BINS - 1)
+    shares = np.bincount(bins, minlength=len(sizes) * DEGREE_BINS)
     columns = [
         np.log(sizes),
         np.log1p(mean(degrees)),
@@ -80,9 +77,8 @@ def structure_of(query: Query) -> Structure:
         np.log1p(mean(products, groups[source]) / np.maximum(mean(degrees**2), 1e-9)),
     ]
     descriptors = np.stack(columns, axis=1, dtype=np.float32)
-    return Structure(
-        groups, sizes, np.stack([source, target]), degrees, clustering.astype(np.float32), descriptors
-    )
+    edges = np.stack([source, target])
+    return Structure(groups, sizes, edges, degrees, clustering.astype(np.float32), descriptors)
 
 
 def _eccentric_distances(adjacency: csr_array, components: Ints) -> np.ndarray:

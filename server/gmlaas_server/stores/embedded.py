@@ -159,9 +159,8 @@ class Embedded:
             self._direct.sadd(name, first)
             self._keys[name].value.update(members.keys())
             return
-        self._direct.execute_command(
-            *(("HSET", name, first, 0) if kind == "hash" else ("ZADD", name, 0, first))
-        )
+        command = ("HSET", name, first, 0) if kind == "hash" else ("ZADD", name, 0, first)
+        self._direct.execute_command(*command)
         stored = self._keys[name].value
         for member, value in members.items():
             stored[member] = value

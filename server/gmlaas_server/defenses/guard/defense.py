@@ -61,9 +61,8 @@ class Guard(Defense, frozen=True):
         self._detector = Detector(victim.data, state, self.slack)
 
     def watch(self) -> Watch:
-        return Watch(
-            self.false_alarm, self.action, self.throttle_rate, self._detector.signals, self.across_keys
-        )
+        signals = self._detector.signals
+        return Watch(self.false_alarm, self.action, self.throttle_rate, signals, self.across_keys)
 
     def evidence(self, queries: Sequence[Query], secret: bytes) -> list[Evidence]:
         return self._detector.evidence(queries, secret)

@@ -109,9 +109,8 @@ def _rarity(codes: Ints, count: int) -> Array:
 
 
 def _textures(structure: Structure) -> Ints:
-    return np.asarray(
-        4 * np.minimum(structure.degrees, DEGREES - 1) + (3 * structure.clustering + 0.5).astype(int)
-    )
+    clustering_level = (3 * structure.clustering + 0.5).astype(int)
+    return np.asarray(4 * np.minimum(structure.degrees, DEGREES - 1) + clustering_level)
 
 
 def _typical(directions: Floats, random: np.random.Generator) -> Floats:

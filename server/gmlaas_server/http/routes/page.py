@@ -24,9 +24,8 @@ HEADERS = {
 def router() -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     for path, (name, media_type) in FILES.items():
-        routes.add_api_route(
-            path, _sender(files(__package__).joinpath("static", name).read_bytes(), media_type)
-        )
+        content = files(__package__).joinpath("static", name).read_bytes()
+        routes.add_api_route(path, _sender(content, media_type))
     return routes
 
 

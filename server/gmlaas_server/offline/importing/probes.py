@@ -61,9 +61,8 @@ def require_stateless(fresh: Callable[[], ImportedNetwork], data: Dataset) -> No
 def decodes_alike(network: ImportedNetwork, data: Dataset) -> bool:
     """Whether a link model has `encode` and `decode`, and they give what its `forward` gives."""
     recipe = network.recipe.model_copy(update={"pairs": "decode"})
-    halves = _outcome(
-        ImportedNetwork(network.spec, recipe, network.code, network.module), data.graph.arrays()
-    )
+    in_halves = ImportedNetwork(network.spec, recipe, network.code, network.module)
+    halves = _outcome(in_halves, data.graph.arrays())
     return isinstance(halves, Tensor) and _alike(halves, _outcome(network, data.graph.arrays()))
 
 

@@ -53,11 +53,9 @@ class Sources(Code):
     def _find(self, top: str) -> ModuleSpec | None:
         if top in sys.stdlib_module_names or top == "__main__":
             return None
-        return PathFinder.find_spec(top, [str(self.folder), *sys.path]) or (
-            None
-            if top in sys.modules and sys.modules[top].__spec__ is None
-            else importlib.util.find_spec(top)
-        )
+        spec = PathFinder.find_spec(top, [str(self.folder), *sys.path])
+        has_no_spec = top in sys.modules and getattr(sys.modules[top], "__spec__", None) is None
+        return spec if spec or has_no_spec else importlib.util.find_spec(top)
 
 
 def locate_factory(given: str) -> tuple[str, Path]:
