@@ -20,13 +20,14 @@ from benchmarks.servers import DURABLE, GMLAAS, IMPORTED, gmlaas_server, textboo
 from benchmarks.stack import compose_settings
 from benchmarks.timing import check_labels, record, require, time_model
 from benchmarks.victims import import_plain, save_plain, victims
-from benchmarks.workloads import CROWD, WORKLOADS
+from benchmarks.workloads import GRAPHS, IDS, LARGE, MANY_CONNECTIONS, PAIRS, SMALL, WORKLOADS
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.graphs.tensors import inputs_of
 
 DATASETS: dict[Task, str] = {"node": "Cora", "link": "Cora", "graph": "MUTAG"}
+COMPARED = SMALL, LARGE, IDS, GRAPHS, PAIRS
 
 
 def main(
@@ -38,9 +39,9 @@ def main(
 ) -> None:
     """Time `gmlaas serve` beside MLServer and LitServe."""
     require("redis-server", "wrk", "h2load", "nghttp")
-    names = [name for name in tables.TARGETS if not workload or any(part in name for part in workload)]
+    names = [name for name in COMPARED if not workload or any(part in name for part in workload)]
     if not names:
-        raise SystemExit(f"no such workload; choose from: {', '.join(tables.TARGETS)}")
+        raise SystemExit(f"no such workload; choose from: {', '.join(COMPARED)}")
     results, folders = Results(datasets=DATASETS, rounds=rounds, seconds=seconds), victims(DATASETS)
     results.versions |= peer_versions()
     own = {task: Predictor(gmlaas.load_model(path), stored_dataset(path)) for task, path in folders.items()}
@@ -54,12 +55,12 @@ def main(
         ]
         endpoints.append(stack.enter_context(textbook_server(file)))
         endpoints += start_peers(stack, file, every_setup=every_setup)
-        loads = [Load(name, connections) for name in names for connections in (1, CROWD)]
+        loads = [Load(name, connections) for name in names for connections in (1, MANY_CONNECTIONS)]
         field = {load: [endpoint for endpoint in endpoints if endpoint.takes(load)] for load in loads}
         for name, queries in asked.items():
             expected = [plain.answer([query.arrays()])[0].tolist() for query in queries]
             for endpoint in endpoints:
-                if endpoint in field[Load(name, 1)] + field[Load(name, CROWD)]:
+                if endpoint in field[Load(name, 1)] + field[Load(name, MANY_CONNECTIONS)]:
                     check_labels(endpoint, queries, expected)
 
         for turn in range(rounds):

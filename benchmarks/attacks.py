@@ -4,7 +4,6 @@ Each run has a process of its own, so its CPU time and memory leave out the serv
 """
 
 import argparse
-import multiprocessing
 import os
 import resource
 import subprocess
@@ -13,8 +12,8 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple, TypeVar
@@ -27,8 +26,9 @@ import gmlaas
 from benchmarks.results import Figure, machine
 from benchmarks.stack import ROOT
 from gmlaas.experiments.tables import Row
-from gmlaas.trials.hosting import Server, local_transport, server_process
+from gmlaas.trials.hosting import RunningServer, local_transport, server_process
 from gmlaas.trials.pools import pool_for
+from gmlaas.trials.processes import ProcessPool
 from gmlaas_attacker.attacks import ATTACKS, build_attack
 from gmlaas_attacker.oracle import Transport
 from gmlaas_attacker.runs.checkpointing import Checkpoints
@@ -58,9 +58,7 @@ TENFOLD = {"boundary": "Actor", "trident": "Actor", "mimic": "Actor", "knockoff"
 RATIO_BUDGET, RATIO_ROUNDS = 3000, 5
 # Imported ahead, so that no run is timed on them. Torch loads its compiler with the first optimiser.
 PRELOAD = [
-    "gmlaas.trials.hosting",
-    "gmlaas.trials.pools",
-    "gmlaas_attacker.runs.runner",
+    "gmlaas.trials.runner",
     "torch_geometric",
     "torch._dynamo",
 ]
@@ -112,7 +110,7 @@ def jobs() -> Iterator[Job]:
                     yield Job(method, victim, 10 * budget)
 
 
-def measure(job: Job, models: Path, server: Server | None) -> Measure:
+def measure(job: Job, models: Path, server: RunningServer | None) -> Measure:
     attack, victim = build_attack(job.method, {}), models / job.victim
     pool = pool_for(
         victim, attack, FOREIGN[VICTIMS[job.victim]] if attack.knowledge == "foreign data" else None
@@ -143,7 +141,7 @@ def measure(job: Job, models: Path, server: Server | None) -> Measure:
 
 
 @contextmanager
-def _connected(victim: Path, server: Server | None) -> Iterator[Transport]:
+def _connected(victim: Path, server: RunningServer | None) -> Iterator[Transport]:
     if server is None:
         with local_transport(victim, **POLICY) as transport:
             yield transport
@@ -216,20 +214,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--resume", action="store_true", help="keep the runs that are already stored")
     results = stored() if parser.parse_args().resume else Results(machine=machine(), versions=versions())
-    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(PRELOAD)
     torch.set_num_threads(1)
     with (
         tempfile.TemporaryDirectory() as name,
-        ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
+        ProcessPool(preload=PRELOAD) as pool,
     ):
         models = Path(name)
         for victim, task in VICTIMS.items():
             gmlaas.train(victim, out=models / victim, task=task, epochs=EPOCHS, device="cpu")
-        with server_process([models / victim for victim in VICTIMS], POLICY) as server:
-            [process] = (child for child in psutil.Process().children() if "serve" in child.cmdline())
+        with server_process(pool, [models / victim for victim in VICTIMS], POLICY) as server:
+            process = psutil.Process(server.pid)
 
-            def run(job: Job, server: Server | None) -> Measure:
-                result = pool.submit(measure, job, models, server).result()
+            def run(job: Job, server: RunningServer | None) -> Measure:
+                result = pool.call(measure, job, models, server)
                 print(*job, f"{result.seconds:.1f} s", file=sys.stderr)
                 return result
 
@@ -246,4 +243,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # Under its own name, since the pool's processes cannot find what is defined in `__main__`.
+    import_module("benchmarks.attacks").main()

@@ -17,14 +17,24 @@ from benchmarks.servers import gmlaas_server
 from benchmarks.timing import record, require
 from benchmarks.victims import victims
 from benchmarks.wires import JSON
-from benchmarks.workloads import CROWD, GRAPH, GRAPHS, HUGE, IDS, LARGE, MANY_GRAPHS, SMALL, WORKLOADS
+from benchmarks.workloads import (
+    GRAPH,
+    GRAPHS,
+    HUGE,
+    IDS,
+    LARGE,
+    MANY_CONNECTIONS,
+    MANY_GRAPHS,
+    SMALL,
+    WORKLOADS,
+)
 from gmlaas_server.defense_parts.storage import is_missing
 from gmlaas_server.defenses import DEFENSES, build_defense
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import stored_dataset
 
 # With the number of different requests in each. At one connection, the figure is the time of one request.
-LOADS = {Load(name, CROWD): 256 for name in (SMALL, IDS, GRAPH, GRAPHS)}
+LOADS = {Load(name, MANY_CONNECTIONS): 256 for name in (SMALL, IDS, GRAPH, GRAPHS)}
 LOADS |= {Load(name, 1): 8 for name in (LARGE, HUGE, MANY_GRAPHS)}
 STEPS = 10  # of a defense's training: more would change its weights, not its size
 

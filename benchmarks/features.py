@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from benchmarks.results import machine
 from benchmarks.stack import ROOT
-from benchmarks.workshop import EPOCHS, Cost, Workshop
+from benchmarks.workshop import EPOCHS, Cost, Workspace
 from gmlaas_attacker.runs.folder import versions
 
 RESULTS = ROOT / "experiments/results/timings/features.json"
@@ -38,68 +38,70 @@ class Results(BaseModel):
     measures: list[Measure] = []
 
 
-def start(shop: Workshop, _: str, variant: str) -> Pair:
+def start(space: Workspace, _: str, variant: str) -> Pair:
     if variant == "keys list":
-        with shop.server("texas") as url:
-            ours = shop.run(f"-m gmlaas keys list --url {url}")
-        return ours, shop.run("-c __import__('httpx')")
+        with space.server("texas") as url:
+            ours = space.run(f"-m gmlaas keys list --url {url}")
+        return ours, space.run("-c __import__('httpx')")
     if variant == "load_model":
-        ours = shop.run(f"-c __import__('gmlaas').load_model('{shop.victim('texas')}')")
-        return ours, shop.run("-c __import__('torch')")
-    return shop.run(f"-m gmlaas {variant}"), shop.run("-c __import__('typer')")
+        ours = space.run(f"-c __import__('gmlaas').load_model('{space.victim('texas')}')")
+        return ours, space.run("-c __import__('torch')")
+    return space.run(f"-m gmlaas {variant}"), space.run("-c __import__('typer')")
 
 
-def load(shop: Workshop, name: str, variant: str) -> Pair:
+def load(space: Workspace, name: str, variant: str) -> Pair:
     from gmlaas_shared.datasets.named import data_root, load_named
 
     if variant == "tu":
         load_named(name, None)  # which downloads it if need be
-        (shop.folder / name).symlink_to(data_root().resolve() / name)
+        (space.folder / name).symlink_to(data_root().resolve() / name)
         path = f"{name}/raw"
     else:
-        path = shop.files(name, "graph.npz" if variant == "npz" else variant)
-    return shop.run(f"-m benchmarks.calls load {path}"), shop.run(f"-m benchmarks.calls plain_load {path}")
+        path = space.files(name, "graph.npz" if variant == "npz" else variant)
+    return space.run(f"-m benchmarks.calls load {path}"), space.run(f"-m benchmarks.calls plain_load {path}")
 
 
-def train(shop: Workshop, name: str, _: str) -> Pair:
-    return shop.train(name), shop.plain_train(name)
+def train(space: Workspace, name: str, _: str) -> Pair:
+    return space.train(name), space.plain_train(name)
 
 
-def import_model(shop: Workshop, name: str, _: str) -> Pair:
-    shop.plain_train(name)
-    spec = orjson.loads((shop.folder / shop.victim(name) / "model.json").read_bytes())["spec"]
+def import_model(space: Workspace, name: str, _: str) -> Pair:
+    space.plain_train(name)
+    spec = orjson.loads((space.folder / space.victim(name) / "model.json").read_bytes())["spec"]
     factory, outputs = ("GIN", "classes") if spec["task"] == "graph" else ("GCN", "outputs")
     sizes = f"--set features={spec['features']} --set {outputs}={spec['classes']}"
-    source = f"{ROOT}/benchmarks/apps/plain.py:{factory} --weights {name}.pt --dataset {shop.files(name)}"
-    return shop.run(f"-m gmlaas import {source} {sizes} --out imported/{name}"), shop.plain_passes(name, 1)
+    source = f"{ROOT}/benchmarks/apps/plain.py:{factory} --weights {name}.pt --dataset {space.files(name)}"
+    return space.run(f"-m gmlaas import {source} {sizes} --out imported/{name}"), space.plain_passes(name, 1)
 
 
-def defend(shop: Workshop, name: str, defense: str) -> Pair:
-    return shop.run(f"-m gmlaas defend {shop.victim(name)} --defense {defense}"), None
+def defend(space: Workspace, name: str, defense: str) -> Pair:
+    return space.run(f"-m gmlaas defend {space.victim(name)} --defense {defense}"), None
 
 
-def evaluate(shop: Workshop, name: str, _: str) -> Pair:
-    run = shop.attacked(name)
-    passes = 1 + len(list((shop.folder / run / "checkpoints").iterdir()))
-    return shop.run(f"-m gmlaas evaluate {run} --victim {shop.victim(name)}"), shop.plain_passes(name, passes)
+def evaluate(space: Workspace, name: str, _: str) -> Pair:
+    run = space.attacked(name)
+    passes = 1 + len(list((space.folder / run / "checkpoints").iterdir()))
+    return space.run(f"-m gmlaas evaluate {run} --victim {space.victim(name)}"), space.plain_passes(
+        name, passes
+    )
 
 
-def verify(shop: Workshop, name: str, _: str) -> Pair:
-    command = f"-m gmlaas verify {shop.attacked(name)} --victim {shop.victim(name)} --redis {shop.redis}"
-    return shop.run(command), shop.plain_passes(name, 1)
+def verify(space: Workspace, name: str, _: str) -> Pair:
+    command = f"-m gmlaas verify {space.attacked(name)} --victim {space.victim(name)} --redis {space.redis}"
+    return space.run(command), space.plain_passes(name, 1)
 
 
-def audit(shop: Workshop, name: str, variant: str) -> Pair:
+def audit(space: Workspace, name: str, variant: str) -> Pair:
     flags = "" if variant == "default" else variant
     out = f"audits/{name}-{variant.split()[-1]}"
-    return shop.run(f"-m gmlaas audit --model {shop.victim(name)} {flags} --out {out}"), None
+    return space.run(f"-m gmlaas audit --model {space.victim(name)} {flags} --out {out}"), None
 
 
 def each(names: tuple[str, ...], *variants: str) -> list[tuple[str, str]]:
     return [(name, variant) for name in names for variant in variants or [""]]
 
 
-FEATURES: dict[str, tuple[Callable[[Workshop, str, str], Pair], list[tuple[str, str]]]] = {
+FEATURES: dict[str, tuple[Callable[[Workspace, str, str], Pair], list[tuple[str, str]]]] = {
     "start": (start, each(("",), "--help", "train --help", "keys list", "load_model")),
     "load": (load, each(GENERATED, "csv", "parquet", "npz") + each(("AIDS", "Mutagenicity"), "tu")),
     "train": (train, each(tuple(EPOCHS))),
@@ -134,9 +136,9 @@ def main() -> None:
     done = {(each.feature, each.input, each.variant): each for each in earlier}
     done = {case: measure for case, measure in done.items() if given.resume or case not in wanted}
     with ExitStack() as stack:
-        shop = Workshop(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        space = Workspace(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
         for feature, name, variant in [case for case in wanted if case not in done]:
-            ours, floor = FEATURES[feature][0](shop, name, variant)
+            ours, floor = FEATURES[feature][0](space, name, variant)
             done[feature, name, variant] = Measure(
                 feature=feature, input=name, variant=variant, ours=ours, floor=floor
             )

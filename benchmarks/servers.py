@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
-
 from benchmarks.apps.answering import VARIABLE
 from benchmarks.endpoints import Endpoint
 from benchmarks.processes import Processes, serving
@@ -17,6 +15,7 @@ from benchmarks.victims import CACHE
 from benchmarks.wires import BINARY, JSON
 from benchmarks.workloads import IDS, SMALL
 from gmlaas.trials.hosting import server_process
+from gmlaas.trials.processes import ProcessPool
 
 GMLAAS, DURABLE, IMPORTED = "gmlaas", "gmlaas, compose file's Redis", "gmlaas, imported model"
 TEXTBOOK = "textbook FastAPI"
@@ -29,14 +28,14 @@ def gmlaas_server(
     name: str, models: Sequence[Path], *redis_flags: str, **policy: object
 ) -> Iterator[Endpoint]:
     """Its binary endpoint, for models named after their tasks. It has a Redis to itself."""
-    others = psutil.Process().children()
     with (
         _redis(*redis_flags) as redis,
-        server_process(models, {**LIMITS, "redis": redis.url, "device": "cpu", **policy}) as server,
+        ProcessPool() as pool,
+        server_process(pool, models, {**LIMITS, "redis": redis.url, "device": "cpu", **policy}) as server,
     ):
-        both = [child.pid for child in psutil.Process().children() if child not in others]
+        both = Processes(server.pid, redis.process.pid)
         url, usage = f"{server.url}/v2/models/{{task}}/infer", f"{server.url}/v1/usage"
-        yield Endpoint(name, url, BINARY, Processes(*both), key=server.key, usage_url=usage)
+        yield Endpoint(name, url, BINARY, both, key=server.key, usage_url=usage)
 
 
 @contextmanager

@@ -5,19 +5,17 @@ from collections.abc import Callable, Mapping
 from benchmarks.peers import CUSTOM, GRPC, LITSERVE, REST
 from benchmarks.results import Cell, Results
 from benchmarks.servers import GMLAAS, IMPORTED
-from benchmarks.workloads import CROWD, GRAPHS, IDS, LARGE, PAIRS, SMALL, WORKLOADS
+from benchmarks.workloads import LARGE, MANY_CONNECTIONS, WORKLOADS
 from gmlaas.experiments.tables import Row, markdown
 
 PYG, OWN = "PyG's forward pass alone", "gmlaas's forward pass alone"
 UNDEFENDED, AS_JSON = "none", "none, in JSON"
 
-TARGETS = {SMALL: 3, LARGE: 3, IDS: 2, GRAPHS: 2, PAIRS: 2}  # times the best peer's throughput
-NEAR_BARE = 1.5  # will do for large subgraphs
-
 Tables = Mapping[str, Callable[[Results], list[Row]]]
 
 
-def targets(results: Results) -> list[Row]:
+def against_peers(results: Results) -> list[Row]:
+    """Throughput as a multiple of the best peer's, each in its best set-up."""
     rows: list[Row] = []
     for workload, connections in _loads(results):
         ours, imported, custom, *peers = (
@@ -25,25 +23,20 @@ def targets(results: Results) -> list[Row]:
             for name in (GMLAAS, IMPORTED, CUSTOM, REST, GRPC, LITSERVE)
         )
         peer = max(peers, key=Cell.median)
-        gain = ours.median() / peer.median()
-        target, measured, met = f"{TARGETS[workload]}x", f"{gain:.2f}x", gain >= TARGETS[workload]
-        if workload == SMALL:
-            own, lowest = ours.median("p99_ms"), min(each.median("p99_ms") for each in peers)
-            target, met = f"{target}, and a lower p99", met and own < lowest
-            measured += f"; p99 {own:.2f} against {lowest:.2f} ms"
-        if workload == LARGE:
+        lowest_p99 = min(each.median("p99_ms") for each in peers)
+        over_bare = ""
+        if workload == LARGE:  # where the forward pass is most of the work
             alone = results.cell(workload, connections, GMLAAS, "workers=1")  # the pass has one core too
-            slower = _best(results, workload, 0, PYG).median() / alone.median()
-            target, met = f"{target}, or within {NEAR_BARE}x of PyG's pass", met or slower <= NEAR_BARE
-            measured += f"; {slower:.2f}x the pass's time with one worker"
+            over_bare = f"{_best(results, workload, 0, PYG).median() / alone.median():.2f}x"
         rows.append(
             {
                 "workload": workload,
                 "connections": connections,
                 "best peer": peer.name,
-                "target": target,
-                "measured": measured,
-                "met": "yes" if met else "no",
+                "throughput": f"{ours.median() / peer.median():.2f}x",
+                "p99 ms": f"{ours.median('p99_ms'):.2f}",
+                "lowest p99 of a peer": f"{lowest_p99:.2f}",
+                "one worker's time over PyG's pass": over_bare,
                 "imported model": f"{imported.median() / peer.median():.2f}x",
                 "over the custom route": f"{ours.median() / custom.median():.2f}x",
             }
@@ -73,7 +66,7 @@ def defended_rates(results: Results) -> list[Row]:
     def entry(cell: Cell, base: Cell) -> str:
         return f"{cell.median():,.0f} ({cell.median() / base.median():.0%})"
 
-    return _by_defense(results, CROWD, entry)
+    return _by_defense(results, MANY_CONNECTIONS, entry)
 
 
 def defended_times(results: Results) -> list[Row]:
@@ -130,7 +123,7 @@ def _best(results: Results, workload: str, connections: int, name: str) -> Cell:
     return max((cell for cell in rivals if len(cell.rounds) == results.rounds), key=Cell.median)
 
 
-SERVERS: Tables = {"servers": servers, "targets": targets, "servers, method": method}
+SERVERS: Tables = {"servers": servers, "against the peers": against_peers, "servers, method": method}
 DEFENSES: Tables = {
     "defended rates": defended_rates,
     "defended times": defended_times,

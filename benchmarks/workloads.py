@@ -12,7 +12,7 @@ from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.query import Query
 
-CROWD = 32  # connections, beside a single one
+MANY_CONNECTIONS = 32  # beside a single one
 
 
 class Workload(NamedTuple):

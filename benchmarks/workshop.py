@@ -35,7 +35,7 @@ class Cost(BaseModel, frozen=True):
     peak_megabytes: int
 
 
-class Workshop:
+class Workspace:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self._stack, self._costs = folder, stack, dict[str, Cost]()
 

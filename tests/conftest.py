@@ -21,6 +21,8 @@ from benchmarks.stack import RedisServer, free_port
 import gmlaas
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
+from gmlaas.trials.processes import ProcessPool
+from gmlaas.trials.runner import PRELOAD
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.runs.runner import run_attack
 
@@ -134,13 +136,21 @@ def run_locally(tmp_path_factory):
 
 
 @pytest.fixture
+def processes():
+    with ProcessPool(preload=PRELOAD) as pool:
+        yield pool
+
+
+@pytest.fixture
 def redis_url(tmp_path):
     with RedisServer(tmp_path / "redis", "--save", "") as running:
         yield running.url
 
 
 @dataclass
-class Server:
+class ServeCommand:
+    """`gmlaas serve` as a user runs it. Tests check its banner, its key files and how it takes signals."""
+
     process: subprocess.Popen
     folder: Path
     url: str
@@ -174,7 +184,7 @@ def serving(folder, *flags):
                 line = process.stdout.readline()
                 assert line, "the server did not start"
                 banner += line
-            yield Server(process, folder, re.search(r"http://\S+", banner)[0], banner)
+            yield ServeCommand(process, folder, re.search(r"http://\S+", banner)[0], banner)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)

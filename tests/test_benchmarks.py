@@ -33,32 +33,22 @@ def timed(*rates, p99=1):
     return [Timing(requests=rate, seconds=1, p50_ms=1, p99_ms=p99, cpu_seconds=1) for rate in rates]
 
 
-@pytest.mark.parametrize(
-    ("workload", "rate", "p99", "met"),
-    [
-        (SMALL, 300, 1, "yes"),
-        (SMALL, 299, 1, "no"),
-        (SMALL, 300, 3, "no"),  # the lowest p99 is a slower peer's
-        (LARGE, 200, 9, "yes"),
-        (LARGE, 199, 1, "no"),
-        (IDS, 200, 9, "yes"),
-        (IDS, 199, 1, "no"),
-    ],
-)
-def test_a_target_is_judged_against_the_best_set_up_of_the_best_peer(workload, rate, p99, met):
+@pytest.mark.parametrize(("workload", "over_bare"), [(SMALL, ""), (LARGE, "1.20x")])
+def test_gmlaas_is_compared_with_the_best_set_up_of_the_best_peer(workload, over_bare):
     results = Results(machine="", versions={}, datasets={}, rounds=1, seconds=1)
-    results.cell(workload, 1, GMLAAS, "workers=1").rounds = timed(rate, p99=p99)
+    results.cell(workload, 1, GMLAAS, "workers=1").rounds = timed(250, p99=3)
     results.cell(workload, 1, IMPORTED).rounds = timed(80)
     results.cell(workload, 0, tables.PYG).rounds = timed(300)
     results.cell(workload, 1, REST).rounds = timed(50, p99=2)
     results.cell(workload, 1, GRPC, "slow").rounds = timed(10, p99=5)
     results.cell(workload, 1, GRPC, "fast").rounds = timed(100, p99=5)
     results.cell(workload, 1, LITSERVE).rounds = timed(20, p99=5)
-    results.cell(workload, 1, CUSTOM).rounds = timed(2 * rate)
+    results.cell(workload, 1, CUSTOM).rounds = timed(500)
 
-    (row,) = tables.targets(results)
-    assert (row["best peer"], row["met"], row["over the custom route"]) == (GRPC, met, "0.50x")
-    assert row["imported model"] == "0.80x"
+    (row,) = tables.against_peers(results)
+    assert (row["best peer"], row["throughput"], row["over the custom route"]) == (GRPC, "2.50x", "0.50x")
+    assert (row["p99 ms"], row["lowest p99 of a peer"]) == ("3.00", "2.00")  # which is a slower peer's
+    assert (row["imported model"], row["one worker's time over PyG's pass"]) == ("0.80x", over_bare)
 
 
 def test_set_ups_stay_while_they_are_close_to_their_servers_fastest():

@@ -7,35 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gmlaas.attacking import attack
-    from gmlaas.auditing.run import audit
-    from gmlaas.demonstration import demo
-    from gmlaas.experiments import experiment
-    from gmlaas.keys import Keys
-    from gmlaas.trials.evaluation import evaluate
-    from gmlaas.verification import verify
-    from gmlaas_server.offline.defending import defend
-    from gmlaas_server.offline.importing import import_model
-    from gmlaas_server.offline.training import train
-    from gmlaas_server.startup.launch import serve
-    from gmlaas_shared.errors import GmlaasError
-    from gmlaas_shared.models.folder import load_model
-
-__all__ = [
-    "GmlaasError",
-    "Keys",
-    "attack",
-    "audit",
-    "defend",
-    "demo",
-    "evaluate",
-    "experiment",
-    "import_model",
-    "load_model",
-    "serve",
-    "train",
-    "verify",
-]
+    from gmlaas.attacking import attack as attack
+    from gmlaas.auditing.run import audit as audit
+    from gmlaas.demonstration import demo as demo
+    from gmlaas.experiments import experiment as experiment
+    from gmlaas.keys import Keys as Keys
+    from gmlaas.trials.evaluation import evaluate as evaluate
+    from gmlaas.verification import verify as verify
+    from gmlaas_server.offline.defending import defend as defend
+    from gmlaas_server.offline.importing import import_model as import_model
+    from gmlaas_server.offline.training import train as train
+    from gmlaas_server.startup.launch import serve as serve
+    from gmlaas_shared.errors import GmlaasError as GmlaasError
+    from gmlaas_shared.models.folder import load_model as load_model
 
 _MODULES = {
     "GmlaasError": "gmlaas_shared.errors",
@@ -52,6 +36,7 @@ _MODULES = {
     "train": "gmlaas_server.offline.training",
     "verify": "gmlaas.verification",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

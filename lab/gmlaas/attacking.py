@@ -9,7 +9,7 @@ from gmlaas.reporting.progress import Display
 from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import Hints, HttpTransport
 from gmlaas_attacker.transports.keyring import spread
-from gmlaas_shared.errors import GmlaasError, Unauthorized
+from gmlaas_shared.errors import BadSetting, Unauthorized
 from gmlaas_shared.protocol.keyfile import clean_keys, find_keys
 
 if TYPE_CHECKING:
@@ -34,31 +34,35 @@ def attack(
     feature_range: tuple[float, float] | None = None,
     features: int | None = None,
     output: str | None = None,
+    resplit: bool = False,
     quiet: bool = False,
 ) -> "Run":
     """Copy the model at `url` into the run folder `out`. Use it only on services you may test.
 
     The API key is `key`, else the one in `key_file`, else GMLAAS_API_KEY; several, one on each line,
     take turns. `classes`, `feature_range`, `features` and `output` describe a model whose server publishes
-    no card. `victim` is the model's folder, whose test items are then left out of `pool`.
+    no card. `victim` is the model's folder, whose test items are then left out of `pool`. With `resplit`, a
+    request that no key can pay for is split, or sent without its edges, as in audits and experiments.
     """
     keys = clean_keys(key, "key") if key else find_keys("GMLAAS_API_KEY", key_file)
     display, hints = Display(method, quiet), Hints(classes, feature_range, features, output)
     with ExitStack() as stack:
         connections = [stack.enter_context(closing(Connection(url, k, display.note))) for k in keys or [""]]
         try:
-            transport = spread([HttpTransport(connection, model, hints) for connection in connections])
+            clients = [HttpTransport(connection, model, hints) for connection in connections]
         except Unauthorized:
             if keys:
                 raise
-            raise GmlaasError(
+            raise BadSetting(
                 f"{connections[0].url} needs a key: set GMLAAS_API_KEY or give --key-file"
             ) from None
         # Imported only now, so that a wrong key or a dead server is reported before torch loads.
         from gmlaas.trials.pools import pool_against
         from gmlaas_attacker.attacks import build_attack
         from gmlaas_attacker.runs.runner import run_attack
+        from gmlaas_attacker.tactics.resplitting import ResplittingKeyring
 
+        transport = ResplittingKeyring(clients) if resplit else spread(clients)
         data = pool_against(transport.card, build_attack(method, settings or {}), pool, victim)
         with closing(display):
             return run_attack(

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from gmlaas_attacker.transports.connection import Connection
 from gmlaas_shared.card import Usage
-from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas_shared.errors import BadSetting, one_line
 from gmlaas_shared.protocol.keyfile import find_key, read_key
 from gmlaas_shared.protocol.keyreport import KeyReport
 
@@ -32,7 +32,7 @@ class Keys:
             from gmlaas_server.settings import load_settings
 
             if not (file := load_settings().admin_key_path).exists():
-                raise GmlaasError(f"no admin key in {file}: set GMLAAS_ADMIN_KEY or give --admin-key-file")
+                raise BadSetting(f"no admin key in {file}: set GMLAAS_ADMIN_KEY or give --admin-key-file")
             key = read_key(file)
         self._connection = Connection(url, key)
 
@@ -57,10 +57,10 @@ class Keys:
             key for key in keys if key.name == id_or_name
         ]
         if not found:
-            raise GmlaasError("no key has that id or name; `gmlaas keys list` shows them")
+            raise BadSetting("no key has that id or name; `gmlaas keys list` shows them")
         if len(found) > 1:
             ids = ", ".join(key.id for key in found)
-            raise GmlaasError(f"several keys have that name; give one of their ids: {ids}")
+            raise BadSetting(f"several keys have that name; give one of their ids: {ids}")
         return found[0]
 
     def revoke(self, id_or_name: str) -> Usage:

@@ -20,7 +20,7 @@ from gmlaas_server.stores.file import StoreFile
 from gmlaas_server.stores.folder import store_paths
 from gmlaas_server.stores.scopes import Served
 from gmlaas_shared.datasets import stored_dataset
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadFolder, BadSetting
 from gmlaas_shared.models.folder import load_model, load_untrusted
 from gmlaas_shared.query import Floats, Ints, Query
 
@@ -58,21 +58,21 @@ def verify(
     `level` bounds the chance of naming any key whose answers played no part in the suspect's training.
     """
     if not 0 < level < 1:
-        raise GmlaasError(f"the level must lie between 0 and 1, not {level}")
+        raise BadSetting(f"the level must lie between 0 and 1, not {level}")
     suspect, victim = Path(suspect), Path(victim)
     original = Predictor(load_model(victim), stored_dataset(victim))
     folder = run if (run := suspect / "surrogate").is_dir() else suspect
-    copy = Predictor(load_untrusted(folder), original.data)
+    suspected = Predictor(load_untrusted(folder), original.data)
     for name in ("task", "features", "classes"):
-        if (own := getattr(copy.network.spec, name)) != (wanted := getattr(original.network.spec, name)):
-            raise GmlaasError(f"{suspect} has {name} {own}, but {victim} has {wanted}")
+        if (own := getattr(suspected.network.spec, name)) != (wanted := getattr(original.network.spec, name)):
+            raise BadSetting(f"{suspect} has {name} {own}, but {victim} has {wanted}")
     name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
     model = Served(name, *model_identity(victim))
     found: dict[tuple[str, str], Comparison] = {}
     for store in _stores(redis, state_dir):
-        found |= asyncio.run(_compare_keys(store, model, copy, original))
+        found |= asyncio.run(_compare_keys(store, model, suspected, original))
     if not found:
-        raise GmlaasError(
+        raise BadSetting(
             f"the store holds no marks of the model in {victim}: "
             "--victim must be the very model that was served with --defense dawn, not a retrained one"
         )
@@ -89,7 +89,7 @@ def _stores(redis: str | None, state_dir: Path | str | None) -> Iterator[Store]:
         return
     folder = load_settings(state_dir=state_dir).state_dir
     if not (paths := store_paths(folder)):
-        raise GmlaasError(f"{folder} holds no store: give the server's --state-dir, or its --redis")
+        raise BadFolder(f"{folder} holds no store: give the server's --state-dir, or its --redis")
     for path in paths:
         store = Store(exact_settings())
         with closing(StoreFile(path, read_only=True)) as file:  # its server may be running
@@ -136,10 +136,12 @@ def compare(samples: Sequence[Sample], suspect: Predictor, victim: Predictor) ->
     it either, however bad, the marks hold a random set of ranks.
     """
     draws = np.stack([sample.draws for sample in samples])
-    copied, true = (_first_rows(model, [sample.query for sample in samples]) for model in (suspect, victim))
+    suspected, true = (
+        _first_rows(model, [sample.query for sample in samples]) for model in (suspect, victim)
+    )
     wrong, is_mark = wrong_labels(draws, true), marked(draws)
-    ranks = np.lexsort([draws[:, 0], _leanings(copied, true, wrong)]).argsort()  # another draw breaks ties
-    marks, controls, repeated = ranks[is_mark], ranks[~is_mark], copied.argmax(1) == wrong
+    ranks = np.lexsort([draws[:, 0], _leanings(suspected, true, wrong)]).argsort()  # another draw breaks ties
+    marks, controls, repeated = ranks[is_mark], ranks[~is_mark], suspected.argmax(1) == wrong
     return Comparison(
         marks=len(marks),
         controls=len(controls),
@@ -162,10 +164,10 @@ def _first_rows(model: Predictor, queries: list[Query]) -> Floats:
     return np.stack([rows[i] for i in range(len(queries))])
 
 
-def _leanings(copied: Floats, true: Floats, wrong: Ints) -> NDArray[np.float64]:
+def _leanings(suspected: Floats, true: Floats, wrong: Ints) -> NDArray[np.float64]:
     """The suspect's margin of the wrong label over the true one, less what the victim's margin predicts."""
     one_hot = np.eye(true.shape[1])
     contrast = one_hot[wrong] - one_hot[true.argmax(1)]
-    margin, own = ((np.nan_to_num(logits) * contrast).sum(1) for logits in (copied, true))
+    margin, own = ((np.nan_to_num(logits) * contrast).sum(1) for logits in (suspected, true))
     known = np.column_stack([own, contrast, np.ones(len(own))])
     return np.asarray(margin - known @ np.linalg.lstsq(known, margin)[0])

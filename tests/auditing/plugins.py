@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import torch
 
-from gmlaas_attacker.attacks import Attack
+from gmlaas_attacker.attacks import Attack, Variant
 from gmlaas_server.defenses import Defense
 from gmlaas_server.evidence import Evidence, Watch, pack
 
@@ -15,6 +15,26 @@ class Crash(Attack, frozen=True):
 
     def run(self, oracle, budget, pool):
         raise RuntimeError("<b>boom</b>")
+
+
+class Probe(Attack, frozen=True):
+    summary = "feels for the range"
+
+    @classmethod
+    def variants(cls, situation):
+        if situation.checks_range:
+            yield Variant()
+
+
+class Fence(Defense, frozen=True):
+    summary = "keeps to the range"
+    checks_range = True
+
+    height: int = 1
+
+    @classmethod
+    def as_candidate(cls, queries_per_key):
+        return {"height": queries_per_key}
 
 
 class Unfit(Defense, frozen=True):

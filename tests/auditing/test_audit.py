@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from contextlib import closing
 from types import SimpleNamespace
 
 import httpx
@@ -18,13 +17,13 @@ import pytest
 from typer.testing import CliRunner
 
 import gmlaas
-from gmlaas.auditing.measures import describe
+from gmlaas.auditing.measuring.measurer import Measurer
+from gmlaas.auditing.measuring.measures import describe
+from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.page import read_report, render
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import deployed
 from gmlaas.auditing.shipping import copy_model, fits_to_renew, renew, seed_warnings
-from gmlaas.auditing.suite import plans_against
-from gmlaas.auditing.workshop import Workshop
 from gmlaas.cli import app
 from gmlaas.reporting.progress import Display
 from gmlaas_server.defense_parts.storage import read_fit
@@ -40,7 +39,7 @@ def contents(folder):
 
 def sparing(patch, *names):
     """For time. These attacks have tests of their own."""
-    for module in ("workshop", "study", "control"):
+    for module in ("measuring.measurer", "procedure"):
         patch.setattr(
             f"gmlaas.auditing.{module}.plans_against",
             lambda *arguments: [plan for plan in plans_against(*arguments) if plan.name not in names],
@@ -182,7 +181,7 @@ def test_only_private_fits_are_shipped(victim, tmp_path):
     model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
     gmlaas.defend(model, "grad2", settings={"steps": 1}, seed=0)
     given = Policy.given(exact_settings())
-    chosen = given.defended("grad2", "grad2")
+    chosen = given.with_defenses("grad2", {"grad2": {}})
     assert fits_to_renew(model, given, given, {"grad2"}) == []
     assert (
         fits_to_renew(model, chosen, chosen, {"grad2"})
@@ -210,14 +209,14 @@ def test_a_budget_comes_from_the_curves_of_a_graph_model(graph_victim, tmp_path,
     assert report.chosen is given and given.listing is None
 
 
-def test_a_defense_that_cannot_be_fitted_is_not_tested(victim, audited, tmp_path):
+def test_a_defense_that_cannot_be_fitted_is_not_tested(processes, victim, audited, tmp_path):
     model, given = shutil.copytree(victim, tmp_path / "models/digits"), Policy.given(exact_settings())
-    candidate = given.defended("mine", "tests.auditing.plugins:Unfit", token=SECRETS[0])
+    candidate = given.with_defenses("mine", {"tests.auditing.plugins:Unfit": {"token": SECRETS[0]}})
     assert SECRETS[0] in candidate.toml() and SECRETS[0] not in str(candidate.shown)
-    with closing(Workshop(model, describe(model), audited.report.options, 1, Display("", True))) as workshop:
-        assert workshop.measure([candidate]) == [] and "no layers" in workshop.gaps[0].why
-        with pytest.raises(gmlaas.GmlaasError, match=r"cannot serve the given policy: .* no layers"):
-            workshop.measure([Policy(candidate.settings)])
+    measurer = Measurer(processes, model, describe(model), audited.report.options, Display("", True))
+    assert measurer.measure([candidate]) == [] and "no layers" in measurer.gaps[0].why
+    with pytest.raises(gmlaas.GmlaasError, match=r"cannot serve the given policy: .* no layers"):
+        measurer.measure([Policy(candidate.settings)])
 
 
 def test_a_model_too_small_for_guard_is_audited_with_a_warning(tmp_path, monkeypatch):
@@ -249,10 +248,10 @@ def test_an_interrupt_leaves_nothing_behind(victim, tmp_path, monkeypatch, wait_
 
 
 def test_children_end_with_a_killed_script_that_has_no_main_guard(tmp_path, wait_for):
-    (tmp_path / "idle.py").write_text("import os, time\ndef idle(say): say(os.getpid()); time.sleep(600)")
+    (tmp_path / "idle.py").write_text("import os, time\ndef idle(send): send(os.getpid()); time.sleep(600)")
     (tmp_path / "script.py").write_text(
-        "from gmlaas.trials.processes import Processes\nfrom idle import idle\n"
-        "with Processes([]).start(idle) as pid: input(f'{pid}\\n')"
+        "from gmlaas.trials.processes import ProcessPool\nfrom idle import idle\n"
+        "with ProcessPool().start(idle) as pid: input(f'{pid}\\n')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, tmp_path / "script.py"], **pipes) as script:

@@ -9,13 +9,11 @@ from tests.auditing.plugins import Unscaled
 from tests.auditing.test_judging import STORED, outcome, policy
 
 import gmlaas
-from gmlaas.auditing import conclusions, wording
-from gmlaas.auditing.control import control
-from gmlaas.auditing.measures import describe
-from gmlaas.auditing.page import read_report
-from gmlaas.auditing.report import Trial
-from gmlaas_attacker.attacks.forms import networks, nodes
-from gmlaas_attacker.attacks.forms.columns import Columns
+from gmlaas.auditing.judging import conclusions
+from gmlaas.auditing.measuring.measures import describe
+from gmlaas.auditing.page import read_report, wording
+from gmlaas.auditing.procedure import run_control
+from gmlaas.auditing.report import AttackResult
 from gmlaas_shared.models.folder import read_info
 
 SCALES = torch.tensor([1.0, 1, 10, 100, 1000, 1])
@@ -54,31 +52,6 @@ def test_an_unscaled_model_that_is_no_gcn_is_copied(run_locally, unscaled, metho
     assert scores.majority_fidelity < 0.5 and scores.best_fidelity > 0.85
 
 
-@pytest.mark.parametrize("name", [name for name, form in nodes.FORMS.items() if form.mixes])
-def test_a_saved_form_computes_what_was_fitted(name):
-    torch.manual_seed(0)
-    form, x, edges = nodes.FORMS[name], (torch.randn(30, 6) + 4) * SCALES, torch.randint(25, (2, 40))
-    links = torch.zeros(30, 30).index_put_((edges[1], edges[0]), torch.ones(40), accumulate=True)
-    mean, columns = torch.nn.functional.normalize(links, p=1), Columns.of(x)
-    own = torch.nn.functional.pad(columns.standard(x), (0, 1), value=1)
-    z = (own.new_tensor(form.mixes) @ torch.stack([own, mean @ own, mean @ mean @ own], 1)).flatten(1)
-    layers = [torch.randn(form.hidden or 3, z.shape[1]), *[torch.randn(3, form.hidden)] * bool(form.hidden)]
-    assert torch.allclose(nodes._sage(form, layers, columns)(x, edges), nodes._logits(z, layers), atol=1e-3)
-
-
-@pytest.mark.parametrize("task", networks.FORMS)
-def test_scales_are_folded_into_copies_of_link_and_graph_models(task):
-    torch.manual_seed(0)
-    inputs = {"x": (torch.randn(30, 6) + 4) * SCALES, "edge_index": torch.randint(25, (2, 40))}
-    inputs |= {"pairs": torch.randint(30, (2, 9))} if task == "link" else {}
-    for form in networks.FORMS[task].values():
-        copy = networks.Copy(
-            SimpleNamespace(task=task, features=6, classes=2), Columns.of(inputs["x"]), *form
-        )
-        copy._model.eval()
-        assert torch.allclose(copy.network()(**inputs), copy.logits(inputs), atol=1e-3)
-
-
 def test_ids_off_does_not_stop_the_holder_of_the_graph(run_locally, victim, link_victim):
     on, off = (run_locally(victim, "active", 50, pool=victim, node_ids=ids)[1] for ids in (True, False))
     assert off.fidelity > on.fidelity - 0.03 and off.queries == 50
@@ -94,7 +67,7 @@ def test_ids_off_does_not_stop_the_holder_of_the_graph(run_locally, victim, link
     assert cramped[0].traffic.queries == cramped[0].traffic.requests == 40
 
 
-def judged(subject, reach, knowledge):
+def judged(victim, reach, knowledge):
     """The report on a policy that kept every attack at 50%, where undefended they get `reach(plan)`."""
     report = read_report(STORED)
     options = report.options.model_copy(update={"max_fidelity": 0.8, "knowledge": knowledge, "budget": 1000})
@@ -104,10 +77,13 @@ def judged(subject, reach, knowledge):
         about = [
             {"name": p.name, "method": p.method, "settings": {}, "knowledge": p.knowledge} for p in plans
         ]
-        return [Trial(**a, curve=[(9, f)], fidelity=f) for a, f in zip(about, map(reach, plans), strict=True)]
+        return [
+            AttackResult(**a, curve=[(9, f)], fidelity=f)
+            for a, f in zip(about, map(reach, plans), strict=True)
+        ]
 
-    given, workshop = outcome(options, 0.5, 0.5), SimpleNamespace(subject=subject, trials=trials)
-    found = control(workshop, policy(flip_after=5, budget=9), given, options, 0.8)
+    given, measurer = outcome(options, 0.5, 0.5), SimpleNamespace(victim=victim, trials=trials)
+    found = run_control(measurer, policy(flip_after=5, budget=9), given, options, 0.8)
     given = conclusions.doubting(given, found.failed)
     gate = conclusions.gate_of(given, options)
     return report.model_copy(update={"options": options, "policies": [given], "control": found, "gate": gate})
@@ -118,16 +94,16 @@ def judged(subject, reach, knowledge):
     [(0.9, 6, "held"), (0.3, 900, "undecided"), (0.7, 900, "held"), (0.7, 6, "undecided")],
 )
 def test_attacks_that_fail_on_the_undefended_model_prove_nothing(free, features, gate):
-    subject = read_report(STORED).model.model_copy(update={"features": features})
-    report = judged(subject, lambda plan: free if plan.knowledge == "data-free" else 0.9, "data-free")
+    victim = read_report(STORED).model.model_copy(update={"features": features})
+    report = judged(victim, lambda plan: free if plan.knowledge == "data-free" else 0.9, "data-free")
     assert report.gate == gate and ("failed on this model" in wording.headline(report)) == (gate != "held")
 
 
 def test_luck_proves_nothing_where_the_limit_is_close_to_guessing():
     close = {"features": 900, "majority_fidelity": 0.78, "test_items": 130}
-    subject = read_report(STORED).model.model_copy(update=close)
+    victim = read_report(STORED).model.model_copy(update=close)
     for free, gate in [(0.79, "undecided"), (0.81, "undecided"), (0.9, "held")]:
-        report = judged(subject, lambda plan, f=free: f if plan.knowledge == "data-free" else 1, "data-free")
+        report = judged(victim, lambda plan, f=free: f if plan.knowledge == "data-free" else 1, "data-free")
         assert report.gate == gate
 
 
@@ -135,7 +111,11 @@ def test_a_model_that_no_form_can_copy_is_undecided(run_locally, tmp_path):
     model = imported(tmp_path, 50)
 
     def reach(plan):
-        return run_locally(model, plan.method, plan.most, pool=model)[1].best_fidelity if plan.beyond else 0.7
+        return (
+            run_locally(model, plan.method, plan.max_queries, pool=model)[1].best_fidelity
+            if plan.beyond
+            else 0.7
+        )
 
     report = judged(describe(model).model_copy(update={"features": 900}), reach, "real data")
-    assert report.gate == "undecided" and "no form of copy" in report.control.failed["real data"]
+    assert report.gate == "undecided" and "no form of surrogate" in report.control.failed["real data"]

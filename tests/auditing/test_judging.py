@@ -10,20 +10,25 @@ from playwright.sync_api import sync_playwright
 
 import gmlaas
 from gmlaas import demonstration
-from gmlaas.auditing import conclusions
+from gmlaas.auditing.candidates import all_candidates, candidate_defenses, candidates_of, default_candidates
+from gmlaas.auditing.judging import conclusions
+from gmlaas.auditing.judging.gaps import standing_gaps
+from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.page import read_report, render, rendered
-from gmlaas.auditing.policies import Policy, candidates_of
-from gmlaas.auditing.report import CANDIDATES, DEFAULT_CANDIDATES, LYING_CANDIDATES, Benign, Outcome, Trial
-from gmlaas.auditing.serving import Crowd
-from gmlaas.auditing.study import Study
-from gmlaas.auditing.suite import plans_against
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.procedure import Procedure
+from gmlaas.auditing.report import AttackResult, Benign, PolicyResult
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
+from gmlaas_attacker.attacks import ATTACKS
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.tactics.resplitting import ResplittingKeyring
+from gmlaas_server.defenses import DEFENSES
 from gmlaas_server.settings import exact_settings
 
 STORED = Path(__file__).parents[2] / "experiments/results/audit"
+CANDIDATES = all_candidates()
 HOSTILE = '<script>alert("x")</script>&' + "w" * 60
 
 
@@ -39,11 +44,15 @@ def policy(**settings):
 def outcome(options, free, real=0.95, changes=(), served=100, loss=0.0, error=None):
     """A data-free attack that ends at `free`, and one with real data."""
     trials = [
-        Trial(name="a", method="a", settings={}, knowledge="data-free", curve=[(900, 0.3), (5000, free)]),
-        Trial(name="b", method="b", settings={}, knowledge="data-free", error=error),
-        Trial(name="c", method="c", settings={}, knowledge="real data", curve=[(50, 0.5), (200, real)]),
+        AttackResult(
+            name="a", method="a", settings={}, knowledge="data-free", curve=[(900, 0.3), (5000, free)]
+        ),
+        AttackResult(name="b", method="b", settings={}, knowledge="data-free", error=error),
+        AttackResult(
+            name="c", method="c", settings={}, knowledge="real data", curve=[(50, 0.5), (200, real)]
+        ),
     ]
-    made = Outcome(
+    made = PolicyResult(
         name="+".join(changes),
         settings={},
         changes=changes,
@@ -90,10 +99,10 @@ def test_the_gate_takes_the_best_checkpoint(report, free, error, knowledge, gate
 
 
 class Scripted:
-    """In place of a Workshop. Under each policy, the attacks without real data get `reach(policy)`."""
+    """In place of a Measurer. Under each policy, the attacks without real data get `reach(policy)`."""
 
-    def __init__(self, subject, options, reach):
-        self.subject, self.gaps, self._options, self._reach = subject, [], options, reach
+    def __init__(self, victim, options, reach):
+        self.victim, self.gaps, self._options, self._reach = victim, [], options, reach
 
     def trials(self, policy, plans):
         return outcome(self._options, self._reach(policy)).trials if any(not p.by_id for p in plans) else []
@@ -108,14 +117,14 @@ class Scripted:
 
 def recommended(report, given, lying=0.3, guarded=0.7, **options):
     """The choice, and all that was tried, where lies cost honest clients nothing."""
-    options = report.options.model_copy(update={"candidates": DEFAULT_CANDIDATES} | options)
+    options = report.options.model_copy(update={"candidates": default_candidates()} | options)
 
     def reach(each):
         return lying if each.lies else guarded if "guard" in each.defenses else 0.9
 
-    study = Study(Scripted(report.model, options, reach), given, options, 0.8)
-    chosen = conclusions.recommend(study.run()[0], options, 0.8)
-    return study.policies[chosen.name], [*study.policies.values()]
+    procedure = Procedure(Scripted(report.model, options, reach), given, options, 0.8)
+    chosen = conclusions.recommend(procedure.run()[0], options, 0.8)
+    return procedure.policies[chosen.name], [*procedure.policies.values()]
 
 
 def test_a_default_audit_tries_guard_first_and_nothing_that_lies(report):
@@ -137,7 +146,7 @@ def test_a_default_audit_never_recommends_a_policy_that_lies(report, settings, n
     assert (chosen.name, {*chosen.defenses}, chosen.lies) == (name, defenses, False)
 
 
-@pytest.mark.parametrize("name", LYING_CANDIDATES)
+@pytest.mark.parametrize("name", candidate_defenses(lying=True))
 def test_a_named_candidate_that_lies_must_do_better_than_a_tie(report, name):
     assert name in recommended(report, policy(), candidates=("guard", name))[0].defenses
     assert recommended(report, policy(), lying=0.69, candidates=("guard", name))[0].name == "guard"
@@ -179,8 +188,8 @@ def test_no_candidate_changes_the_verdict_on_the_given_policy(report, settings, 
     found = []
     for candidates in [(), *((name,) for name in CANDIDATES), CANDIDATES]:
         options = report.options.model_copy(update={"candidates": candidates, "max_fidelity": 0.8})
-        workshop = Scripted(report.model, options, lambda policy: 0.9 if lucky(policy) else 0.3)
-        (given, *_), control = Study(workshop, policy(**settings), options, 0.8).run()
+        measurer = Scripted(report.model, options, lambda policy: 0.9 if lucky(policy) else 0.3)
+        (given, *_), control = Procedure(measurer, policy(**settings), options, 0.8).run()
         assert conclusions.gate_of(given, options) == gate
         found.append((given.levels, given.trials, control))
     assert all(each == found[0] for each in found)
@@ -193,7 +202,7 @@ def test_a_candidate_borrows_the_attacks_on_those_that_only_withhold(report):
         return 0.85
 
     options = report.options.model_copy(update={"candidates": ("decoy", "node-ids")})
-    outcomes, _ = Study(Scripted(report.model, options, reach), policy(), options, 0.8).run()
+    outcomes, _ = Procedure(Scripted(report.model, options, reach), policy(), options, 0.8).run()
     levels = {each.name: each.levels["data-free"] for each in outcomes}
     assert (levels["given policy"].fidelity, levels["decoy"].fidelity) == (0.3, 0.85)
     assert levels["decoy"].attack == "a, as under “decoy + node ids off”"
@@ -202,11 +211,11 @@ def test_a_candidate_borrows_the_attacks_on_those_that_only_withhold(report):
 @pytest.mark.parametrize(("enough", "budgets"), [(20, [40, 20]), (0, [40, 20, 10])])
 def test_a_budget_that_misses_is_halved(report, enough, budgets):
     options = report.options.model_copy(update={"candidates": ("budget",)})
-    workshop = Scripted(report.model, options, lambda each: 0.7 if each.budget == enough else 0.9)
-    study = Study(workshop, policy(), options, 0.8)
-    study.run()
-    assert [each.budget for each in study.policies.values()] == [None, *budgets]
-    assert ["“budget 10” missed" in warning for warning in study.warnings] == [True] * (not enough)
+    measurer = Scripted(report.model, options, lambda each: 0.7 if each.budget == enough else 0.9)
+    procedure = Procedure(measurer, policy(), options, 0.8)
+    procedure.run()
+    assert [each.budget for each in procedure.policies.values()] == [None, *budgets]
+    assert ["“budget 10” missed" in warning for warning in procedure.warnings] == [True] * (not enough)
 
 
 def test_budgets_and_prices(report):
@@ -225,13 +234,46 @@ def test_budgets_and_prices(report):
         ({"defense": ["validate"]}, {"boundary in range"}, {"boundary"}),
         ({"defense": ["p-poison"], "output": "probs"}, {"boundary on labels", "active on labels"}, set()),
         ({"defense": ["guard"]}, {"near-copies", "early mimic"}, {"vote"}),
-        ({"defense": ["mine:Own"]}, {"vote", "near-copies", "early mimic"}, set()),
+        ({"defense": ["tests.auditing.plugins:Unfit"]}, {"vote", "near-copies", "early mimic"}, set()),
         ({"node_ids": False}, {"active", "real-data", "forms-real"}, set()),
     ],
 )
 def test_a_defense_faces_the_attacks_that_know_it(report, settings, faced, spared):
     names = {plan.name for plan in plans_against(policy(**settings), report.model, report.options)}
     assert faced <= names and not spared & names
+
+
+def test_the_candidates_keep_their_names():
+    assert default_candidates() == ["guard", "labels", "node-ids", "budget"]
+    assert candidate_defenses(lying=True) == ["flip", "reprogram", "decoy"]
+
+
+def test_a_registry_line_is_all_that_an_audit_needs_of_a_new_method(report, monkeypatch):
+    monkeypatch.setitem(ATTACKS, "probe", "tests.auditing.plugins:Probe")
+    monkeypatch.setitem(DEFENSES, "fence", "tests.auditing.plugins:Fence")
+    options = report.options.model_copy(update={"candidates": default_candidates()})
+    (fenced,) = (each for each in candidates_of(policy(), "node", options) if "fence" in each.defenses)
+    assert fenced.name == "fence height 1,000"
+    for each, tried in [(fenced, True), (policy(), False)]:
+        assert ("probe" in {plan.name for plan in plans_against(each, report.model, options)}) == tried
+    trial = report.given.trials[0].model_copy(update={"method": "probe"})
+    given = report.given.model_copy(update={"settings": fenced.settings, "trials": [trial]})
+    page = rendered(report.model_copy(update={"policies": [given, *report.policies[1:]]}))["report.html"]
+    assert "<b>probe</b> feels for the range." in page and "<b>fence</b> keeps to the range." in page
+
+
+@pytest.mark.parametrize(
+    ("task", "features", "gaps"),
+    [
+        ("node", 6, []),
+        ("node", 1433, [("An attack by forms-free", "It does not apply to models with 1,433 features.")]),
+        ("graph", 6, [("An attack by forms-free or near-copies", "It does not apply to graph models.")]),
+    ],
+)
+def test_attacks_that_do_not_apply_are_named(report, tmp_path, task, features, gaps):
+    victim = report.model.model_copy(update={"task": task, "features": features})
+    found = standing_gaps(tmp_path, victim, policy(), report.options, [])
+    assert [(gap.what, gap.why) for gap in found if gap.what.startswith("An attack by")] == gaps
 
 
 def test_candidates_keep_what_they_do_not_change(report):
@@ -265,8 +307,8 @@ def test_neither_blocked_keys_nor_odd_budgets_end_an_attack_unfinished(victim, t
         ),
     ]:
         with local_transport(model, **limits) as first:
-            crowd, out = Crowd([first, first.another()]), tmp_path / method
-            run = run_attack(crowd, method=method, budget=400, out=out, settings=settings, pool=pool)
+            keys, out = ResplittingKeyring([first, first.another()]), tmp_path / method
+            run = run_attack(keys, method=method, budget=400, out=out, settings=settings, pool=pool)
         scored = gmlaas.evaluate(out, model).queries
         if "budget" in limits:
             assert scored == run.allowed == 70

@@ -12,7 +12,6 @@ from gmlaas.experiments.bound import fit_bound
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.study import read_study
 from gmlaas.experiments.summary import groups_of
-from gmlaas.trials.honest import measure_utility
 from gmlaas_shared.models.folder import read_info
 
 STUDY = """
@@ -101,14 +100,6 @@ def test_earlier_results_stay_until_the_new_ones_are_written(finished, tmp_path,
     assert files() == before
     assert len(gmlaas.experiment(study, out=out)) == files()["records.jsonl"].count(b"\n") == 2
     assert files().keys() == before.keys() - {"bound.png"}
-
-
-@pytest.mark.parametrize(("action", "refused"), [("block", 9), ("throttle", 0)])
-def test_a_flagged_benign_client_loses_its_answers_and_never_waits(victim, action, refused):
-    name = "tests.auditing.plugins:Suspicious"
-    policy = {"defense": [name], "defenses": {name: {"action": action}}, "node_ids": False}
-    utility = measure_utility(victim, policy, requests=10)
-    assert utility.refused == refused and utility.agreement == pytest.approx(1 - refused / 10)
 
 
 def test_http_and_dask_give_the_same_results(finished, tmp_path):
@@ -200,26 +191,6 @@ def test_edited_data_is_not_answered_from_the_cache(tmp_path):
 
     assert victim_accuracy("learnable", lambda i: i % 2) == 1
     assert victim_accuracy("not", lambda i: i // 100) < 0.7
-
-
-def test_edited_code_is_not_answered_from_the_cache(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    write(tmp_path, "RATE = 1", "own_constants.py")
-    imports = "import torch\nfrom own_constants import RATE\nfrom gmlaas_attacker.attacks import Attack\n"
-    write(tmp_path, code := imports + "class Own(Attack):\n    def run(self): ...\n", "own_attack.py")
-    study = read_study(
-        write(tmp_path, '[[grid]]\nattack = [{method = "own_attack:Own"}, {method = "trident"}]')
-    )
-    ids = []
-    for name, text in [
-        ("unused.py", ""),
-        ("own_constants.py", "RATE = 2"),
-        ("own_attack.py", code + "# new"),
-    ]:
-        write(tmp_path, text, name)
-        own, built_in = cells_of(study, tmp_path)
-        ids.append(own.id)
-    assert len(set(ids)) == 3 and cells_of(study, tmp_path)[0].id == ids[-1] and built_in.revision is None
 
 
 def test_another_release_runs_its_cells_again(finished, tmp_path, monkeypatch):

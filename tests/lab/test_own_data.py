@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 import gmlaas
 from gmlaas.cli import app
-from gmlaas.trials.honest import measure_utility
+from gmlaas.trials.honest import honest_cost
+from gmlaas.trials.hosting import Deployment
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_shared.datasets import load_dataset, stored_dataset
@@ -70,10 +71,10 @@ def test_unlabelled_nodes_are_never_scored_but_may_be_asked(folder, model, run_l
     ("defense", "settings"),
     [("reprogram", {"steps": 5}), ("meco", {"steps": 5}), ("guard", {}), ("decoy", {})],
 )
-def test_defenses_fit_and_are_measured(model, tmp_path, defense, settings):
+def test_defenses_fit_and_are_measured(processes, model, tmp_path, defense, settings):
     copy = shutil.copytree(model, tmp_path / "mine")
     gmlaas.defend(copy, defense, settings=settings, seed=0)
-    assert measure_utility(copy, {"defense": [defense]}, requests=20).accuracy > 0.8
+    assert honest_cost(processes, Deployment(copy, {"defense": [defense]}), requests=20).accuracy > 0.8
 
 
 def test_files_without_labels_are_a_pool_but_no_training_set(folder, victim, tmp_path):

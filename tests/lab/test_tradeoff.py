@@ -1,6 +1,8 @@
-"""Studies of defenses: several keys, refusals, and the plot of benign accuracy against fidelity."""
+"""Studies of defenses: several keys, refusals, and the plot of honest accuracy against fidelity."""
 
-from gmlaas.experiments.execution import Site, run_cell
+import pytest
+
+from gmlaas.experiments.execution import Storage, run_cell
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import write_report
 from gmlaas.experiments.study import read_study
@@ -23,11 +25,11 @@ attack = [
 """
 
 
-def test_keys_add_budget_and_a_refusal_is_an_outcome(tmp_path):
+def test_keys_add_budget_and_a_refusal_is_an_outcome(processes, tmp_path):
     (file := tmp_path / "study.toml").write_text(STUDY)
     study = read_study(file)
     refused, spread, diluted = records = [
-        run_cell(cell, Site(tmp_path, None)) for cell in cells_of(study, tmp_path)
+        run_cell(processes, cell, Storage(tmp_path, None)) for cell in cells_of(study, tmp_path)
     ]
     assert "range" in refused.refused and refused.result is None and refused.error is None
     assert spread.result.queries == spread.result.server_queries == 240
@@ -37,3 +39,29 @@ def test_keys_add_budget_and_a_refusal_is_an_outcome(tmp_path):
     write_report(study, records, tmp_path)
     assert "a defense refused" in (tmp_path / "summary.md").read_text("utf-8")
     assert (tmp_path / "tradeoff.png").read_bytes().startswith(b"\x89PNG")
+
+
+FLAGGED = """
+[[grid]]
+transport = "local"
+victim = { epochs = 5 }
+attack = [{ method = "trident", budget = 60 }, { method = "mimic", budget = 60, settings.rows = 10 }]
+
+[grid.policy]
+defense = ["tests.lab.plugins:ShutsOut"]
+defenses."tests.lab.plugins:ShutsOut".after = %d
+"""
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("rows", [0, 30])
+def test_a_study_scores_a_flagged_attack_and_says_so(processes, tmp_path, rows):
+    (file := tmp_path / "study.toml").write_text(FLAGGED % rows)
+    study = read_study(file)
+    records = [run_cell(processes, cell, Storage(tmp_path, None)) for cell in cells_of(study, tmp_path)]
+    assert [(record.result.status, record.error) for record in records] == [("flagged", None)] * 2
+    assert all(bool(record.result.queries) == bool(rows) for record in records)
+    write_report(study, records, tmp_path)
+    assert "| seeds | flagged | fidelity |" in (tmp_path / "summary.md").read_text("utf-8")
+    assert (tmp_path / "results.csv").read_text("utf-8").count(",flagged,") == 2
+    assert (tmp_path / "fidelity.png").exists()

@@ -1,1 +1,4 @@
-"""`gmlaas audit`. `run` measures; `page` renders a stored report, and needs no torch."""
+"""`gmlaas audit`. `run` is the command, and `procedure` the order of its steps.
+
+`measuring` attacks policies, `judging` draws conclusions, and `page` renders the `report`.
+"""

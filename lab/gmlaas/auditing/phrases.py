@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gmlaas.auditing.report import Clients, Outcome, Price
+from gmlaas.auditing.report import Clients, PolicyResult, Price
 from gmlaas_server.settings import exact_settings
 
 
@@ -44,12 +44,12 @@ def waits(price: Price, keys: int) -> str:
     return f"{many}; {duration(price.one_key_wait_seconds)} with one"
 
 
-def pace(policy: Outcome, clients: Clients) -> str | None:
+def pace(policy: PolicyResult, clients: Clients) -> str | None:
     """The honest requests a minute that a key's rate limit allows, if there is one."""
     if (limit := exact_settings(**policy.settings).limit) is None:
         return None
-    benign = policy.benign[clients]
-    requests = 60 * limit.per_second * benign.requests / benign.queries
+    honest = policy.benign[clients]
+    requests = 60 * limit.per_second * honest.requests / honest.queries
     return f"{requests:,.0f}" if requests >= 10 else f"{requests:.2g}"
 
 

@@ -1,4 +1,4 @@
-"""The given policy, the candidates derived from it, and each as a TOML file."""
+"""A policy: the server settings that decide what a key gets. It can be written as a TOML file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,8 +7,6 @@ from typing import Any
 
 import tomlkit
 
-from gmlaas.auditing.phrases import listed
-from gmlaas.auditing.report import Options
 from gmlaas_server.defenses import Defense, build_defense
 from gmlaas_server.settings import Rate, Settings, exact_settings
 from gmlaas_shared.card import Task
@@ -19,10 +17,6 @@ GIVEN = "given policy"
 ALWAYS = ("output", "node_ids", "rate", "budget")
 IF_SET = ("burst", "max_body_bytes", "max_nodes", "max_edges")
 WITHHELD = ("output", "node_ids", "budget")
-# These alter answers, but their protection does not rest on false ones: two only coarsen the probabilities,
-# and the few false answers of the watermark are there to trace a copy.
-NO_LIARS = ("round", "top-k", "dawn")
-FLIP_SHARE = 0.1  # of the queries that each of the attacker's keys sends
 HEADER = """\
 # From `gmlaas audit`. Serve it with `gmlaas serve --config policy.toml`.
 # It holds the policy alone. Add your own host, port, redis, key files and secret.
@@ -51,6 +45,10 @@ class Policy:
         return exact_settings(**self.settings).active_defenses()
 
     @property
+    def built_defenses(self) -> list[Defense]:
+        return [build_defense(name, settings) for name, settings in self.defenses.items()]
+
+    @property
     def limit(self) -> Rate | None:
         return exact_settings(**self.settings).limit
 
@@ -61,7 +59,7 @@ class Policy:
     @property
     def lies(self) -> bool:
         """Whether its protection rests on false answers."""
-        return any(_lies(name, settings) for name, settings in self.defenses.items())
+        return any(defense.lies for defense in self.built_defenses)
 
     @property
     def shown(self) -> dict[str, Any]:
@@ -71,8 +69,9 @@ class Policy:
     def changed(self, change: str, **settings: Any) -> "Policy":
         return Policy(self.settings | settings, (*self.changes, change))
 
-    def defended(self, change: str, name: str, **settings: Any) -> "Policy":
-        return self.changed(change, **_defended(self.defenses | {name: settings}))
+    def with_defenses(self, change: str, defenses: dict[str, dict[str, Any]]) -> "Policy":
+        """With these in place of its own."""
+        return self.changed(change, **_defended(defenses))
 
     def bare(self) -> "Policy":
         return Policy(self.settings | _defended({}) | {"budget": "off"}, ("undefended",))
@@ -97,53 +96,6 @@ class Policy:
         return file
 
 
-def base_of(given: Policy, options: Options) -> Policy:
-    """What the other candidates build on: labels, since no defense is stronger with probabilities."""
-    if given.settings["output"] == "probs" and "labels" in options.candidates:
-        return given.changed("labels only", output="labels")
-    return given
-
-
-def candidates_of(given: Policy, task: Task, options: Options) -> Iterator[Policy]:
-    """All but those with a budget, which comes from their measured curves."""
-    wanted, base = options.candidates, base_of(given, options)
-    if base is not given:
-        yield base
-    if given.defenses and wanted:
-        yield given.changed("no defenses", **_defended({}))
-    ids_can_go = "node-ids" in wanted and task != "graph" and given.settings["node_ids"]
-
-    def with_and_without_ids(policy: Policy) -> list[Policy]:
-        return [policy, policy.changed("node ids off", node_ids=False)] if ids_can_go else [policy]
-
-    if "guard" in wanted and (guarded := _guarded(base)):
-        yield from with_and_without_ids(guarded)
-    if ids_can_go:
-        yield base.changed("node ids off", node_ids=False)
-    if "flip" in wanted and _has_room(base.defenses, "flip"):
-        after = int(FLIP_SHARE * options.budget / options.keys)
-        yield base.defended(f"flip after {after:,}", "flip", after=after)
-    for name in ("reprogram", "decoy"):
-        if name in wanted and _has_room(base.defenses, name):
-            yield from with_and_without_ids(base.defended(name, name))
-
-
-def _guarded(base: Policy) -> Policy | None:
-    """`base` without the defenses that lie, and with guard if it has room. None if that changes nothing."""
-    liars = [name for name, settings in base.defenses.items() if _lies(name, settings)]
-    kept = {name: settings for name, settings in base.defenses.items() if name not in liars}
-    if _has_room(kept, "guard"):
-        change = f"guard in place of {listed(liars)}" if liars else "guard"
-        return base.changed(change, **_defended(kept | {"guard": {}}))
-    return base.changed(f"without {listed(liars, 'or')}", **_defended(kept)) if liars else None
-
-
-def _has_room(defenses: dict[str, dict[str, Any]], name: str) -> bool:
-    """A model has each defense once, and only one that flags keys."""
-    flagging = any(_flags_keys(*each) for each in defenses.items())
-    return name not in defenses and not (flagging and _flags_keys(name, {}))
-
-
 def withholding(given: Policy, task: Task) -> Iterator[Policy]:
     """The given policy without its probabilities, its ids or both, as an attacker may choose to use it."""
     outputs = [given]
@@ -152,14 +104,6 @@ def withholding(given: Policy, task: Task) -> Iterator[Policy]:
         yield outputs[-1]
     if task != "graph" and given.settings["node_ids"]:
         yield from (policy.changed("node ids off", node_ids=False) for policy in outputs)
-
-
-def _flags_keys(name: str, settings: dict[str, Any]) -> bool:
-    return type(build_defense(name, settings)).watch is not Defense.watch
-
-
-def _lies(name: str, settings: dict[str, Any]) -> bool:
-    return name not in NO_LIARS and build_defense(name, settings).overrides("filter", "replacement")
 
 
 def _defended(defenses: dict[str, dict[str, Any]]) -> dict[str, Any]:

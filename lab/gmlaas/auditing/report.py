@@ -6,25 +6,21 @@ from pydantic import BaseModel, Field, PositiveInt
 
 from gmlaas_shared.card import Knowledge, Task
 
-Candidate = Literal["guard", "labels", "node-ids", "budget", "flip", "reprogram", "decoy"]
 Clients = Literal["subgraphs", "ids"]
 Gate = Literal["held", "exceeded", "undecided"]
 Point = tuple[int, float]  # queries and fidelity
 
 LEVELS: tuple[Knowledge, ...] = get_args(Knowledge)
-CANDIDATES: tuple[Candidate, ...] = get_args(Candidate)
-LYING_CANDIDATES: tuple[Candidate, ...] = ("flip", "reprogram", "decoy")  # tried only when named
-DEFAULT_CANDIDATES = tuple(name for name in CANDIDATES if name not in LYING_CANDIDATES)
 MILESTONES = (0.8, 0.9, 0.95)
 
 
-class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+class AuditOptions(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     budget: int = Field(ge=100, le=10**8)
     keys: int = Field(ge=1, le=1000)
     price: float = Field(ge=0)  # dollars per 1,000 queries
     max_fidelity: float | None = Field(gt=0, lt=1)
     knowledge: Knowledge
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[str, ...]
     clients: Clients
     requests: PositiveInt
     max_loss: float = Field(ge=0, lt=1)
@@ -33,17 +29,8 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     seed: int = Field(ge=0, lt=2**63)
     honest_only: bool = False  # whether policies that lie are only shown for comparison
 
-    @property
-    def allows_lies(self) -> bool:
-        """Whether a policy that gives false answers may be recommended.
 
-        It may if such a candidate was named. So may the owner's own, if guard is not tried in its place.
-        """
-        named = any(name in LYING_CANDIDATES for name in self.candidates)
-        return not self.honest_only and (named or "guard" not in self.candidates)
-
-
-class Subject(BaseModel, frozen=True):
+class VictimInfo(BaseModel, frozen=True):
     """The audited model."""
 
     name: str
@@ -59,7 +46,7 @@ class Subject(BaseModel, frozen=True):
     sha256: str  # of its weights
 
 
-class Trial(BaseModel, frozen=True):
+class AttackResult(BaseModel, frozen=True):
     """One attack under one policy."""
 
     name: str
@@ -139,14 +126,16 @@ class Listing(BaseModel, frozen=True):
     seconds: float | None = None  # measured, with the rate lifted
 
 
-class Outcome(BaseModel, frozen=True):
+class PolicyResult(BaseModel, frozen=True):
+    """All that was measured under one policy."""
+
     name: str
     settings: dict[str, Any]
     changes: list[str]  # from the given policy
     levels: dict[Knowledge, Level]
     benign: dict[Clients, Benign]
     listing: Listing | None  # None where no ids are answered
-    trials: list[Trial]
+    trials: list[AttackResult]
     lies: bool = False  # whether its protection rests on false answers
     objection: str | None = None  # why it cannot be recommended
 
@@ -170,21 +159,21 @@ class Report(BaseModel, frozen=True):
     versions: dict[str, str]
     seconds: float
     jobs: int
-    options: Options
-    model: Subject
-    goal: float  # the fidelity from which a copy counts as one
+    options: AuditOptions
+    model: VictimInfo
+    goal: float  # the fidelity from which a surrogate counts as a copy
     gate: Gate | None
     recommended: str
     model_copied: bool  # whether policy.toml serves a copy of the model, with newly fitted defenses
-    policies: list[Outcome]  # the given one first
+    policies: list[PolicyResult]  # the given one first
     control: Control = Control()
     warnings: list[str]
     not_tested: list[Gap]
 
     @property
-    def given(self) -> Outcome:
+    def given(self) -> PolicyResult:
         return self.policies[0]
 
     @property
-    def chosen(self) -> Outcome:
+    def chosen(self) -> PolicyResult:
         return next(policy for policy in self.policies if policy.name == self.recommended)

@@ -7,10 +7,12 @@ from typing import Any
 
 from gmlaas import interrupts
 
+# Importing torch makes millions of lasting objects. Searching them for garbage slows start-up and exit.
+GC_THRESHOLD = 100_000
+
 
 def main() -> None:
-    # Importing torch makes millions of lasting objects. Searching them for garbage slows start-up and exit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
     with interrupts.handled():
         from gmlaas.cli.commands import run

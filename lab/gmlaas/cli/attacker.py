@@ -10,10 +10,11 @@ from rich.table import Table
 from typer import Argument, Exit, Option
 
 import gmlaas
-from gmlaas.cli.options import Assignments, settings_of
+from gmlaas.cli.options import Assignments, ListFlag, settings_of
 from gmlaas_shared.errors import ServerError
 
 NO_CARD = "For a server with no card."
+DEFAULT_METHOD = "boundary"
 
 
 def attack(
@@ -21,8 +22,8 @@ def attack(
     budget: Annotated[int, Option(min=1, help="Queries to spend at most.")],
     out: Annotated[Path, Option(help="The run folder to create.")],
     method: Annotated[
-        str, Option(help="boundary, trident, another built-in, or package.module:Class.")
-    ] = "boundary",
+        str | None, Option(help=f"One from --list, or package.module:Class. [{DEFAULT_METHOD}]")
+    ] = None,
     model: Annotated[str | None, Option(help="Needed where the server has several.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
     assignments: Assignments = None,
@@ -40,14 +41,24 @@ def attack(
     output: Annotated[
         str | None, Option(metavar="NAME", help="For a server with several outputs: the labels or scores.")
     ] = None,
+    resplit: Annotated[
+        bool,
+        Option("--resplit", help="Split a request that no key can pay for, or send it without its edges."),
+    ] = False,
+    list_methods: ListFlag = False,
 ) -> None:
     """Copy a served model through its API."""
+    if list_methods:
+        from gmlaas.cli.catalogue import show_attacks
+
+        show_attacks(method)
+        return
     try:
         run = gmlaas.attack(
             url,
             budget=budget,
             out=out,
-            method=method,
+            method=method or DEFAULT_METHOD,
             model=model,
             seed=seed,
             settings=settings_of(assignments),
@@ -59,6 +70,7 @@ def attack(
             feature_range=feature_range,
             features=features,
             output=output,
+            resplit=resplit,
         )
     except KeyboardInterrupt:
         print("interrupted; the same command with --resume continues", file=sys.stderr)

@@ -10,7 +10,7 @@ from rich.table import Table
 from typer import Exit, Option
 
 import gmlaas
-from gmlaas.auditing.report import DEFAULT_CANDIDATES, LYING_CANDIDATES, Clients, Report
+from gmlaas.auditing.report import Clients, Report
 
 EXIT_CODES = {None: 0, "held": 0, "exceeded": 3, "undecided": 4}
 
@@ -33,8 +33,12 @@ def audit(
         Option(help="What the attacker holds, for --max-fidelity and the recommendation."),
     ] = "data-free",
     candidates: Annotated[
-        str, Option(help=f"Changes to try, or none. Also, with false answers: {', '.join(LYING_CANDIDATES)}.")
-    ] = ",".join(DEFAULT_CANDIDATES),
+        str | None,
+        Option(
+            help="Changes to try, with commas, or none: labels, node-ids, budget, and the defenses that "
+            "`gmlaas defend --list` calls candidates. [all that give no false answers]"
+        ),
+    ] = None,
     clients: Annotated[Clients, Option(help="How honest clients ask.")] = "subgraphs",
     requests: Annotated[int, Option(help="That an honest key must get answered.")] = 300,
     max_loss: Annotated[float, Option(help="The accuracy that honest clients may lose.")] = 0.02,
@@ -55,7 +59,7 @@ def audit(
         price=price,
         max_fidelity=max_fidelity,
         knowledge=knowledge,
-        candidates=[] if candidates == "none" else [name.strip() for name in candidates.split(",")],
+        candidates=_names(candidates),
         clients=clients,
         requests=requests,
         max_loss=max_loss,
@@ -78,16 +82,22 @@ def demo(
     _show(gmlaas.demo(dataset, out=out, budget=budget), out)
 
 
+def _names(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    return [] if text == "none" else [name.strip() for name in text.split(",")]
+
+
 def _show(report: Report, out: Path) -> None:
+    from gmlaas.auditing.page.wording import verdict
     from gmlaas.auditing.phrases import percent
-    from gmlaas.auditing.wording import verdict
 
     console, methods = Console(markup=False, highlight=False), report.options.methods
     table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in (*methods, *report.given.levels, "benign"):
+    for heading in (*methods, *report.given.levels, "honest"):
         table.add_column(heading, justify="right")
     for policy in report.policies:
-        trials, benign = {t.name: t for t in policy.trials}, policy.benign[report.options.clients]
+        trials, honest = {t.name: t for t in policy.trials}, policy.benign[report.options.clients]
         table.add_row(
             policy.name + " (false answers)" * policy.lies,
             *(percent(trials[method].fidelity) for method in methods),
@@ -95,7 +105,7 @@ def _show(report: Report, out: Path) -> None:
                 ">" * (not (level.complete and level.proves)) + percent(level.fidelity)
                 for level in policy.levels.values()
             ),
-            percent(benign.accuracy) if benign.served == benign.requests else "refused",
+            percent(honest.accuracy) if honest.served == honest.requests else "refused",
         )
     table.add_section()
     table.add_row("majority class", percent(report.model.majority_fidelity))

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gmlaas.cli import attacker, audit, importing, keys, provider, studies, watermark
+from gmlaas.cli import attacker, audit, importing, keys, owner, studies, watermark
 from gmlaas_shared.errors import GmlaasError
 
 app = typer.Typer(
@@ -17,9 +17,9 @@ app = typer.Typer(
 for command in (
     audit.demo,
     audit.audit,
-    provider.train,
-    provider.defend,
-    provider.serve,
+    owner.train,
+    owner.defend,
+    owner.serve,
     attacker.attack,
     attacker.evaluate,
     watermark.verify,

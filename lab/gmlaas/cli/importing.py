@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import gmlaas
 from gmlaas.cli.options import settings_of
-from gmlaas.cli.provider import print_victim
+from gmlaas.cli.owner import print_victim
 from gmlaas_shared.card import Task
 from gmlaas_shared.models.imported import Returns
 
@@ -37,7 +37,7 @@ def import_model(
         bool, Option("--normalize-features", help="It was trained with PyG's NormalizeFeatures.")
     ] = False,
     layers: Annotated[
-        int | None, Option(min=1, help="Hops in a benign client's neighbourhood. [the model's, at most 3]")
+        int | None, Option(min=1, help="Hops in an honest client's neighbourhood. [the model's, at most 3]")
     ] = None,
 ) -> None:
     """Make a victim of a model that was trained elsewhere."""

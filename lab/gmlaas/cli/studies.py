@@ -1,4 +1,4 @@
-"""The referee's commands."""
+"""`gmlaas experiment`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -6,13 +6,13 @@ from contextlib import closing
 from pathlib import Path
 
 from gmlaas.experiments.cell import Cell, Record, read_record
-from gmlaas.experiments.execution import Site
+from gmlaas.experiments.execution import Storage
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import OPTIONAL, write_report
 from gmlaas.experiments.scheduling import run_cells
 from gmlaas.experiments.study import Study, read_study
 from gmlaas_attacker.runs.folder import versions
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.storage.claims import claim
 from gmlaas_shared.storage.folders import new_folder, publish, require_free, scratch_folder, write_json
 
@@ -37,39 +37,39 @@ def experiment(
     file, out = Path(file), Path(out)
     study = read_study(file)
     cells = cells_of(study, file.parent)
-    site = Site(Path(cache or out / "cache").resolve(), redis)
+    storage = Storage(Path(cache or out / "cache").resolve(), redis)
     with claim(out):
         if not (out / MARKER).exists():
             require_free(out)
-        _prepare(out, study, site)
-        records = _records(study, cells, site, jobs, dask)
+        _prepare(out, study, storage)
+        records = _records(study, cells, storage, jobs, dask)
         _replace_report(out, study, records)
     return records
 
 
-def _prepare(out: Path, study: Study, site: Site) -> None:
+def _prepare(out: Path, study: Study, storage: Storage) -> None:
     """Make the folders, and mark `out` as a study's, so that the same command may continue there."""
     existing = next(
-        folder for folder in (site.cache / CELLS, site.cache, *site.cache.parents) if folder.exists()
+        folder for folder in (storage.cache / CELLS, storage.cache, *storage.cache.parents) if folder.exists()
     )
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise GmlaasError(f"cannot write to {site.cache}: {existing} is not a writable folder")
+        raise BadSetting(f"cannot write to {storage.cache}: {existing} is not a writable folder")
     if not (out / MARKER).exists():
         with new_folder(out) as folder:
             write_json(folder / MARKER, study.model_dump(mode="json"))
-    (site.cache / CELLS).mkdir(parents=True, exist_ok=True)
+    (storage.cache / CELLS).mkdir(parents=True, exist_ok=True)
 
 
-def _records(study: Study, cells: list[Cell], site: Site, jobs: int, dask: str | None) -> list[Record]:
+def _records(study: Study, cells: list[Cell], storage: Storage, jobs: int, dask: str | None) -> list[Record]:
     def path(cell: Cell) -> Path:
-        return site.cache / CELLS / f"{cell.id}.json"
+        return storage.cache / CELLS / f"{cell.id}.json"
 
     stored = {cell.id: read_record(path(cell)) for cell in cells if path(cell).exists()}
     release = versions()["gmlaas"]  # another's attacks and defenses may give other results
     done = {name: record for name, record in stored.items() if record.versions.get("gmlaas") == release}
     todo = list({cell.id: cell for cell in cells if cell.id not in done}.values())
     print(f"{study.title}: {len(todo)} cells to run, {len(done)} already finished", file=sys.stderr)
-    with closing(run_cells(todo, site, jobs, dask)) as finishing:
+    with closing(run_cells(todo, storage, jobs, dask)) as finishing:
         for count, record in enumerate(finishing, 1):
             done[record.cell.id] = record
             if not record.error:

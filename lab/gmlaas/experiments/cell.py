@@ -1,4 +1,4 @@
-"""One attack on one victim under one policy, and the record of how it went."""
+"""A cell is one combination in a study's grid: all that decides a trial. A record is how that went."""
 
 import hashlib
 from pathlib import Path
@@ -7,10 +7,11 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from gmlaas.experiments.study import Transport, Victim
+from gmlaas.experiments.study import Victim
 from gmlaas.trials.evaluation import Evaluation, Split
-from gmlaas.trials.honest import Utility
-from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas.trials.honest import HonestCost
+from gmlaas.trials.hosting import TransportName
+from gmlaas_shared.errors import BadFolder, one_line
 
 RECORDS = "records.jsonl"
 
@@ -36,14 +37,14 @@ class Cell(BaseModel, frozen=True):
     settings: dict[str, Any]  # all of them, defaults too
     budget: int
     seed: int
-    transport: Transport
+    transport: TransportName
     split: Split
     curves: bool
     pool: str | None = None  # the attacker's, where it is not the victim's own data
     defender_pool: str | None = None
     utility: Literal[True] | None = None
     keys: int | None = None  # that the attack is spread over, if more than one
-    revision: str | None = None  # of the dataset and the pools, where they are a user's files
+    revision: str | None = None  # of the dataset, the pools and the plug-ins, where they are a user's files
 
     @property
     def id(self) -> str:
@@ -59,7 +60,7 @@ class Record(BaseModel, frozen=True):
     cell: Cell
     versions: dict[str, str] = {}
     result: Evaluation | None = None
-    utility: Utility | None = None
+    utility: HonestCost | None = None
     refused: str | None = None  # how a defense ended the attack; without a checkpoint there is no result
     error: str | None = None
 
@@ -75,7 +76,7 @@ def read_record(path: Path) -> Record:
 def read_records(results: Path) -> list[Record]:
     """The records in a study's output folder."""
     if not (path := results / RECORDS).is_file():
-        raise GmlaasError(f"{results} has no {RECORDS}: run its experiment first")
+        raise BadFolder(f"{results} has no {RECORDS}: run its experiment first")
     return [_parse(line, path) for line in path.read_bytes().splitlines()]
 
 
@@ -83,4 +84,4 @@ def _parse(text: bytes, path: Path) -> Record:
     try:
         return Record.model_validate_json(text)
     except ValidationError as error:
-        raise GmlaasError(f"{path} holds a corrupt record: {one_line(error)}") from None
+        raise BadFolder(f"{path} holds a corrupt record: {one_line(error)}") from None

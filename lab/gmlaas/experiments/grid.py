@@ -16,7 +16,7 @@ from gmlaas_attacker.attacks import build_attack
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.settings import exact_settings
 from gmlaas_shared.datasets import revision
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.models.folder import read_info
 
 
@@ -28,7 +28,7 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
         if stray := (grid.sweep | grid.settings).keys() - {
             name for known in fields.values() for name in known
         }:
-            raise GmlaasError(f"{min(stray)} is a setting that no attack in its grid has")
+            raise BadSetting(f"{min(stray)} is a setting that no attack in its grid has")
         for (dataset, victim), named_policy, entry in product(
             _victims(grid, folder), grid.policy, grid.attack
         ):
@@ -82,7 +82,7 @@ def _victims(grid: Grid, folder: Path) -> Iterator[tuple[str, Victim]]:
             yield dataset, victim
             continue
         if victim.model_fields_set != {"folder"} or grid.folds or grid.same_arch:
-            raise GmlaasError("a victim's folder excludes its other keys, folds and same_arch")
+            raise BadSetting("a victim's folder excludes its other keys, folds and same_arch")
         info = read_info(path := (folder / victim.folder).resolve())
         checksum = fingerprint(info.model_dump(exclude={"notes"}))
         yield (
@@ -114,13 +114,13 @@ def _best(tuned: Tuned, records: list[Record], wanted: dict[str, str]) -> dict[s
     scores, settings = defaultdict(list), {}
     for record in records:
         if record.cell.split != "val":
-            raise GmlaasError(f'{tuned.results} was scored on test data: tune with split = "val"')
+            raise BadSetting(f'{tuned.results} was scored on test data: tune with split = "val"')
         found = record.cell.names.model_dump() | {"task": record.cell.victim.task}
         if record.result and all(found[name] == wanted[name] for name in tuned.by):
             settings[key := fingerprint(record.cell.swept)] = record.cell.swept
             scores[key].append(record.result.fidelity)
     if not scores:
-        raise GmlaasError(
+        raise BadSetting(
             f"{tuned.results} has no cell for {_describe({name: wanted[name] for name in tuned.by})}"
         )
     return settings[max(scores, key=lambda key: mean(scores[key]))]
@@ -131,7 +131,7 @@ def _distinct(cells: list[Cell]) -> list[Cell]:
     seen: dict[tuple[Names, int, int], Cell] = {}
     for cell in cells:
         if seen.setdefault((cell.names, cell.budget, cell.seed), cell).id != cell.id:
-            raise GmlaasError(
+            raise BadSetting(
                 f"two different cells would share a table row ({cell}): give their attacks names"
             )
     return list(seen.values())

@@ -16,24 +16,24 @@ from pydantic import (
 )
 
 from gmlaas.trials.evaluation import Split
+from gmlaas.trials.hosting import TransportName
 from gmlaas_server.offline.training import RECIPES
 from gmlaas_shared.backbones import Spec
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.foreign import overlap
-from gmlaas_shared.errors import GmlaasError, one_line
+from gmlaas_shared.errors import BadSetting, one_line
 
 T = TypeVar("T")
 Several = Annotated[
     list[T], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)
 ]
-Transport = Literal["http", "local"]
 
 
-class Table(BaseModel, frozen=True, extra="forbid"):
-    pass
+class Section(BaseModel, frozen=True, extra="forbid"):
+    """A table of the TOML file."""
 
 
-class Victim(Table, frozen=True):
+class Victim(Section, frozen=True):
     """The arguments of `gmlaas.train`, or the `folder` of a model that is already trained or imported."""
 
     task: Task = "node"
@@ -63,7 +63,7 @@ class Victim(Table, frozen=True):
         return " ".join([self.arch, *(f"{name}={value}" for name, value in others.items())])
 
 
-class Entry(Table, frozen=True):
+class Entry(Section, frozen=True):
     method: str
     name: str | None = None
     budget: PositiveInt | None = None
@@ -72,7 +72,7 @@ class Entry(Table, frozen=True):
     sweep: dict[str, Several[Any]] = {}
 
 
-class Pools(Table, frozen=True):
+class Pools(Section, frozen=True):
     """Datasets from other distributions than a victim's."""
 
     attacker: str | None = None
@@ -85,14 +85,14 @@ class Pools(Table, frozen=True):
         return self
 
 
-class Tuned(Table, frozen=True):
+class Tuned(Section, frozen=True):
     """Take the swept settings of the best validation cell that matches on `by`."""
 
     results: Path  # another study's output folder, relative to this file
     by: list[Literal["dataset", "task", "victim", "attack"]]
 
 
-class Grid(Table, frozen=True):
+class Grid(Section, frozen=True):
     """Every combination of its lists is a cell."""
 
     dataset: Several[str] = ["digits"]
@@ -101,7 +101,7 @@ class Grid(Table, frozen=True):
     attack: Several[Entry]
     seed: Several[NonNegativeInt] = [0]
     budget: PositiveInt = 10_000
-    transport: Transport = "http"
+    transport: TransportName = "http"
     # These two apply to every attack that has the setting.
     settings: dict[str, Any] = {}
     sweep: dict[str, Several[Any]] = {}
@@ -112,14 +112,14 @@ class Grid(Table, frozen=True):
     pools: dict[str, Pools] = {}  # by dataset
 
 
-class Study(Table, frozen=True):
+class Study(Section, frozen=True):
     title: str = "Experiment"
     split: Split = "test"
     curves: bool = True  # score every checkpoint, not only the last
     at: list[PositiveInt] = []  # report fidelity within these budgets too
     reach: list[Annotated[float, Field(gt=0, le=1)]] = []  # report the queries needed for these fidelities
     bound: bool = False  # plot extraction risk against discrepancy
-    utility: bool = False  # measure each policy's cost to a benign client
+    utility: bool = False  # measure each policy's cost to an honest client
     grid: Several[Grid]
 
     @model_validator(mode="before")
@@ -144,6 +144,6 @@ def read_study(file: Path) -> Study:
     try:
         return Study.model_validate(tomllib.loads(file.read_text("utf-8-sig")))
     except ValueError as error:
-        raise GmlaasError(
+        raise BadSetting(
             f"{file}: {one_line(error) if isinstance(error, ValidationError) else error}"
         ) from None

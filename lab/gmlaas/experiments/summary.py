@@ -7,7 +7,7 @@ from statistics import mean, stdev
 
 from gmlaas.experiments.cell import Cell, Names, Record
 from gmlaas.trials.evaluation import Evaluation
-from gmlaas.trials.honest import Utility
+from gmlaas.trials.honest import HonestCost
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Group:
 
     cell: Cell  # the first
     results: list[Evaluation]
-    utilities: list[Utility]  # empty unless the study measures them
+    utilities: list[HonestCost]  # empty unless the study measures them
 
     @property
     def flagged(self) -> int:

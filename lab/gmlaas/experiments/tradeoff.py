@@ -1,4 +1,4 @@
-"""What each policy costs benign clients, against what the best attack on it still gets."""
+"""What each policy costs honest clients, against what the best attack on it still gets."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -44,7 +44,7 @@ def plot_tradeoff(path: Path, groups: list[Group]) -> None:
             # Hollow markers, since policies that change nothing share a point.
             (legend[plain(policy)],) = axes.plot(
                 best.mean("best_fidelity"),
-                sum(utility.accuracy for utility in best.utilities) / len(best.utilities),
+                sum(cost.accuracy for cost in best.utilities) / len(best.utilities),
                 MARKERS[index % len(MARKERS)],
                 color=f"C{index}",
                 fillstyle="none",
@@ -52,7 +52,7 @@ def plot_tradeoff(path: Path, groups: list[Group]) -> None:
                 markeredgewidth=1.8,
             )
         floor = axes.axvline(best.mean("majority_fidelity"), color="grey", linewidth=1, linestyle=(0, (1, 3)))
-        axes.set(xlabel="best attack's fidelity", ylabel="benign accuracy", xlim=(0, 1.03))
+        axes.set(xlabel="best attack's fidelity", ylabel="honest accuracy", xlim=(0, 1.03))
         axes.set_title(plain(f"{victim}: attackers {'with' if real else 'without'} real data"), fontsize=11)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))

@@ -1,1 +1,5 @@
-"""One attack or honest client against one served model. Audits and experiments are made of these."""
+"""One attack or honest client against one served victim. Audits and experiments are made of these.
+
+`hosting` serves the victim, `runner` attacks it, `honest` asks as a real customer would, and `processes`
+gives each of them a process of its own. `pools` holds an attacker's data, and `evaluation` scores a run.
+"""

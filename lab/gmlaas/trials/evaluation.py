@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import BaseModel
-from torch import Tensor
 
 from gmlaas_attacker.runs.folder import checkpoints, read_run
 from gmlaas_attacker.runs.journal import Traffic
@@ -17,8 +15,9 @@ from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Batch, stored_dataset
 from gmlaas_shared.datasets.foreign import are_held
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadFolder, BadSetting
 from gmlaas_shared.models.folder import load_model, load_untrusted, read_info
+from gmlaas_shared.outputs import output_kind
 
 Split = Literal["test", "val"]
 
@@ -56,19 +55,19 @@ class Referee:
 
     def __init__(self, victim: Path, split: Split = "test", held: Sequence[int] = ()) -> None:
         self.data, model = stored_dataset(victim), load_model(victim)
-        self.spec = model.spec
+        self.spec, self.kind = model.spec, output_kind(model.spec)
         rows, train = self.data.test if split == "test" else self.data.val, self.data.train
         self._rows = rows[~are_held(self.data, rows, torch.tensor(held))] if held else rows
         self.left_out = len(rows) - len(self._rows)
         if not len(self._rows):
-            raise GmlaasError(f"the pool held every {split} item of {victim}; attack again with --victim")
+            raise BadSetting(f"the pool held every {split} item of {victim}; attack again with --victim")
         self.truth = self.data.y[self._rows]
         with torch.no_grad():
             logits = self.data.select(torch.cat([self._rows, train])).logits(model)
-        self.answers = logits[: len(self._rows)].argmax(1)
-        self.accuracy = _share(self.answers == self.truth)
-        self.majority_fidelity = _share(self.answers == self.answers.mode().values)
-        self.victim_risk = float(F.cross_entropy(logits[len(self._rows) :], self.data.y[train]))
+        self.answers = self.kind.predict(logits[: len(self._rows)])
+        self.accuracy = self.kind.agreement(self.answers, self.truth)
+        self.majority_fidelity = self.kind.baseline(self.answers)
+        self.victim_risk = float(self.kind.loss(logits[len(self._rows) :], self.data.y[train]))
 
     @cached_property
     def _scored(self) -> Batch:
@@ -77,12 +76,13 @@ class Referee:
     @torch.no_grad()
     def score(self, queries: int, surrogate: Network, notes: dict[str, float]) -> Score:
         logits = self._scored.logits(surrogate)
+        predicted = self.kind.predict(logits)
         return Score(
             queries=queries,
-            fidelity=_share(logits.argmax(1) == self.answers),
-            accuracy=_share(logits.argmax(1) == self.truth),
-            extraction_risk=float(F.cross_entropy(logits, self.answers)),
-            risk=float(F.cross_entropy(logits, self.truth)),
+            fidelity=self.kind.agreement(predicted, self.answers),
+            accuracy=self.kind.agreement(predicted, self.truth),
+            extraction_risk=float(self.kind.loss(logits, self.answers)),
+            risk=float(self.kind.loss(logits, self.truth)),
             notes=notes,
         )
 
@@ -91,7 +91,7 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
     """Score the run folder `run` on the data stored with `victim`: every checkpoint, or only the last."""
     record, saved = read_run(Path(run)), checkpoints(Path(run))
     if not saved:
-        raise GmlaasError(f"{run} has no checkpoint yet; continue it with `gmlaas attack --resume`")
+        raise BadFolder(f"{run} has no checkpoint yet; continue it with `gmlaas attack --resume`")
     if not curve:
         saved = dict([saved.popitem()])
     referee = Referee(Path(victim), split, record.pool_item_keys)
@@ -106,10 +106,10 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
         status=record.status,
         victim_accuracy=referee.accuracy,
         victim_risk=referee.victim_risk,
-        majority_rate=_share(referee.truth == referee.truth.mode().values),
+        majority_rate=referee.kind.baseline(referee.truth),
         majority_fidelity=referee.majority_fidelity,
-        best_fidelity=_best([score.fidelity for score in scores], record.card.classes),
-        best_accuracy=_best([score.accuracy for score in scores], record.card.classes),
+        best_fidelity=max(usable(score.fidelity, record.card.classes) for score in scores),
+        best_accuracy=max(usable(score.accuracy, record.card.classes) for score in scores),
         left_out=referee.left_out,
         seconds=record.seconds,
         cpu_seconds=record.cpu_seconds,
@@ -124,16 +124,12 @@ def _check_victim(card: Card, victim: Path, referee: Referee) -> None:
     for name in ("task", "features", "classes", "hosted_nodes"):
         if getattr(card, name) != actual[name]:
             attacked = f"{name} {getattr(card, name)}"
-            raise GmlaasError(f"the run attacked a model with {attacked}, but {victim} has {actual[name]}")
+            raise BadSetting(f"the run attacked a model with {attacked}, but {victim} has {actual[name]}")
     # A card cannot identify weights, and a folder may have been renamed.
     if card.name not in (victim.name, victim.resolve().name):
         logging.getLogger(__name__).warning("warning: the run attacked %s, not %s", card.name, victim.name)
 
 
-def _best(shares: list[float], classes: int) -> float:
-    """With two classes, a clone that is always wrong is a perfect one."""
-    return max(shares + [1 - share for share in shares if classes == 2])
-
-
-def _share(hits: Tensor) -> float:
-    return int(hits.sum()) / len(hits)
+def usable(share: float, classes: int) -> float:
+    """With two classes, a surrogate that is always wrong is a perfect one."""
+    return max(share, 1 - share) if classes == 2 else share

@@ -1,60 +1,126 @@
 """The lab's own victims behind the full service: as a real server process, or without a socket."""
 
 import asyncio
+import gc
 import os
-import re
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import orjson
-
-from gmlaas_attacker.oracle import Cost
+from gmlaas.cli import GC_THRESHOLD
+from gmlaas.keys import Keys
+from gmlaas.trials.processes import ProcessPool, Send
+from gmlaas_attacker.oracle import Cost, Transport
+from gmlaas_attacker.transports.connection import Connection
+from gmlaas_attacker.transports.http import HttpTransport
+from gmlaas_server.defenses import build_defense
 from gmlaas_server.metering.store import account_of, new_key
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
+from gmlaas_server.startup.launch import serve
 from gmlaas_shared.card import Usage
-from gmlaas_shared.errors import GmlaasError, Throttled
+from gmlaas_shared.errors import Throttled
 from gmlaas_shared.protocol.keyfile import read_key
 from gmlaas_shared.query import Answer, Query
 
+TransportName = Literal["http", "local"]
+LIFTED = 10**11  # queries per second
+
 
 @dataclass(frozen=True)
-class Server:
+class Deployment:
+    """A victim under a policy."""
+
+    victim: Path
+    policy: Mapping[str, Any]  # server settings
+    seed: int = 0  # fixes the server's secret, so that a defense's random draws repeat
+    transport: TransportName = "http"
+
+    def settings(self) -> dict[str, Any]:
+        """The policy without its waits, which change no answer, only the time taken."""
+        given = exact_settings(**self.policy)
+        defenses = {name: _unthrottled(name, own) for name, own in given.active_defenses().items()}
+        settings = {"secret": f"seed {self.seed}", **self.policy, "defenses": defenses}
+        if given.limit:  # the burst still caps a request
+            settings |= {"rate": f"{LIFTED}/s", "burst": given.limit.burst}
+        return settings
+
+
+def _unthrottled(name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    defense = build_defense(name, settings)
+    changeable = defense.adjustable if defense.needs_fit else type(defense).model_fields
+    return settings | {"throttle_rate": LIFTED} if "throttle_rate" in changeable else settings
+
+
+@dataclass(frozen=True)
+class RunningServer:
     url: str
-    key: str
-    admin_key_file: Path
+    pid: int
+    state_dir: Path
+    key: str = field(repr=False)  # the first client's
+
+    @contextmanager
+    def clients(self, count: int) -> Iterator[Sequence[Transport]]:
+        """Each with a new key."""
+        with ExitStack() as stack:
+            owner = stack.enter_context(Keys(self.url, admin_key_file=self.state_dir / "admin.key"))
+            keys = [owner.create() for _ in range(count)]
+            yield [HttpTransport(stack.enter_context(closing(Connection(self.url, key)))) for key in keys]
+
+
+@dataclass(frozen=True)
+class LocalService:
+    """It opens in the process that asks for clients."""
+
+    deployment: Deployment
+
+    @contextmanager
+    def clients(self, count: int) -> Iterator[Sequence[Transport]]:
+        """Each with a new key."""
+        with local_transport(self.deployment.victim, **self.deployment.settings()) as first:
+            yield [first, *(first.another() for _ in range(count - 1))]
+
+
+Host = RunningServer | LocalService
 
 
 @contextmanager
-def server_process(models: Sequence[Path], policy: Mapping[str, Any]) -> Iterator[Server]:
-    """`gmlaas serve` on a free loopback port, with `policy` as its only settings."""
-    with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder:
-        key_file = Path(folder, "client.key")
-        chosen = {**policy, "host": "127.0.0.1", "port": 0, "state_dir": folder, "key_file": str(key_file)}
-        settings = exact_settings(**chosen)
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("GMLAAS_")}
-        for name, value in chosen.items():
-            text = ",".join(value) if isinstance(value, list) else value
-            environment[f"GMLAAS_{name.upper()}"] = (
-                text if isinstance(text, str) else orjson.dumps(text).decode()
-            )
-        command = [sys.executable, "-m", "gmlaas", "serve", *(f"--model={model}" for model in models)]
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                assert process.stdout is not None
-                found = re.search(r"http://\S+", process.stdout.readline())
-                if not found:
-                    raise GmlaasError("the server did not start; its own message is above")
-                yield Server(found[0], read_key(key_file), settings.admin_key_path)
-            finally:
-                process.terminate()
+def hosted(processes: ProcessPool, deployment: Deployment) -> Iterator[Host]:
+    """The host may be passed to another process."""
+    if deployment.transport == "local":
+        yield LocalService(deployment)
+    else:
+        with server_process(processes, [deployment.victim], deployment.settings()) as server:
+            yield server
+
+
+@contextmanager
+def server_process(
+    processes: ProcessPool, models: Sequence[Path], settings: Mapping[str, Any]
+) -> Iterator[RunningServer]:
+    """`gmlaas serve` on a free loopback port, with no other settings than these."""
+    with processes.start(_serve, list(models), dict(settings)) as server:
+        yield server
+
+
+def _serve(send: Send, models: list[Path], settings: dict[str, Any]) -> None:
+    for name in [name for name in os.environ if name.startswith("GMLAAS_")]:
+        del os.environ[name]  # they may name the owner's Redis
+    gc.set_threshold(GC_THRESHOLD)
+    folder = Path(tempfile.mkdtemp())  # the pool removes a process's temporary files
+    files = {"state_dir": folder, "key_file": folder / "client.key", "admin_key_file": folder / "admin.key"}
+
+    def ready(url: str) -> None:
+        send(RunningServer(url, os.getpid(), folder, read_key(files["key_file"])))
+
+    settings |= {**files, "model": models, "host": "127.0.0.1", "port": 0}
+    with redirect_stdout(StringIO()):  # the banner is for people
+        serve(on_ready=ready, **settings)
 
 
 class LocalTransport:

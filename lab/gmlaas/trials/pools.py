@@ -14,7 +14,7 @@ from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Dataset, load_dataset, stored_dataset
 from gmlaas_shared.datasets.dataset import SPLIT_SEED
 from gmlaas_shared.datasets.foreign import are_held, fit_features, item_keys, node_keys, overlap, shapes
-from gmlaas_shared.errors import GmlaasError
+from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.models.folder import MANIFEST
 
@@ -43,7 +43,7 @@ def pool_against(
     if victim is not None:
         own = stored_dataset(Path(victim))
         if (own.task, own.x.shape[1], own.classes) != (card.task, card.features, card.classes):
-            raise GmlaasError(f"{victim} is not the folder of {card.name}: task, features or classes differ")
+            raise BadSetting(f"{victim} is not the folder of {card.name}: task, features or classes differ")
         for file in Path(victim).glob("defenses/*/defense.json"):
             if overlap(Path(name).name, orjson.loads(file.read_bytes())["pool"]):
                 logging.getLogger(__name__).warning(
@@ -51,7 +51,7 @@ def pool_against(
                 )
         return _cut(own, name, attack.real_share, spare_val=False)
     if attack.real_share:
-        raise GmlaasError("the share of real data comes from the model's folder: name that with --victim")
+        raise BadSetting("the share of real data comes from the model's folder: name that with --victim")
     data = load_dataset(name, card.task)
     if card.task != "graph":
         return _uncut_graph(card, attack, data)
@@ -84,8 +84,8 @@ def _fits(card: Card, data: Dataset) -> bool:
     return (data.x.shape[1], data.classes) == (card.features, card.classes)
 
 
-def _may_be_own(card: Card, data: Dataset) -> GmlaasError:
-    return GmlaasError(
+def _may_be_own(card: Card, data: Dataset) -> BadSetting:
+    return BadSetting(
         f"{data.name} may be the data that {card.name} was trained on: "
         "name the model's folder with --victim, so that its test items can be left out"
     )
@@ -97,9 +97,9 @@ def _with_keys(pool: Pool, keys: Tensor) -> Pool:
 
 def _cut(own: Dataset, name: str | Path | None, real: float, spare_val: bool) -> Pool:
     if real and own.task != "graph":
-        raise GmlaasError(f"a share of real data is for graph models, not {own.task} models")
+        raise BadSetting(f"a share of real data is for graph models, not {own.task} models")
     data = own if name is None else load_dataset(name, own.task)
-    if data.x.equal(own.x) and data.y.shape == own.y.shape:  # the victim's copy has the victim's fold
+    if data.x.equal(own.x) and data.y.shape == own.y.shape:  # the victim's own has the victim's fold
         return _own(own, spare_val, real or 1.0)
     if own.task != "graph":
         return _without_spared(_foreign_graph(data, own.x.shape[1]), node_keys(data), own, spare_val)
@@ -142,7 +142,7 @@ def _without_spared(pool: Pool, keys: Tensor, own: Dataset, spare_val: bool) -> 
     nodes = shared if own.pairs is None else own.pairs[0, shared]  # a pair goes with either of its ends
     kept = torch.isin(keys, node_keys(own)[nodes], invert=True)
     if not kept.any():
-        raise GmlaasError(f"the pool is empty: every node of {pool.name} is a test node")
+        raise BadSetting(f"the pool is empty: every node of {pool.name} is a test node")
     nodes = kept.nonzero().flatten()
     if pool.classes is None:  # the link task, whose rows are pairs
         graph = replace(pool.graph, pairs=pool.rows).subgraph(nodes)
@@ -167,7 +167,7 @@ def _unlike_spared(data: Dataset, own: Dataset, spare_val: bool) -> Tensor:
     spared = shapes(own.graph.take(_spared(own, spare_val)))
     rows = torch.isin(shapes(data.graph), spared, invert=True).nonzero().flatten()
     if not len(rows):
-        raise GmlaasError(f"the pool is empty: every graph of {data.name} has the shape of a test graph")
+        raise BadSetting(f"the pool is empty: every graph of {data.name} has the shape of a test graph")
     return rows
 
 

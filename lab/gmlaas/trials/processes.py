@@ -5,42 +5,60 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from gmlaas_shared.errors import GmlaasError
 
 Result = TypeVar("Result")
-Say = Callable[[Any], None]
+Send = Callable[[Any], None]  # from a child to its parent
 # The longest that the main thread may block. With polars loaded, Ctrl-C does not end a wait with no timeout.
 POLL_SECONDS = 0.2
 
 
-class Processes:
-    """Its methods may be called from several threads."""
+class ProcessPool:
+    """Runs `jobs` jobs at a time. A job is a thread that leaves its work to processes, by `call` and `start`.
 
-    def __init__(self, preload: list[str]) -> None:
+    So a crash takes nothing else with it, and no job shares torch's random state with another.
+    """
+
+    def __init__(self, jobs: int = 1, preload: Sequence[str] = ()) -> None:
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(preload)
+        self._context.set_forkserver_preload(list(preload))
+        self._threads = ThreadPoolExecutor(jobs)
         self._lock, self._closed = threading.Lock(), False
         self._running: set[BaseProcess] = set()
 
+    def submit(self, job: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        return self._threads.submit(job, *arguments)
+
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Its result. Any failure, the death of the process too, is a GmlaasError."""
+        """Its result, from a new process on one core. Any failure, a crash too, is a GmlaasError."""
         with self.start(_answer, function, *arguments) as result:
             return result  # type: ignore[no-any-return]
 
     @contextmanager
     def start(self, function: Callable[..., None], *arguments: Any) -> Iterator[Any]:
-        """Run `function(say, *arguments)` until the block ends. Gives the first thing that it says."""
+        """Run `function(send, *arguments)` until the block ends. Gives the first thing that it sends."""
+        # The parent removes the child's temporary files, since the child is killed.
+        with (
+            tempfile.TemporaryDirectory(prefix="gmlaas-") as folder,
+            self._process(dict(os.environ), folder, function, arguments) as message,
+        ):
+            yield message
+
+    @contextmanager
+    def _process(self, *arguments: Any) -> Iterator[Any]:
         receiver, sender = self._context.Pipe(duplex=False)
-        process = self._context.Process(target=_child, args=(sender, dict(os.environ), function, arguments))
+        process = self._context.Process(target=_child, args=(sender, *arguments))
         with self._lock, sender:
             if self._closed:
                 raise GmlaasError("the command was stopped")
@@ -63,7 +81,11 @@ class Processes:
                 self._running.discard(process)
             process.join()
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """End every process, and with them the jobs."""
         self._closed = True
         while not self._lock.acquire(timeout=POLL_SECONDS):  # a start is waiting for torch to load
             _stop_forkserver()
@@ -72,6 +94,18 @@ class Processes:
                 _kill(process)
         finally:
             self._lock.release()
+        self._threads.shutdown(cancel_futures=True)
+
+
+def as_finished(
+    futures: Collection[Future[Result]], meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[Future[Result]]:
+    """Like `as_completed`, but it hears Ctrl-C, and calls `meanwhile` several times a second."""
+    waiting = set(futures)
+    while waiting:
+        meanwhile()
+        done, waiting = wait(waiting, POLL_SECONDS, FIRST_COMPLETED)
+        yield from done
 
 
 def one_line_error(error: BaseException) -> GmlaasError:
@@ -119,12 +153,17 @@ def _no_main() -> Iterator[None]:
 
 
 def _child(
-    sender: Connection, environment: dict[str, str], function: Callable[..., None], arguments: tuple[Any, ...]
+    sender: Connection,
+    environment: dict[str, str],
+    folder: str,
+    function: Callable[..., None],
+    arguments: tuple[Any, ...],
 ) -> None:
     os.setsid()  # a process group of its own, so that what it starts can be killed with it
     threading.Thread(target=_follow_parent, daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)
+    tempfile.tempdir = folder
     try:
         function(sender.send, *arguments)
     except Exception as error:
@@ -139,5 +178,11 @@ def _follow_parent() -> None:
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _answer(say: Say, function: Callable[..., Any], *arguments: Any) -> None:
-    say(function(*arguments))
+def _answer(send: Send, function: Callable[..., Any], *arguments: Any) -> None:
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    # Threads crawl when cores are shared, and their number changes how sums round.
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    send(function(*arguments))

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from gmlaas import customers
 from gmlaas.trials.evaluation import Split
 from gmlaas_server.defense_parts.storage import open_defense
 from gmlaas_server.defenses.guard import Guard
@@ -23,11 +22,13 @@ from gmlaas_shared.datasets.traffic import RealTraffic
 from gmlaas_shared.models.folder import load_model
 from gmlaas_shared.query import Ints, Query
 
+from . import customers
+
 NEIGHBOURS = 16  # nodes in a neighbourhood, nearest first
 BATCH = 50  # requests that are scored at once
 
 
-class Outcome(BaseModel, frozen=True):
+class FlagCount(BaseModel, frozen=True):
     customer: str
     sends: str
     keys: int
@@ -92,7 +93,7 @@ def log_wealth(log_e: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(sums + np.logaddexp.accumulate(np.log(stakes) - (sums - log_e)))
 
 
-def measure_benign(
+def count_flags(
     victim: Path,
     settings: Mapping[str, Any] | None = None,
     *,
@@ -100,7 +101,7 @@ def measure_benign(
     draws: int = 10,
     keys: int = 50,
     requests: int = 1000,
-) -> list[Outcome]:
+) -> list[FlagCount]:
     """Each kind of customer is drawn `draws` times, and `keys` keys of each draw send `requests` requests."""
     data = stored_dataset(victim)
     guard = open_defense(victim, "guard", settings or {}, Predictor(load_model(victim), data))
@@ -112,11 +113,11 @@ def measure_benign(
         rows = np.resize(random.permutation(getattr(data, split).numpy())[:requests], requests)
         for kind, scored, chosen in _customers(data, guard, rows, communities, keys, random):
             highest[kind].append(scored.highest_wealth(np.resize(random.permutation(chosen), requests)))
-    outcomes, thresholds = [], [threshold or np.inf for threshold in guard.watch().thresholds]
+    counts, thresholds = [], [threshold or np.inf for threshold in guard.watch().thresholds]
     for (customer, sends), wealths in highest.items():
         passed = np.array(wealths) >= np.log(thresholds)
-        outcomes.append(
-            Outcome(
+        counts.append(
+            FlagCount(
                 customer=customer,
                 sends=sends,
                 keys=len(passed),
@@ -124,7 +125,7 @@ def measure_benign(
                 flagged_when_quiet=passed[:, 0].sum(),
             )
         )
-    return outcomes
+    return counts
 
 
 def _customers(

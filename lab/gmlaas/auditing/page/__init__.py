@@ -4,16 +4,18 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gmlaas.auditing import glossary, phrases, wording
-from gmlaas.auditing.charts import Axes
-from gmlaas.auditing.conclusions import TIE
+from gmlaas.auditing import phrases
+from gmlaas.auditing.candidates import allows_lies
+from gmlaas.auditing.judging.conclusions import TIE
+from gmlaas.auditing.page import wording
+from gmlaas.auditing.page.charts import Axes
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import Report
 from gmlaas_shared.storage.folders import read_manifest, write_file, write_json
 
 REPORT = "report.json"
 TEMPLATES = Environment(
-    loader=PackageLoader("gmlaas.auditing"),
+    loader=PackageLoader("gmlaas.auditing.page"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -42,7 +44,7 @@ def render(folder: Path | str) -> None:
 
 def rendered(report: Report) -> dict[str, str]:
     names = {"report": report, "say": wording, "phrase": phrases, "axes": Axes.of(report), "tie": TIE}
-    names |= {"glossary": glossary, "toml": Policy(report.chosen.settings).toml()}
+    names |= {"allows_lies": allows_lies(report.options), "toml": Policy(report.chosen.settings).toml()}
     return {
         name: TEMPLATES.get_template(f"{name}.j2").render(names) + "\n"
         for name in ("report.html", "fidelity.svg")

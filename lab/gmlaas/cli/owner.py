@@ -1,4 +1,4 @@
-"""The provider's commands."""
+"""The owner's commands."""
 
 import shlex
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 
 import gmlaas
 from gmlaas import interrupts
-from gmlaas.cli.options import Assignments, settings_of
+from gmlaas.cli.options import Assignments, ListFlag, settings_of
 from gmlaas_shared.card import Output, Task
 
 if TYPE_CHECKING:
@@ -73,8 +73,14 @@ def defend(
     ] = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.", envvar="GMLAAS_DEVICE")] = "auto",
     replace: Annotated[bool, Option("--replace", help="Fit it again if it is already there.")] = False,
+    list_methods: ListFlag = False,
 ) -> None:
     """Fit a defense into a victim's folder, beside its untouched weights."""
+    if list_methods:
+        from gmlaas.cli.catalogue import show_defenses
+
+        show_defenses(defense)
+        return
     settings = settings_of(assignments)
     gmlaas.defend(model, defense, pool=pool, settings=settings, seed=seed, device=device, replace=replace)
     command = shlex.join(["gmlaas", "serve", "--model", str(model), "--defense", defense])

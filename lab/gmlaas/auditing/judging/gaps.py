@@ -1,36 +1,38 @@
 """What an audit leaves out, whatever it finds."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
+from gmlaas.auditing.candidates import candidate_defenses, default_candidates, flags_keys
+from gmlaas.auditing.measuring.suite import situation_of, variants_in
 from gmlaas.auditing.phrases import listed
 from gmlaas.auditing.policies import Policy
-from gmlaas.auditing.report import DEFAULT_CANDIDATES, LYING_CANDIDATES, Gap, Options, Outcome, Subject
-from gmlaas.auditing.suite import SEARCHABLE, searchable
+from gmlaas.auditing.report import AuditOptions, Gap, PolicyResult, VictimInfo
+from gmlaas_attacker.attacks import Situation
 from gmlaas_server.defense_parts.storage import read_fit
+from gmlaas_server.defenses import DEFENSES, build_defense
+from gmlaas_shared.card import Task
 
 
 def standing_gaps(
-    model: Path, subject: Subject, given: Policy, options: Options, outcomes: Sequence[Outcome]
+    model: Path, victim: VictimInfo, given: Policy, options: AuditOptions, results: Sequence[PolicyResult]
 ) -> Iterator[Gap]:
-    tried = {name for outcome in outcomes for name in outcome.settings["defense"]}
-    detectors = " and ".join(name for name in ("guard", "decoy") if name in tried)
+    tried = {name for result in results for name in result.settings["defense"]}
+    detectors = " and ".join(
+        name for name in DEFENSES if name in tried and flags_keys(build_defense(name, {}))
+    )
     if not options.pool:
         yield Gap(what="An attacker with foreign data", why="No other dataset was named with --pool.")
-    if subject.task == "link":
+    if victim.task == "link":
         yield Gap(
             what="An attacker with the data's statistics",
             why="Those attacks do not apply to link models. On node models they get through "
             "defenses that stop data-free attacks.",
         )
-    elif subject.task == "graph":
-        yield Gap(what="near-copies", why="It applies to node models only.")
-    if not searchable(subject):
-        yield Gap(
-            what="A search for each feature's scale, without data",
-            why=f"forms-free applies to node models with up to {SEARCHABLE} features.",
-        )
-    if subject.task == "node" and ("node-ids" in options.candidates or not given.settings["node_ids"]):
+    yield from _inapplicable(situation_of(given, victim, options))
+    if victim.task == "node" and ("node-ids" in options.candidates or not given.settings["node_ids"]):
         yield Gap(
             what="Sending test nodes with node ids off",
             why="Every node that is sent is answered, so the attacks sent none. One who sends the whole "
@@ -42,9 +44,11 @@ def standing_gaps(
             why="The detector is made to pass real data, even with noise, rescaling, rounding or gaps. No "
             "built-in attack here disguises its probes as such data, or hides forged items among real ones.",
         )
-    if skipped := [name for name in DEFAULT_CANDIDATES if name not in options.candidates]:
+    if skipped := [name for name in default_candidates() if name not in options.candidates]:
         yield Gap(what=f"The candidates {', '.join(skipped)}", why="They were not asked for.")
-    if skipped := [name for name in LYING_CANDIDATES if name not in {*options.candidates, *tried}]:
+    if skipped := [
+        name for name in candidate_defenses(lying=True) if name not in {*options.candidates, *tried}
+    ]:
         yield Gap(
             what=f"False answers from {listed(skipped, 'or')}",
             why="A defense that gives them is tried only when named in --candidates.",
@@ -64,7 +68,7 @@ def standing_gaps(
     luck = f" Against {detectors}, much depends on luck in when keys are flagged." if detectors else ""
     yield Gap(
         what="Other seeds",
-        why=f"Each attack ran once, and was scored on {subject.test_items:,} test items.{luck}",
+        why=f"Each attack ran once, and was scored on {victim.test_items:,} test items.{luck}",
     )
     yield Gap(
         what="Your real clients",
@@ -75,3 +79,22 @@ def standing_gaps(
         what="Other threats",
         why="Stolen keys or weights, leaks of training data, adversarial inputs, and your own deployment.",
     )
+
+
+def _inapplicable(situation: Situation) -> Iterator[Gap]:
+    """The attacks that an audit would try on another model, under the most demanding defenses."""
+    here = replace(situation, randomised=True, judges_keys=True)
+    narrow = replace(here, features=1)
+    on_any_task = set().union(*(_methods(replace(narrow, task=task)) for task in get_args(Task)))
+    for methods, models in [
+        (on_any_task - _methods(narrow), f"{here.task} models"),
+        (_methods(narrow) - _methods(here), f"models with {here.features:,} features"),
+    ]:
+        if methods:
+            yield Gap(
+                what=f"An attack by {listed(sorted(methods), 'or')}", why=f"It does not apply to {models}."
+            )
+
+
+def _methods(situation: Situation) -> set[str]:
+    return {method for method, _ in variants_in(situation)}

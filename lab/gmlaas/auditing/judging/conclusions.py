@@ -3,30 +3,31 @@
 from collections.abc import Collection, Mapping, Sequence
 from statistics import mean
 
+from gmlaas.auditing.candidates import allows_lies
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.report import (
     LEVELS,
     MILESTONES,
+    AttackResult,
+    AuditOptions,
     Gate,
     Level,
     Milestone,
-    Options,
-    Outcome,
     Point,
+    PolicyResult,
     Price,
-    Trial,
 )
 from gmlaas_shared.card import Knowledge
 
 TIE = 0.02  # in mean fidelity
 
 
-def goal_of(options: Options, majority: float) -> float:
-    """The fidelity from which a copy counts as one. Guessing the commonest answer must fall short of it."""
+def goal_of(options: AuditOptions, majority: float) -> float:
+    """The fidelity from which a surrogate counts as a copy. Guessing must fall short of it."""
     return options.max_fidelity or next((m for m in MILESTONES if m > majority), (1 + majority) / 2)
 
 
-def price_of(queries: int, policy: Policy, options: Options) -> Price:
+def price_of(queries: int, policy: Policy, options: AuditOptions) -> Price:
     def wait(keys: int) -> float | None:
         """Every key starts with a full burst, and all are refilled at once."""
         each = -(-queries // keys)
@@ -44,7 +45,7 @@ def price_of(queries: int, policy: Policy, options: Options) -> Price:
 
 
 def levels_of(
-    trials: Sequence[Trial], policy: Policy, options: Options, majority: float
+    trials: Sequence[AttackResult], policy: Policy, options: AuditOptions, majority: float
 ) -> dict[Knowledge, Level]:
     """Anyone can run a data-free attack, and one who holds real data can run them all."""
     levels = {}
@@ -67,7 +68,7 @@ def levels_of(
     return levels
 
 
-def _records(trials: Sequence[Trial]) -> list[tuple[Point, str]]:
+def _records(trials: Sequence[AttackResult]) -> list[tuple[Point, str]]:
     """The checkpoints that beat all cheaper ones, each with its attack."""
     records: list[tuple[Point, str]] = []
     points = [(point, trial.name) for trial in trials for point in trial.curve]
@@ -78,12 +79,12 @@ def _records(trials: Sequence[Trial]) -> list[tuple[Point, str]]:
 
 
 def borrowing(
-    outcome: Outcome,
+    result: PolicyResult,
     policy: Policy,
-    narrower: Mapping[str, Sequence[Trial]],
-    options: Options,
+    narrower: Mapping[str, Sequence[AttackResult]],
+    options: AuditOptions,
     majority: float,
-) -> Outcome:
+) -> PolicyResult:
     """An attack that did without something under a narrower policy can do without it under this one too."""
     borrowed = [
         trial.model_copy(update={"name": f"{trial.name}, as under “{name}”"})
@@ -91,61 +92,59 @@ def borrowing(
         for trial in trials
         if not trial.error
     ]
-    levels = levels_of([*outcome.trials, *borrowed], policy, options, majority)
-    return outcome.model_copy(update={"levels": levels})
+    levels = levels_of([*result.trials, *borrowed], policy, options, majority)
+    return result.model_copy(update={"levels": levels})
 
 
-def doubting(outcome: Outcome, failed: Collection[Knowledge]) -> Outcome:
-    levels = {n: level.model_copy(update={"proves": n not in failed}) for n, level in outcome.levels.items()}
-    return outcome.model_copy(update={"levels": levels})
+def doubting(result: PolicyResult, failed: Collection[Knowledge]) -> PolicyResult:
+    levels = {n: level.model_copy(update={"proves": n not in failed}) for n, level in result.levels.items()}
+    return result.model_copy(update={"levels": levels})
 
 
-def aim_of(outcome: Outcome, options: Options, goal: float) -> Knowledge | None:
+def aim_of(result: PolicyResult, options: AuditOptions, goal: float) -> Knowledge | None:
     """For a budget: the chosen level of knowledge or, if that made no copy, the next that did."""
     names = LEVELS[LEVELS.index(options.knowledge) :]
-    return next(
-        (name for name in names if name in outcome.levels and outcome.levels[name].breaks(goal)), None
-    )
+    return next((name for name in names if name in result.levels and result.levels[name].breaks(goal)), None)
 
 
-def budget_for(outcome: Outcome, options: Options, goal: float) -> int | None:
+def budget_for(result: PolicyResult, options: AuditOptions, goal: float) -> int | None:
     """A budget per key that leaves all keys together no more than the last checkpoint short of the goal.
 
     None if there is no level to aim at, and 0 if no budget is small enough.
     """
-    if (name := aim_of(outcome, options, goal)) is None:
+    if (name := aim_of(result, options, goal)) is None:
         return None
-    each = max((queries for queries, fidelity in outcome.levels[name].curve if fidelity < goal), default=0)
+    each = max((queries for queries, fidelity in result.levels[name].curve if fidelity < goal), default=0)
     each //= options.keys
     return each - each % 10 if each >= 10 else each
 
 
-def objection_to(outcome: Outcome, given: Outcome, options: Options) -> str | None:
-    benign, before = outcome.benign[options.clients], given.benign[options.clients]
-    if benign.flagged:
-        return f"an honest key is flagged after {benign.served:,} of {benign.requests:,} requests"
-    if benign.served < max(1, before.served):
-        return f"an honest key gets {benign.served:,} of {benign.requests:,} requests answered"
-    if benign.loss is not None and benign.loss > options.max_loss:
-        return f"honest clients lose {100 * benign.loss:.1f} points of accuracy"
-    if not all(level.complete for level in outcome.levels.values()):
+def objection_to(result: PolicyResult, given: PolicyResult, options: AuditOptions) -> str | None:
+    honest, before = result.benign[options.clients], given.benign[options.clients]
+    if honest.flagged:
+        return f"an honest key is flagged after {honest.served:,} of {honest.requests:,} requests"
+    if honest.served < max(1, before.served):
+        return f"an honest key gets {honest.served:,} of {honest.requests:,} requests answered"
+    if honest.loss is not None and honest.loss > options.max_loss:
+        return f"honest clients lose {100 * honest.loss:.1f} points of accuracy"
+    if not all(level.complete for level in result.levels.values()):
         return "an attack on it did not finish"
-    if outcome.lies and not options.allows_lies:
+    if result.lies and not allows_lies(options):
         return "some answers are false by design"
     return None
 
 
-def recommend(outcomes: Sequence[Outcome], options: Options, goal: float) -> Outcome:
+def recommend(results: Sequence[PolicyResult], options: AuditOptions, goal: float) -> PolicyResult:
     """The rule that the report states. With no acceptable policy, the given one stays."""
-    fit = [outcome for outcome in outcomes if not outcome.objection]
+    fit = [result for result in results if not result.objection]
     if not (fit := [o for o in fit if o.levels[options.knowledge].holds(goal)] or fit):
-        return outcomes[0]
-    scores = [mean(level.fidelity or 0 for level in outcome.levels.values()) for outcome in fit]
-    best = [outcome for outcome, score in zip(fit, scores, strict=True) if score <= min(scores) + TIE]
-    return min(best, key=lambda outcome: (outcome.lies, outcome.listing is not None, len(outcome.changes)))
+        return results[0]
+    scores = [mean(level.fidelity or 0 for level in result.levels.values()) for result in fit]
+    best = [result for result, score in zip(fit, scores, strict=True) if score <= min(scores) + TIE]
+    return min(best, key=lambda result: (result.lies, result.listing is not None, len(result.changes)))
 
 
-def gate_of(given: Outcome, options: Options) -> Gate | None:
+def gate_of(given: PolicyResult, options: AuditOptions) -> Gate | None:
     if options.max_fidelity is None:
         return None
     level = given.levels[options.knowledge]

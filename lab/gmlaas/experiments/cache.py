@@ -1,4 +1,4 @@
-"""What cells share, each made once and kept in the cache: victims, fitted defenses and utility."""
+"""What cells share, each made once and kept in the cache: victims, fitted defenses and honest costs."""
 
 import re
 import shutil
@@ -10,7 +10,9 @@ from filelock import FileLock
 
 from gmlaas.experiments.cell import Cell, fingerprint
 from gmlaas.experiments.sources import source_revision
-from gmlaas.trials.honest import Utility, measure_utility
+from gmlaas.trials.honest import HonestCost, honest_cost
+from gmlaas.trials.hosting import Deployment
+from gmlaas.trials.processes import ProcessPool
 from gmlaas_server.defense_parts.storage import defense_path
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.offline.defending import defend
@@ -47,14 +49,17 @@ def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
     return folder
 
 
-def utility_of(cell: Cell, victim: Path, policy: dict[str, Any], cache: Path) -> Utility:
+def cached_honest_cost(processes: ProcessPool, cell: Cell, deployment: Deployment, cache: Path) -> HonestCost:
     same = {name: value for name, value in cell.policy.items() if name != "output"}
     key = fingerprint([same, _versioned(cell.defender_pool), cell.split, cell.seed])
     defenses = exact_settings(**cell.policy).active_defenses()
     key += "".join(source_revision(build_defense(*each)) for each in defenses.items())
-    path = cache / "utility" / f"{victim.name}-{key}"
-    _once(path, lambda out: write_json(out, measure_utility(victim, policy, cell.split).model_dump()))
-    return Utility.model_validate_json(path.read_bytes())
+
+    def measure(out: Path) -> None:
+        write_json(out, honest_cost(processes, deployment, cell.split).model_dump())
+
+    path = _once(cache / "utility" / f"{deployment.victim.name}-{key}", measure)
+    return HonestCost.model_validate_json(path.read_bytes())
 
 
 def _link_defense(victim: Path, name: str, given: dict[str, Any], pool: str | None, cache: Path) -> None:

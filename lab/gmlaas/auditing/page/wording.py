@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from gmlaas.auditing.phrases import counted, dollars, duration, listed, pace, percent, points, target
-from gmlaas.auditing.report import Outcome, Price, Report
+from gmlaas.auditing.report import PolicyResult, Price, Report
+from gmlaas_attacker.attacks import ATTACKS, build_attack
+from gmlaas_server.defenses import DEFENSES, build_defense
 from gmlaas_shared.card import Knowledge
 
 HOLDING: dict[Knowledge, str] = {
@@ -11,12 +13,6 @@ HOLDING: dict[Knowledge, str] = {
     "statistics": "data statistics",
     "foreign data": "another dataset",
     "real data": "real data",
-}
-DEFENSES = {
-    "guard": "flags keys that send made-up inputs and refuses them with a 403, but never alters an answer",
-    "flip": "gives wrong labels to any key that has asked enough",
-    "reprogram": "scrambles the answers to inputs that are unlike the training data",
-    "decoy": "flags keys that send made-up inputs, and from then on gives them false answers",
 }
 NOISE = 1.5  # the factor within which two latencies count as equal
 UPPER_BOUND = (
@@ -53,6 +49,17 @@ def findings(report: Report) -> dict[str, str]:
         "Your limit": _gate(report),
     }
     return {topic: text for topic, sentences in topics.items() if (text := " ".join(sentences))}
+
+
+def attacks(report: Report) -> dict[str, str]:
+    """What each attack does. Built-ins only, since rendering a stored report must load no code it names."""
+    used = {trial.method for policy in report.policies for trial in policy.trials}
+    return {name: build_attack(name, {}).summary for name in ATTACKS if name in used}
+
+
+def defenses(report: Report) -> dict[str, str]:
+    used = {name for policy in report.policies for name in policy.settings["defense"]}
+    return {name: build_defense(name, {}).summary for name in DEFENSES if name in used}
 
 
 def _cheapest(report: Report) -> tuple[Knowledge, Price] | None:
@@ -127,13 +134,13 @@ def _advice(report: Report) -> Iterator[str]:
             for name, level in given.levels.items()
         ]
         added = [name for name in chosen.settings["defense"] if name not in given.settings["defense"]]
-        before, benign = (policy.benign[report.options.clients] for policy in (given, chosen))
+        before, honest = (policy.benign[report.options.clients] for policy in (given, chosen))
         yield f"Ship “{chosen.name}”."
-        yield from (f"{name.capitalize()} {DEFENSES[name]}." for name in added)
+        yield from (f"{name.capitalize()} {defenses(report)[name]}." for name in added)
         yield (
             f"The best copy goes {listed(moves)}. Honest clients' accuracy is "
-            f"{percent(benign.accuracy)} ({points(benign.loss)}), and their median request takes "
-            f"{benign.median_ms:.1f} ms{_change(before.median_ms, benign.median_ms)}."
+            f"{percent(honest.accuracy)} ({points(honest.loss)}), and their median request takes "
+            f"{honest.median_ms:.1f} ms{_change(before.median_ms, honest.median_ms)}."
         )
         yield from burdens(report, chosen)
     yield from _pace(report)
@@ -162,13 +169,13 @@ def _remaining(report: Report) -> Iterator[str]:
     always = [name for name in open_to if not any(policy.levels[name].holds(goal) for policy in acceptable)]
     if len(report.policies) == 1:
         always = []
-    for subject, names in {
+    for start, names in {
         "No tested policy that honest clients can bear stops": always,
         "This policy does not stop": [name for name in open_to if name not in always],
     }.items():
         if names:
             holding = listed((HOLDING[name] for name in names), "or")
-            yield f"{subject} an attacker with {holding} from reaching {target(goal)}."
+            yield f"{start} an attacker with {holding} from reaching {target(goal)}."
 
 
 def _gate(report: Report) -> Iterator[str]:
@@ -184,7 +191,7 @@ def _gate(report: Report) -> Iterator[str]:
         yield f"{limit} {ending[report.gate]}."
 
 
-def burdens(report: Report, *policies: Outcome) -> Iterator[str]:
+def burdens(report: Report, *policies: PolicyResult) -> Iterator[str]:
     """What these policies' changes ask of honest clients, beyond accuracy and latency. Each is said once."""
     before, whole = report.given.settings, report.given.benign["subgraphs"]
     if any(policy.settings["output"] != before["output"] for policy in policies):

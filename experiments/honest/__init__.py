@@ -1,0 +1,1 @@
+"""A simulation of many honest customers, to count how often `guard` flags them."""

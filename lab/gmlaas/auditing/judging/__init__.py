@@ -1,0 +1,1 @@
+"""What the measurements mean: levels, prices, the recommendation, and what stays unknown."""

@@ -1,0 +1,1 @@
+"""Which attacks a policy faces, and running them and the honest client against it."""
