@@ -70,6 +70,15 @@ def test_a_server_takes_only_the_given_settings_and_leaves_nothing(processes, vi
     assert not capfd.readouterr().out
 
 
+def test_a_servers_workers_start_and_end_with_it(processes, victim, redis_url, wait_for):
+    with server_process(processes, [victim], {"workers": 2, "redis": redis_url}) as server:
+        with server.clients(1) as (client,):
+            assert client.usage().queries == 0
+        workers = psutil.Process(server.pid).children()
+    assert len(workers) >= 2
+    wait_for(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers))
+
+
 def test_a_server_that_cannot_start_says_why(processes, tmp_path):
     with (
         pytest.raises(gmlaas.GmlaasError, match="absent"),

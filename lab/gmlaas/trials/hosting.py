@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -112,6 +113,7 @@ def _serve(send: Send, models: list[Path], settings: dict[str, Any]) -> None:
     for name in [name for name in os.environ if name.startswith("GMLAAS_")]:
         del os.environ[name]  # they may name the owner's Redis
     gc.set_threshold(GC_THRESHOLD)
+    sys.stdin = StringIO()  # uvicorn's workers would fail to open the one that multiprocessing gave
     folder = Path(tempfile.mkdtemp())  # the pool removes a process's temporary files
     files = {"state_dir": folder, "key_file": folder / "client.key", "admin_key_file": folder / "admin.key"}
 
