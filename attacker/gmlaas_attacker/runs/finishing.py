@@ -9,12 +9,12 @@ from contextlib import suppress
 
 from gmlaas_attacker.answers import as_guess
 from gmlaas_attacker.attacks import Attack, Pool, Step
-from gmlaas_attacker.attacks.cloning.clone import Recipe
 from gmlaas_attacker.oracle import ShutOut, Transport
 from gmlaas_attacker.runs.folder import Run
 from gmlaas_attacker.runs.guessing import Guesser
 from gmlaas_attacker.runs.journal import Journal
 from gmlaas_attacker.runs.journalled import JournalledOracle
+from gmlaas_attacker.surrogates.building import build_network
 from gmlaas_attacker.transports.waiting import ThrottledTooLong
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
@@ -57,7 +57,7 @@ class FinishingOracle(JournalledOracle):
 
 def _untrained(card: Card) -> Network:
     """It gives one class to everything. Random weights would sometimes agree with the victim by luck."""
-    network = Recipe().network(card)
+    network = build_network(card)
     for weight in network.parameters():
         weight.detach().zero_()
     return network.eval()

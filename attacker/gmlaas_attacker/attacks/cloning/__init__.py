@@ -1,1 +1,0 @@
-"""Attacks that ask about whole graphs, and train a clone on every answer so far."""
