@@ -10,10 +10,6 @@ import pytest
 import torch
 
 import gmlaas
-from gmlaas.experiments import execution
-from gmlaas.experiments.grid import cells_of
-from gmlaas.experiments.report import write_report
-from gmlaas.experiments.study import read_study
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS, Attack, Step, build_attack
@@ -192,25 +188,3 @@ def test_a_ring_of_a_spent_key_and_a_flagged_one_ends_as_flagged(victim, tmp_pat
     with local_transport(victim, rate="off", budget=120) as first:
         run = attack(Keyring([first, Guarded(first.another(), 0)][::order]), victim, "trident", tmp_path)
     assert (run.status, run.traffic.queries) == ("flagged", 120)
-
-
-STUDY = """
-[[grid]]
-transport = "local"
-victim = { epochs = 5 }
-attack = [{ method = "trident", budget = 60 }, { method = "mimic", budget = 60 }]
-"""
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("rows", [0, 30])
-def test_a_study_scores_a_flagged_attack_and_says_so(tmp_path, monkeypatch, rows):
-    monkeypatch.setattr(execution, "spread", lambda keys: Guarded(keys[0], rows))
-    (file := tmp_path / "study.toml").write_text(STUDY)
-    study = read_study(file)
-    records = [execution.run_cell(cell, execution.Site(tmp_path, None)) for cell in cells_of(study, tmp_path)]
-    assert [(record.result.status, record.error) for record in records] == [("flagged", None)] * 2
-    write_report(study, records, tmp_path)
-    assert "| seeds | flagged | fidelity |" in (tmp_path / "summary.md").read_text("utf-8")
-    assert (tmp_path / "results.csv").read_text("utf-8").count(",flagged,") == 2
-    assert (tmp_path / "fidelity.png").exists()

@@ -6,7 +6,7 @@ import pytest
 from gmlaas.trials.hosting import local_transport
 from gmlaas_attacker.runs.journal import Journal
 from gmlaas_attacker.runs.journalled import JournalledOracle
-from gmlaas_attacker.transports.splitting import fit
+from gmlaas_attacker.transports.splitting import split_to_limits
 from gmlaas_shared.card import Limits
 from gmlaas_shared.errors import BudgetSpent, TooLarge
 from gmlaas_shared.protocol import codec
@@ -40,7 +40,9 @@ def test_split_queries_get_the_same_answers_for_the_same_price(victim, link_vict
 
 
 def test_pieces_fit_the_body_limit_and_graphs_stay_whole():
-    pieces = list(fit(Query(X, batch=np.arange(60) // 6), Limits(**ROOMY | {"max_body_bytes": 4000})))
+    pieces = list(
+        split_to_limits(Query(X, batch=np.arange(60) // 6), Limits(**ROOMY | {"max_body_bytes": 4000}))
+    )
     assert np.concatenate([rows for rows, _ in pieces]).tolist() == list(range(10))
     for rows, piece in pieces:
         assert len(codec.encode({}, "inputs", piece.arrays(), piece.arrays())[0]) <= 4000
@@ -49,4 +51,4 @@ def test_pieces_fit_the_body_limit_and_graphs_stay_whole():
 
 def test_a_component_that_cannot_fit_is_an_error():
     with pytest.raises(TooLarge, match="connected query of 2 nodes"):
-        list(fit(Query(X, EDGES), Limits(**ROOMY | {"max_rows": 1})))
+        list(split_to_limits(Query(X, EDGES), Limits(**ROOMY | {"max_rows": 1})))

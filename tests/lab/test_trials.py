@@ -19,7 +19,7 @@ from gmlaas_shared.errors import TooLarge
 @pytest.mark.parametrize(
     ("policy", "method", "seed"),
     [
-        ('flip_after = 20\nrate = "1/h"\nburst = 50', "random-graph", 3),
+        ('flip_after = 20\nrate = "100/s"\nburst = 50', "random-graph", 3),
         ("budget = 35\nnode_ids = false\nmax_nodes = 100", "forms-real", 1),  # requests must be split again
         ('defense = ["guard"]', "mimic", 0),
     ],
@@ -50,6 +50,7 @@ def test_an_audit_and_an_experiment_score_the_same(victim, tmp_path, monkeypatch
     (record,) = gmlaas.experiment(study, out=tmp_path / "study")
     assert audited.curve == [(score.queries, score.fidelity) for score in record.result.checkpoints]
     assert 0 < audited.server_queries == record.result.server_queries
+    assert (record.result.traffic.throttled_seconds > 0) == ("rate" in policy)  # only an experiment waits
     assert audited.flagged == (record.result.status == "flagged")
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from experiments.honest.simulation import Requests
 from tests.server.guarded import TASKS, one_by_one
 
-from gmlaas.benign import Requests
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.evidence import ENOUGH_REAL, ITEM, MAX_ITEMS, SUSPECTS
 from gmlaas_server.http.examples import example_queries

@@ -8,7 +8,7 @@ import torch
 
 from gmlaas import GmlaasError
 from gmlaas_shared.datasets import load_dataset, revision
-from gmlaas_shared.datasets.keyed import read_predictions, with_class_order, with_split
+from gmlaas_shared.datasets.owner_tables import read_predictions, with_class_order, with_split
 
 NODES = """\
 id,label,split,age,score

@@ -11,7 +11,7 @@ from torch_geometric.utils import to_scipy_sparse_matrix
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.pieces import separated
 from gmlaas_attacker.queries.pool import Pool
-from gmlaas_attacker.transports.splitting import fit, merged
+from gmlaas_attacker.transports.splitting import join_answers, split_to_limits
 from gmlaas_shared.card import Limits
 from gmlaas_shared.errors import TooLarge
 from gmlaas_shared.graphs.tensors import Graph, query_of
@@ -32,7 +32,7 @@ def ask_pairs(oracle: Oracle, graph: Graph, pairs: Tensor) -> Answer:
         nodes = np.sort(whole.nodes_around(row, HOPS))
         ends = np.searchsorted(nodes, pairs[:, [row]].numpy())
         parts.append((np.array([row]), oracle.ask(replace(whole.subgraph(nodes), pairs=ends))))
-    return merged(parts)
+    return join_answers(parts)
 
 
 def in_parts(pool: Pool, sizes: list[int], limits: Limits) -> Graph:
@@ -55,7 +55,7 @@ def in_parts(pool: Pool, sizes: list[int], limits: Limits) -> Graph:
 
 def _can_be_sent(query: Query, limits: Limits) -> bool:
     try:
-        list(fit(query, limits))
+        list(split_to_limits(query, limits))
     except TooLarge:
         return False
     return True

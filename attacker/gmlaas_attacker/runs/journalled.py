@@ -2,7 +2,7 @@
 
 from gmlaas_attacker.oracle import Transport, idempotency_key_of
 from gmlaas_attacker.runs.journal import Journal
-from gmlaas_attacker.transports.splitting import fit, merged
+from gmlaas_attacker.transports.splitting import join_answers, split_to_limits
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import BudgetSpent, Refusal
 from gmlaas_shared.query import Answer, Query
@@ -20,8 +20,10 @@ class JournalledOracle:
     def ask(self, query: Query) -> Answer:
         if self.spent + query.rows > self._budget:
             raise BudgetSpent(f"the attack asked for more than its budget of {self._budget} queries")
-        parts = list(fit(query, self.card.limits))  # a piece that cannot fit is found before any is paid for
-        return merged([(rows, self._ask_once(piece)) for rows, piece in parts])
+        parts = list(
+            split_to_limits(query, self.card.limits)
+        )  # a piece that cannot fit is found before any is paid for
+        return join_answers([(rows, self._ask_once(piece)) for rows, piece in parts])
 
     def _ask_once(self, query: Query) -> Answer:
         digest, idempotency_key = query.digest(), idempotency_key_of(self._run_id, self._number)

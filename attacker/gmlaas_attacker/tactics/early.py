@@ -10,7 +10,7 @@ from gmlaas_attacker.attacks import Pool, Situation, Variant
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.tactics.base import Tactic
 from gmlaas_attacker.tactics.relay import ROUNDING, Relay
-from gmlaas_attacker.transports.splitting import induced, inseparable
+from gmlaas_attacker.transports.splitting import node_groups, part_of
 from gmlaas_shared.query import Answer, Query
 
 SENTINELS = 4
@@ -75,8 +75,8 @@ class EarlyRelay(Relay):
 
     def _recruit(self, request: Query, answer: Answer) -> None:
         """Consider the request's smallest graph. Sentinels are cheap, and differ in label where they can."""
-        groups = inseparable(request)
-        rows, query = induced(request, groups == np.bincount(groups).argmin())
+        groups = node_groups(request)
+        rows, query = part_of(request, groups == np.bincount(groups).argmin())
         if not len(rows):
             return
         known = sorted([*self._sentinels, (query, part(answer, rows))], key=lambda each: each[0].rows)

@@ -8,7 +8,7 @@ import torch
 from gmlaas_attacker.answers import answered_rows, as_guess, has_guesses
 from gmlaas_attacker.oracle import Oracle, ShutOut
 from gmlaas_attacker.runs.guessing import answer_from
-from gmlaas_attacker.transports.splitting import induced, inseparable, merged
+from gmlaas_attacker.transports.splitting import join_answers, node_groups, part_of
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.errors import Unsupported
 from gmlaas_shared.graphs.tensors import Graph
@@ -40,7 +40,7 @@ class Relay:
             if self._shut_out and not self._heard:
                 raise ShutOut  # only the tactic's own queries were answered
             parts.append((rows, answer or self._guess(request)))
-        return merged(parts)
+        return join_answers(parts)
 
     def send(self, request: Query) -> Answer | None:
         """None stops the attack."""
@@ -56,13 +56,13 @@ class Relay:
 
     def _requests(self, query: Query) -> Iterator[tuple[Ints, Query]]:
         """Each holds whole graphs, at least one."""
-        groups = inseparable(query)
+        groups = node_groups(query)
         ends = np.bincount(owners_of(query, groups)).cumsum()
         first, done = 0, 0
         while done < query.rows:
             size = min(self._rows or GROWTH * self._asked, self.left or query.rows)
             last = max(np.searchsorted(ends, done, "right"), np.searchsorted(ends, done + size, "right") - 1)
-            rows, request = induced(query, (first <= groups) & (groups <= last))
+            rows, request = part_of(query, (first <= groups) & (groups <= last))
             first, done, self._asked = int(last) + 1, done + len(rows), self._asked + len(rows)
             yield rows, request
 

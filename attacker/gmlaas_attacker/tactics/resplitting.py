@@ -7,7 +7,7 @@ from dataclasses import astuple
 from gmlaas_attacker.oracle import Cost, Transport
 from gmlaas_attacker.queries.pieces import NODES
 from gmlaas_attacker.transports.keyring import Keyring
-from gmlaas_attacker.transports.splitting import fit, merged
+from gmlaas_attacker.transports.splitting import join_answers, split_to_limits
 from gmlaas_shared.errors import BudgetSpent, TooLarge
 from gmlaas_shared.query import Answer, Query
 
@@ -35,7 +35,7 @@ class ResplittingKeyring(Keyring):
                 return super().send(query, idempotency_key)
         smaller = self.card.limits.model_copy(update={"max_rows": query.rows - 1})
         try:
-            parts = list(fit(query, smaller))
+            parts = list(split_to_limits(query, smaller))
         except TooLarge:
             return self.send(Query(query.x), idempotency_key)  # the features alone, on purpose
         answers, costs = [], []
@@ -43,4 +43,4 @@ class ResplittingKeyring(Keyring):
             answer, cost = self.send(part, f"{number}.{idempotency_key}")
             answers.append((rows, answer))
             costs.append(astuple(cost))
-        return merged(answers), Cost(*map(sum, zip(*costs, strict=True)))
+        return join_answers(answers), Cost(*map(sum, zip(*costs, strict=True)))

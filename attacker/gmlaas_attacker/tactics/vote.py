@@ -12,7 +12,7 @@ from gmlaas_attacker.attacks import Pool, Situation, Variant
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.tactics.base import Tactic
 from gmlaas_attacker.tactics.relay import Relay, owners_of
-from gmlaas_attacker.transports.splitting import induced, inseparable
+from gmlaas_attacker.transports.splitting import node_groups, part_of
 from gmlaas_shared.query import Answer, Ints, Query
 
 AUDITED = 0.05  # of the graphs of a server that seems honest, besides the first in each request
@@ -53,14 +53,14 @@ class VoteRelay(Relay):
     def send(self, request: Query) -> Answer | None:
         if (first := self.pay(request)) is None or has_guesses(first):
             return first
-        groups, everyone = inseparable(request), np.arange(request.rows)
+        groups, everyone = node_groups(request), np.arange(request.rows)
         owners = owners_of(request, groups)
         # `[copies, rows, classes]`, not a number where a copy was not asked.
         ballots = np.full((self._vote.copies + 1, request.rows, self.card.classes), np.nan, np.float32)
         ballots[0] = self._scores(first)
 
         def ask_again(rows: Ints) -> Ints:
-            rows, copy = induced(request, np.isin(groups, owners[rows]))
+            rows, copy = part_of(request, np.isin(groups, owners[rows]))
             assert copy.x is not None
             x = copy.x * (1 - self._vote.jitter * torch.rand(copy.x.shape).numpy())
             if not len(rows) or (answer := self.pay(replace(copy, x=x))) is None or has_guesses(answer):

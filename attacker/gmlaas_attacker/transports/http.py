@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from gmlaas_attacker.oracle import Cost
 from gmlaas_attacker.transports.connection import Connection, Reply
-from gmlaas_attacker.transports.outputs import Ambiguous, chosen_outputs, numeric_outputs
+from gmlaas_attacker.transports.foreign_outputs import Ambiguous, chosen_outputs, numeric_outputs
 from gmlaas_attacker.transports.replies import answer_of, check_card
 from gmlaas_shared.card import Card, Limits, Usage
 from gmlaas_shared.errors import BadSetting, Invalid, NotFound, Refusal, one_line

@@ -14,7 +14,7 @@ from gmlaas_shared.query import Answer, Ints, Query
 HEADER_BYTES = 512  # room for the JSON ahead of the tensors
 
 
-def fit(query: Query, limits: Limits) -> Iterator[tuple[Ints, Query]]:
+def split_to_limits(query: Query, limits: Limits) -> Iterator[tuple[Ints, Query]]:
     """Requests that together ask `query`, each with the rows of the answer that it covers."""
     rows = np.arange(query.rows)
     size = HEADER_BYTES + sum(array.nbytes for array in query.arrays().values())
@@ -28,10 +28,10 @@ def fit(query: Query, limits: Limits) -> Iterator[tuple[Ints, Query]]:
         return
     for part, half in _halves(query, too_many_rows=len(rows) > limits.max_rows):
         if len(part):
-            yield from ((part[within], piece) for within, piece in fit(half, limits))
+            yield from ((part[within], piece) for within, piece in split_to_limits(half, limits))
 
 
-def merged(parts: Sequence[tuple[Ints, Answer]]) -> Answer:
+def join_answers(parts: Sequence[tuple[Ints, Answer]]) -> Answer:
     """The answer to a query, from those to its requests and the rows that each covers."""
     rows, answers = zip(*parts, strict=True)
     if len(answers) == 1:
@@ -47,14 +47,14 @@ def _halves(query: Query, too_many_rows: bool) -> list[tuple[Ints, Query]]:
     by_rows = query.x is None or (query.pairs is not None and too_many_rows)
     if by_rows and query.rows > 1:
         return [(rows, query.take(rows)) for rows in np.array_split(np.arange(query.rows), 2)]
-    groups = inseparable(query)
+    groups = node_groups(query)
     if not groups.any():
         raise TooLarge(f"a connected query of {len(groups)} nodes does not fit the server's limits")
     first = groups <= groups.max() // 2
-    return [induced(query, first), induced(query, ~first)]
+    return [part_of(query, first), part_of(query, ~first)]
 
 
-def inseparable(query: Query) -> Ints:
+def node_groups(query: Query) -> Ints:
     """A group number per node. Nodes joined by an edge, a pair or a graph share one."""
     if query.batch is not None:
         return query.batch
@@ -66,7 +66,7 @@ def inseparable(query: Query) -> Ints:
     return groups
 
 
-def induced(query: Query, keep: np.ndarray) -> tuple[Ints, Query]:
+def part_of(query: Query, keep: np.ndarray) -> tuple[Ints, Query]:
     """The rows that whole groups of nodes cover, and the query for those alone."""
     nodes = np.flatnonzero(keep)
     return query.rows_among(nodes), query.subgraph(nodes)

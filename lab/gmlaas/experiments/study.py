@@ -17,7 +17,7 @@ from pydantic import (
 
 from gmlaas.trials.evaluation import Split
 from gmlaas.trials.hosting import TransportName
-from gmlaas_server.offline.training import RECIPES
+from gmlaas_server.offline.training import TRAINING_DEFAULTS
 from gmlaas_shared.backbones import Spec
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.foreign import overlap
@@ -51,7 +51,7 @@ class Victim(Section, frozen=True):
     def _with_own_sizes(cls, given: Any) -> Any:
         if not isinstance(given, dict) or given.get("task") != "graph":
             return given
-        arch = given.get("arch", RECIPES["graph"].arch)
+        arch = given.get("arch", TRAINING_DEFAULTS["graph"].arch)
         own = Spec(task="graph", arch=arch, features=1, classes=2)
         return own.model_dump(include={"arch", "hidden", "layers"}) | given
 

@@ -126,7 +126,7 @@ def honest_cost(
 ) -> HonestCost:
     """With probabilities and without limits, so that only the defenses count."""
     policy = {**deployment.policy, "output": "probs", "rate": "off", "budget": "off"}
-    with hosted(processes, replace(deployment, policy=policy, transport="local")) as host:
+    with hosted(processes, replace(deployment, policy=policy, transport="local", waits=False)) as host:
         return processes.call(_honest_cost, host, deployment.victim, split, requests)
 
 

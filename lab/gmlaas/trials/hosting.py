@@ -41,12 +41,16 @@ class Deployment:
     policy: Mapping[str, Any]  # server settings
     seed: int = 0  # fixes the server's secret, so that a defense's random draws repeat
     transport: TransportName = "http"
+    waits: bool = True  # those of the rate limit and of throttling. They change no answer, only the time.
 
     def settings(self) -> dict[str, Any]:
-        """The policy without its waits, which change no answer, only the time taken."""
+        settings = {"secret": f"seed {self.seed}", **self.policy}
+        if self.waits:
+            return settings
         given = exact_settings(**self.policy)
-        defenses = {name: _unthrottled(name, own) for name, own in given.active_defenses().items()}
-        settings = {"secret": f"seed {self.seed}", **self.policy, "defenses": defenses}
+        settings["defenses"] = {
+            name: _unthrottled(name, own) for name, own in given.active_defenses().items()
+        }
         if given.limit:  # the burst still caps a request
             settings |= {"rate": f"{LIFTED}/s", "burst": given.limit.burst}
         return settings

@@ -32,7 +32,7 @@ class TrainingDefaults(NamedTuple):
 
 
 FULL_BATCH = TrainingDefaults("gcn", lr=0.01, weight_decay=5e-4, min_steps=200, patience=50, memory=1)
-RECIPES: dict[Task, TrainingDefaults] = {
+TRAINING_DEFAULTS: dict[Task, TrainingDefaults] = {
     "node": FULL_BATCH,
     "link": FULL_BATCH,
     "graph": TrainingDefaults("gin", lr=0.003, weight_decay=0.0, min_steps=600, patience=500, memory=100),
@@ -62,7 +62,7 @@ def train(
         data.require_splits()
         spec = Spec(
             task=data.task,
-            arch=RECIPES[data.task].arch if arch is None else arch,
+            arch=TRAINING_DEFAULTS[data.task].arch if arch is None else arch,
             features=data.x.shape[1],
             classes=data.classes,
             hidden=hidden,
@@ -119,7 +119,7 @@ def fit(
     The score is by default validation accuracy. Sets of graphs are small, so there the loss breaks ties.
     For graphs, what is scored and kept is a moving average of the weights.
     """
-    defaults, val = RECIPES[data.task], data.select(data.val)
+    defaults, val = TRAINING_DEFAULTS[data.task], data.select(data.val)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.Adam(
         weights, lr=lr or defaults.lr, weight_decay=defaults.weight_decay, fused=True

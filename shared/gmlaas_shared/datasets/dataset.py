@@ -143,7 +143,7 @@ def random_split(rows: int, train: float, val: float) -> list[Tensor]:
     return [part.sort().values for part in order.tensor_split([first, second])]
 
 
-def merged(edges: Tensor, nodes: int, *, undirected: bool = True) -> Tensor:
+def distinct_edges(edges: Tensor, nodes: int, *, undirected: bool = True) -> Tensor:
     """Each edge once, and if `undirected` its reverse too, sorted by source and then target."""
     source, target = torch.cat([edges, edges.flip(0)], dim=1) if undirected else edges
     codes = source * nodes + target

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gmlaas_shared.datasets.dataset import SPLIT_SEED, Dataset, merged, random_split
+from gmlaas_shared.datasets.dataset import SPLIT_SEED, Dataset, distinct_edges, random_split
 from gmlaas_shared.errors import BadData
 
 
@@ -13,7 +13,7 @@ def links_of(data: Dataset) -> Tensor:
     """Every pair of different nodes that an edge joins, held out or not: sorted, the lower node first."""
     if data.pairs is not None:
         return data.pairs[:, data.y == 1]
-    both = merged(data.edge_index, len(data.x))
+    both = distinct_edges(data.edge_index, len(data.x))
     return both[:, both[0] < both[1]]
 
 
@@ -27,7 +27,7 @@ def link_dataset(data: Dataset, split: list[Tensor] | None = None) -> Dataset:
         data,
         classes=2,
         class_names=(),
-        graph=replace(data.graph, edge_index=merged(edges[:, train], nodes), pairs=pairs),
+        graph=replace(data.graph, edge_index=distinct_edges(edges[:, train], nodes), pairs=pairs),
         y=torch.tensor([1, 0]).repeat_interleave(count),
         train=torch.cat([train, train + count]),
         val=torch.cat([val, val + count]),

@@ -13,7 +13,7 @@ import torch
 from filelock import FileLock
 
 from gmlaas_shared.card import Task
-from gmlaas_shared.datasets.dataset import Dataset, merged, random_split
+from gmlaas_shared.datasets.dataset import Dataset, distinct_edges, random_split
 from gmlaas_shared.datasets.downloads import fetch_archive, fetch_files
 from gmlaas_shared.datasets.files import find_source
 from gmlaas_shared.datasets.files.formats import FORMATS
@@ -66,7 +66,9 @@ def _digits(task: Task | None) -> Dataset:
     nearest = distances.argsort(dim=1, stable=True)[:, :5]
     edges = torch.stack([torch.arange(len(x)).repeat_interleave(5), nearest.flatten()])
     train, val, test = random_split(len(x), 0.1, 0.1)
-    return Dataset("digits", 10, Graph(x, merged(edges, len(x))), torch.tensor(labels), train, val, test)
+    return Dataset(
+        "digits", 10, Graph(x, distinct_edges(edges, len(x))), torch.tensor(labels), train, val, test
+    )
 
 
 def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
@@ -111,7 +113,9 @@ def _arxiv(root: Path, name: str) -> Dataset:
 
     x, y = read("raw/node-feat", np.float32), read("raw/node-label").flatten()
     train, val, test = (read(f"split/time/{part}").flatten() for part in ("train", "valid", "test"))
-    return Dataset(name, int(y.max()) + 1, Graph(x, merged(read("raw/edge").T, len(x))), y, train, val, test)
+    return Dataset(
+        name, int(y.max()) + 1, Graph(x, distinct_edges(read("raw/edge").T, len(x))), y, train, val, test
+    )
 
 
 def _tu(root: Path, name: str) -> Dataset:

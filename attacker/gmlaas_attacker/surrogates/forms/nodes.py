@@ -16,7 +16,7 @@ from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.graphs.tensors import Graph
 
 
-class Mixture(NamedTuple):
+class HopMixture(NamedTuple):
     mixes: list[list[float]]  # each input, as a mix of a node's features and their means over 1 and 2 hops
     hidden: int = 0
     least: int = HELD_OUT  # the answers from which it is tried
@@ -24,16 +24,16 @@ class Mixture(NamedTuple):
 
 # In order of preference. The last has no mixes, since it weighs neighbours by their degrees.
 MIXTURES = {
-    "features": Mixture([[1, 0, 0]], least=0),
-    "smoothed": Mixture([[0.4, 0.4, 0.4]]),
-    "sage": Mixture([[1, 0, 0], [0, 0.7, 0], [0, 0, 0.5]]),
-    "deep": Mixture([[1, 0, 0], [0, 1, 0]], hidden=16, least=200),
-    "gcn": Mixture([]),
+    "features": HopMixture([[1, 0, 0]], least=0),
+    "smoothed": HopMixture([[0.4, 0.4, 0.4]]),
+    "sage": HopMixture([[1, 0, 0], [0, 0.7, 0], [0, 0, 0.5]]),
+    "deep": HopMixture([[1, 0, 0], [0, 1, 0]], hidden=16, least=200),
+    "gcn": HopMixture([]),
 }
 
 
 class NodeForm(NamedTuple):
-    mixture: Mixture
+    mixture: HopMixture
     inputs: Tensor  # a row for each answer
     scales: FeatureScales
 
@@ -67,7 +67,7 @@ def node_forms(graph: Graph, nodes: Tensor, answers: Tensor, scales: FeatureScal
     return forms
 
 
-def as_sage(mixture: Mixture, layers: list[Tensor], scales: FeatureScales) -> Network:
+def as_sage(mixture: HopMixture, layers: list[Tensor], scales: FeatureScales) -> Network:
     """Four layers: standardise and project, average twice, and classify.
 
     A value passes a ReLU as relu(a) - relu(-a). The layers hold `a0, a1, a2`, then `a0, a1 + mean(a2)`,

@@ -155,7 +155,7 @@ class Measurer:
         )
 
     def _deployed(self, policy: Policy) -> Deployment:
-        return Deployment(self._model, policy.settings, self._options.seed)
+        return Deployment(self._model, policy.settings, self._options.seed, waits=False)
 
     def _against(self, policy: Policy, measure: Callable[..., Any]) -> Any:
         with hosted(self._processes, self._deployed(policy)) as host:

@@ -19,7 +19,7 @@ from gmlaas_server.offline.training import accuracies
 from gmlaas_shared.backbones import Spec
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Dataset, load_dataset
-from gmlaas_shared.datasets.keyed import with_class_order, with_split
+from gmlaas_shared.datasets.owner_tables import with_class_order, with_split
 from gmlaas_shared.errors import BadModel, BadSetting, GmlaasError
 from gmlaas_shared.models.folder import ModelInfo, claim_model_folder, load_model, write_model
 from gmlaas_shared.models.imported import Returns

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gmlaas_server.offline.importing.weights import read_saved
 from gmlaas_shared.datasets import Batch, Dataset
-from gmlaas_shared.datasets.keyed import Predictions, read_predictions
+from gmlaas_shared.datasets.owner_tables import Predictions, read_predictions
 from gmlaas_shared.errors import BadData, BadModel, BadSetting
 from gmlaas_shared.models.imported import Returns
 from gmlaas_shared.models.imported.recipe import as_logits

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gmlaas_shared.card import Limits
-from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset, merged, random_split
+from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset, distinct_edges, random_split
 from gmlaas_shared.datasets.files.labels import Labels
 from gmlaas_shared.datasets.files.options import DatasetOptions, note
 from gmlaas_shared.datasets.files.splits import split_of
@@ -32,12 +32,12 @@ def weightless(weights: NDArray[Any], name: str, path: Path, options: DatasetOpt
 
 def tidy_edges(edges: Tensor, nodes: int, path: Path, options: DatasetOptions) -> Tensor:
     """Each edge once in each direction, or as listed if the graph is said to be directed."""
-    listed = merged(edges, nodes, undirected=False)
+    listed = distinct_edges(edges, nodes, undirected=False)
     if not listed.numel():
         note(f"{path}: there are no edges")
     if options.directed:
         return listed
-    both = merged(listed, nodes)
+    both = distinct_edges(listed, nodes)
     if options.directed is None and (added := both.shape[1] - listed.shape[1]):
         hint = options.hint("directed = true")
         note(f"{path}: added the reverse of {added:,} edges; if the graph is directed, {hint}")
@@ -64,7 +64,7 @@ def assemble(
         note(f"{path}: scale the features: one is {largest:g}, and servers refuse any past {LARGEST:g}")
     if batch is not None and (batch.diff() < 0).any():
         graph = graph.subgraph(batch.argsort(stable=True))
-        graph = replace(graph, edge_index=merged(graph.edge_index, len(x), undirected=False))
+        graph = replace(graph, edge_index=distinct_edges(graph.edge_index, len(x), undirected=False))
     labelled = labels.y != UNLABELLED
     if parts is not None:
         train, val, test = split_of(parts, labelled, str(path))
