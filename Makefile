@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TALLY := .venv/tally/bin/tally
 
-.PHONY: demo test lint lint-containers benchmark benchmark-defenses fleet paper reprogramming matrix install
+.PHONY: demo test lint lint-containers benchmark benchmark-defenses fleet paper reprogramming matrix boundary install
 
 demo: install
 	$(BIN)/gmlaas demo $(DEMO_ARGS)
@@ -23,33 +23,41 @@ lint-containers: $(TALLY)
 
 benchmark: install
 	$(BIN)/python -m benchmarks --out experiments/results/throughput/servers.json $(BENCHMARK_ARGS)
-	$(BIN)/python experiments/throughput.py
+	$(BIN)/python -m experiments.tables
 
 benchmark-defenses: install
 	$(BIN)/python -m benchmarks.defenses --out experiments/results/throughput/defenses.json $(BENCHMARK_ARGS)
-	$(BIN)/python experiments/throughput.py
+	$(BIN)/python -m experiments.tables
 
 fleet: install
 	$(BIN)/python -m benchmarks.fleet
-	$(BIN)/python experiments/deployment.py
+	$(BIN)/python -m experiments.tables
 
-# Runs the studies in experiments/$(1), then the script that fills their page. Tuning studies sort first.
+# Runs the studies in experiments/studies/$(1) into out/studies/, and fills the docs' tables. Tuning studies sort first.
+# Only the records are copied to experiments/results/, with the plots that are there because the docs show them.
 define studies
-	for study in $(sort $(wildcard experiments/$(1)/*.toml)); do \
-	    $(BIN)/gmlaas experiment $$study --out experiments/results/$$(basename $$study .toml) \
-	        --cache out/cache $(EXPERIMENT_ARGS) || exit; \
+	for study in $(sort $(wildcard experiments/studies/$(1)/*.toml)); do \
+	    name=$$(basename $$study .toml); \
+	    $(BIN)/gmlaas experiment $$study --out out/studies/$$name --cache out/cache $(EXPERIMENT_ARGS) || exit; \
+	    mkdir -p experiments/results/$$name; \
+	    for file in records.jsonl $$(ls experiments/results/$$name | grep '\.png$$'); do \
+	        cp out/studies/$$name/$$file experiments/results/$$name/ || exit; \
+	    done; \
 	done
-	$(BIN)/python experiments/$(2).py
+	$(BIN)/python -m experiments.tables
 endef
 
 paper: install
-	$(call studies,trident,paper)
+	$(call studies,trident)
 
 reprogramming: install
-	$(call studies,reprogramming,reprogramming_page)
+	$(call studies,reprogramming)
 
 matrix: install
-	$(call studies,guard,matrix)
+	$(call studies,guard)
+
+boundary: install
+	$(call studies,boundary)
 
 install: .venv/installed
 

@@ -1,52 +1,14 @@
-"""Run the default audit of a GCN on Cora, store it, and fill docs/audit.md. With --render, only render it."""
+"""Run the default audit of a GCN on Cora, and store it. With --render, only render the stored one."""
 
 import argparse
 import shutil
 import tempfile
 from pathlib import Path
 
-from pages import DOCS, RESULTS, Tables, fill
-
 import gmlaas
-from gmlaas.auditing.page import REPORT, read_report, render
-from gmlaas.auditing.phrases import duration, percent
-from gmlaas.auditing.report import Benign
-from gmlaas.experiments.tables import Row
-
-PAGE = DOCS / "audit.md"
-STORED = RESULTS / "audit"
-
-
-def accuracy(benign: Benign) -> str:
-    if benign.served < benign.requests:
-        return f"{benign.served} of {benign.requests} requests answered"
-    return percent(benign.accuracy)
-
-
-def policies() -> list[Row]:
-    report = read_report(STORED)
-    return [
-        {"policy": policy.name + " (recommended)" * (policy is report.chosen)}
-        | {name: percent(level.fidelity) for name, level in policy.levels.items()}
-        | {"benign accuracy": accuracy(policy.benign["subgraphs"])}
-        for policy in report.policies
-    ]
-
-
-def run() -> list[Row]:
-    report = read_report(STORED)
-    return [
-        {
-            "majority class": percent(report.model.majority_fidelity),
-            "queries": f"{report.options.budget:,}",
-            "keys": str(report.options.keys),
-            "jobs": str(report.jobs),
-            "time": duration(report.seconds),
-        }
-    ]
-
-
-TABLES: Tables = {"policies": policies, "run": run}
+from experiments.tables import fill_pages
+from experiments.tables.audit import STORED
+from gmlaas.auditing.page import REPORT, render
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -60,4 +22,4 @@ if __name__ == "__main__":
             STORED.mkdir(exist_ok=True)
             shutil.copy(Path(folder, "audit", REPORT), STORED)
     render(STORED)
-    fill(PAGE, TABLES)
+    fill_pages()

@@ -1,0 +1,1 @@
+"""The project's own measurements: `studies/` defines them, `results/` stores them, and `tables` shows them."""

@@ -1,0 +1,3 @@
+from experiments.tables import fill_pages
+
+fill_pages()
