@@ -1,1 +1,1 @@
-"""The project's own measurements: `studies/` defines them, `results/` stores them, and `tables` shows them."""
+"""The project's measurements: `studies/` defines them, `results/` stores them, and `tables` shows them."""

@@ -1,7 +1,6 @@
 """Our figures beside those of the TRIDENT paper."""
 
 from experiments.tables.records import NOT_RUN, find, get, mean_score, published, score, study
-from gmlaas.experiments.bound import fit_bound
 from gmlaas.experiments.summary import Group, spread
 from gmlaas.experiments.tables import Row
 
@@ -114,10 +113,3 @@ def seconds() -> list[Row]:
                 row[dataset] += f" ({PAPER['seconds'][method][column]:.0f})"
         rows.append(row)
     return rows
-
-
-def bound() -> list[Row]:
-    fitted = fit_bound(get("bound"))
-    assert fitted is not None
-    figures = {"victim's risk": fitted.victim_risk, "a": fitted.a, "b": fitted.b}
-    return [{"checkpoints": len(fitted.risk)} | {name: f"{value:.2f}" for name, value in figures.items()}]
