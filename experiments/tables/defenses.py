@@ -8,6 +8,7 @@ from gmlaas.experiments.tables import Row
 from gmlaas.experiments.tradeoff import holds_real_data, strongest
 
 FALSE_ALARM = 0.01  # guard's default
+COMMON_ATTACKS = ("trident", "boundary", "boundary in range")
 
 
 def _best(group: Group) -> str:
@@ -71,13 +72,13 @@ def real_data() -> list[Row]:
 
 
 def matrix() -> list[Row]:
-    """For each policy, two common attacks, and the strongest at each level of knowledge."""
+    """For each policy, some common attacks, and the strongest at each level of knowledge."""
     rows: list[Row] = []
     for policy in dict.fromkeys(group.cell.names.policy for group in study("matrix")):
         tried = select("matrix", policy=policy)
         row = {"policy": policy, "honest accuracy": tried[0].benign("accuracy")}
         by_attack = {group.cell.names.attack: _best(group) for group in tried}
-        row |= {attack: by_attack.get(attack, "refused") for attack in ("trident", "boundary")}
+        row |= {attack: by_attack.get(attack, "refused") for attack in COMMON_ATTACKS}
         for title, real in {"without real data": False, "with real data": True}.items():
             winner = strongest(group for group in tried if holds_real_data(group.cell) == real)
             row[f"best {title}"] = f"{_best(winner)} ({winner.cell.names.attack})"

@@ -61,7 +61,8 @@ def defenses() -> list[Row]:
             ours = mean_score(get(results, dataset=dataset, policy=defense, attack=surrogate), "accuracy")
             row[dataset] = ours + _paper("soft", dataset, defense, SURROGATES.index(surrogate))
         rows.append(row)
-    return rows
+    majority = {name: mean_score(get("clones", dataset=name), "majority_rate") for name in DATASETS}
+    return [*rows, {"defense": "(majority class)"} | majority]
 
 
 def honest_accuracy() -> list[Row]:

@@ -11,7 +11,7 @@ from gmlaas.experiments.tables import Row
 SERVERS = Results.model_validate(stored("throughput/servers.json"))
 DEFENDED = Results.model_validate(stored("throughput/defenses.json"))
 
-# The rows shown of each command: its slowest cases, and those furthest above their floor.
+# The input and the variant of the rows that are shown for each command.
 COMMANDS = {
     "start": [("", "--help"), ("", "keys list")],
     "load": [("arxiv-sized", "csv"), ("arxiv-sized", "npz"), ("Mutagenicity", "tu")],

@@ -28,6 +28,7 @@ def nodes() -> list[Row]:
             lines[f"TRIDENT at {BASELINE_BUDGET:,}"] = [group.within(BASELINE_BUDGET) for group in groups]
         if longer:
             lines[f"TRIDENT at {LONG_BUDGET:,}"] = [score(find(longer, dataset=name)) for name in DATASETS]
+        lines["(majority class)"] = [mean_score(group, "majority_fidelity") for group in groups]
         for method, figures in lines.items():
             rows.append({"victim": arch, "method": method} | dict(zip(DATASETS, figures, strict=True)))
     return rows
