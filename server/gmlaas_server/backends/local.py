@@ -1,11 +1,11 @@
-"""Backends whose network runs in this process: a built-in one, or an owner's imported module."""
+"""The backend whose network runs in this process: a built-in one, or an owner's imported module."""
 
 import asyncio
 from pathlib import Path
 
 from gmlaas_server.backends.base import Backend
 from gmlaas_server.coalesce import Coalescer
-from gmlaas_server.inference.batching import SHARED_SIZE, groups
+from gmlaas_server.inference.batching import BATCH_SIZE, SHARED_SIZE, groups, size_of
 from gmlaas_server.inference.predictor import Predictor, load_predictor
 from gmlaas_server.metering.admission import Threads
 from gmlaas_server.settings import Settings
@@ -17,19 +17,29 @@ from gmlaas_shared.query import Floats, Query
 SHARED_VALUES = 2**19  # a shared pass copies its queries' features, which should stay in the cache
 
 
-class BuiltInBackend(Backend):
-    """Small concurrent queries share a forward pass."""
+class LocalBackend(Backend):
+    """Small concurrent queries to a built-in network share a forward pass.
+
+    An imported module gets each query alone in one thread, since it may be slow, and not thread-safe.
+    """
 
     predictor: Predictor
 
-    def __init__(self, card: Card, predictor: Predictor) -> None:
+    def __init__(self, card: Card, predictor: Predictor, *, imported: bool) -> None:
         super().__init__(card)
-        self.predictor = predictor
+        self.predictor, self.imported = predictor, imported
         self._graphs, self._hosted_pairs = Coalescer(self._run_together), Coalescer(self._run_together)
+        if imported:
+            self.threads = Threads(1)
 
     def open(self, secret: bytes) -> None:
-        lay_out_for_serving(self.predictor.network)
+        if not self.imported:
+            lay_out_for_serving(self.predictor.network)
         self.predictor.open(secret)
+
+    def is_quick(self, query: Query) -> bool:
+        runs_owners_code = self.imported and query.nodes is None  # ids are only looked up
+        return not runs_owners_code and size_of(query) <= BATCH_SIZE
 
     async def logits(self, query: Query, key_id: str, *, alone: bool) -> Floats:
         if alone or query.nodes is not None or not self.is_quick(query):
@@ -48,25 +58,6 @@ class BuiltInBackend(Backend):
         return results
 
 
-class ImportedBackend(Backend):
-    """Each query runs alone in the one thread, since an owner's code may be slow, and not thread-safe."""
-
-    predictor: Predictor
-
-    def __init__(self, card: Card, predictor: Predictor) -> None:
-        super().__init__(card)
-        self.predictor, self.threads = predictor, Threads(1)
-
-    def open(self, secret: bytes) -> None:
-        self.predictor.open(secret)
-
-    def is_quick(self, query: Query) -> bool:
-        return query.nodes is not None and super().is_quick(query)  # ids are only looked up
-
-    async def logits(self, query: Query, key_id: str, *, alone: bool) -> Floats:
-        return await self.run(query, key_id, lambda: self.predictor.logits(query))
-
-
 def load_local(folder: Path, settings: Settings) -> Backend:
     predictor = load_predictor(folder, settings.device)
     spec, data = predictor.network.spec, predictor.data
@@ -80,13 +71,14 @@ def load_local(folder: Path, settings: Settings) -> Backend:
         hosted_nodes=0 if spec.task == "graph" else len(data.x),
         limits=settings.request_limits,
     )
-    return (BuiltInBackend if predictor.network.shares_batches else ImportedBackend)(card, predictor)
+    return LocalBackend(card, predictor, imported=not predictor.network.shares_batches)
 
 
 def replacement_for(victim: Backend, predictor: Predictor) -> Backend:
     """To serve a defense's own model. It may call an imported victim's code, so it then shares its thread."""
-    built_in = predictor.network.shares_batches and not isinstance(victim, ImportedBackend)
-    backend = (BuiltInBackend if built_in else ImportedBackend)(victim.card, predictor)
-    if type(backend) is type(victim):
+    victim_imported = isinstance(victim, LocalBackend) and victim.imported
+    imported = victim_imported or not predictor.network.shares_batches
+    backend = LocalBackend(victim.card, predictor, imported=imported)
+    if imported == victim_imported:
         backend.threads = victim.threads
     return backend
