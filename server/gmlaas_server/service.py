@@ -15,11 +15,11 @@ from pathlib import Path
 from blake3 import blake3
 
 from gmlaas_server import metrics
-from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.batching import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.evidence import Outliers
-from gmlaas_server.inference.devices import pick_device
 from gmlaas_server.inference.hosted import HostedModel, Records
+from gmlaas_server.inference.predictor import pick_device
 from gmlaas_server.metering.admission import LARGE_BYTES, QueueSlot, Quota, Result, Threads
 from gmlaas_server.metering.altered import Altered
 from gmlaas_server.metering.meter import Charge, retry_mark

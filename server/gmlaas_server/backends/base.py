@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from gmlaas_server.inference.batching import BATCH_SIZE, size_of
+from gmlaas_server.batching import BATCH_SIZE, size_of
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.metering.admission import Result, Threads
 from gmlaas_shared.card import Card

@@ -4,8 +4,7 @@ import asyncio
 from pathlib import Path
 
 from gmlaas_server.backends.base import Backend
-from gmlaas_server.coalesce import Coalescer
-from gmlaas_server.inference.batching import BATCH_SIZE, SHARED_SIZE, groups, size_of
+from gmlaas_server.batching import BATCH_SIZE, SHARED_SIZE, Coalescer, groups, size_of
 from gmlaas_server.inference.predictor import Predictor, load_predictor
 from gmlaas_server.metering.admission import Threads
 from gmlaas_server.settings import Settings

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from gmlaas_server.backends import open_backend
 from gmlaas_server.backends.local import replacement_for
-from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.batching import SHARED_SIZE, Coalescer, groups
 from gmlaas_server.defense_parts.storage import open_defense
 from gmlaas_server.defenses import Context, Evidence
-from gmlaas_server.inference.batching import SHARED_SIZE, groups
 from gmlaas_server.inference.identity import model_identity
 from gmlaas_server.metering.altered import altered_rows
 from gmlaas_server.metering.tracking import Tracking

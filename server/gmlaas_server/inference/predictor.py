@@ -8,10 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gmlaas_server.inference.devices import pick_device
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.datasets import Dataset, stored_dataset
-from gmlaas_shared.errors import Invalid
+from gmlaas_shared.errors import BadSetting, Invalid
 from gmlaas_shared.graphs.tensors import inputs_of, query_of
 from gmlaas_shared.models.folder import load_model
 from gmlaas_shared.models.imported.network import ModelFailure
@@ -74,6 +73,16 @@ class Predictor:
     @property
     def _graph(self) -> dict[str, Tensor]:
         return replace(self.data.graph, pairs=None).arrays()
+
+
+def pick_device(name: str) -> torch.device:
+    """`auto` is the GPU where there is one. A named device that is missing is an error, never a fallback."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise BadSetting(f"cannot use device {name!r}: {str(error).splitlines()[0]}") from None
 
 
 def load_predictor(folder: Path, device: str) -> Predictor:

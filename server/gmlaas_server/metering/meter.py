@@ -10,7 +10,7 @@ import hiredis
 from redis.asyncio import ConnectionPool
 from redis.exceptions import NoScriptError
 
-from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.batching import Coalescer
 from gmlaas_server.evidence import CONSTANTS
 from gmlaas_server.metering.receipt import OFF, Receipt
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from redis.exceptions import RedisError
 
-from gmlaas_server.coalesce import Coalescer
+from gmlaas_server.batching import Coalescer
 from gmlaas_server.metering.altered import AlteredCounts
 from gmlaas_server.metering.meter import REFUND, Charge, Meter
 from gmlaas_server.metering.receipt import OFF, Receipt

@@ -1,13 +1,19 @@
 """Batching without a timer: whatever arrives while one batch runs forms the next."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Generic, TypeVar
+
+from gmlaas_shared.query import Query
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 FULL = 64  # items, past which waiting for more gains nothing
+# A pass of this size takes about a millisecond. Up to it, queries share a pass on the event loop;
+# past it a thread keeps the loop free for other clients.
+BATCH_SIZE = 512
+SHARED_SIZE = 8 * BATCH_SIZE  # of the queries in one scoring or pass
 
 
 class Coalescer(Generic[Item, Result]):
@@ -59,3 +65,22 @@ class Coalescer(Generic[Item, Result]):
                 for (_, future), result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
+
+
+def size_of(query: Query) -> int:
+    """Work, in nodes. An edge or a pair moves one hidden vector, a small part of a node's projection."""
+    edges = 0 if query.edge_index is None else query.edge_index.shape[1]
+    return (0 if query.x is None else len(query.x)) + (edges + query.rows) // 16
+
+
+def groups(queries: list[Query], limit: int) -> Iterator[list[Query]]:
+    group: list[Query] = []
+    total = 0
+    for query in queries:
+        if total + (size := size_of(query)) > limit and group:
+            yield group
+            group, total = [], 0
+        group.append(query)
+        total += size
+    if group:
+        yield group
