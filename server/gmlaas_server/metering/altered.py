@@ -1,16 +1,16 @@
 """Counting the answers that defenses altered, for the operator alone."""
 
 import asyncio
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
 from redis.exceptions import RedisError
 
 from gmlaas_server import metrics
+from gmlaas_server.stores.redisclient import lua
 from gmlaas_shared.query import Answer
 
-SCRIPT = files(__package__).joinpath("altered.lua").read_text()
+SCRIPT = lua("altered.lua")
 ROUNDING = 1e-4  # a probability that moved by less may only have been computed in another order
 MAX_WAITING = 10_000  # requests, while Redis is away
 

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import hiredis
@@ -13,13 +12,11 @@ from redis.exceptions import NoScriptError
 from gmlaas_server.batching import Coalescer
 from gmlaas_server.evidence import CONSTANTS
 from gmlaas_server.metering.receipt import OFF, Receipt
+from gmlaas_server.stores.redisclient import lua
 
 RECEIPT_SECONDS = 24 * 3600
-SCRIPT = CONSTANTS + "".join(
-    files(__package__).joinpath(name).read_text() for name in ("evidence.lua", "meter.lua")
-)
+SCRIPT = CONSTANTS + lua("evidence.lua", "meter.lua")
 SHA = hashlib.sha1(SCRIPT.encode()).hexdigest()  # Redis's name for it
-REFUND = files(__package__).joinpath("refund.lua").read_text()
 
 
 class Charge(NamedTuple):

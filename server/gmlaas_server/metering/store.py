@@ -13,14 +13,14 @@ from redis.exceptions import RedisError
 
 from gmlaas_server.batching import Coalescer
 from gmlaas_server.metering.altered import AlteredCounts
-from gmlaas_server.metering.meter import REFUND, Charge, Meter
+from gmlaas_server.metering.meter import Charge, Meter
 from gmlaas_server.metering.receipt import OFF, Receipt
 from gmlaas_server.metering.suspicions import Suspicions
 from gmlaas_server.metering.tracking import Tracking
 from gmlaas_server.settings import Rate, Settings, parse_rate
 from gmlaas_server.stores.embedded import Embedded
 from gmlaas_server.stores.redischecks import RedisChecks
-from gmlaas_server.stores.redisclient import connect, reachable, unavailable
+from gmlaas_server.stores.redisclient import connect, lua, reachable, unavailable
 from gmlaas_server.stores.scopes import META, Scope, Served, find_scopes, upgrade
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import BadFolder, NotFound, ServerError
@@ -136,10 +136,8 @@ class Store:
         for suspicion in await self.suspicions():
             by_key[suspicion.key_id].append(suspicion)
         with reachable(self._redis):
-            accounts, pipe = await self._redis.hvals("gmlaas:keys"), self._redis.pipeline()
-            for account in accounts:
-                pipe.hgetall(f"gmlaas:key:{account}")
-            found = await pipe.execute()
+            accounts = await self._redis.hvals("gmlaas:keys")
+            found = await self._run_lookups(accounts)
         reports = []
         for account, fields in zip(accounts, found, strict=True):
             usage, altered = self._usage(account, fields), int(fields.get("altered", 0))
@@ -194,9 +192,8 @@ class Store:
 
     async def refund(self, charge: Charge) -> None:
         with reachable(self._redis):
-            await self._redis.eval(
-                REFUND, 1, f"gmlaas:key:{charge.account}", charge.rows, charge.receipt_name
-            )
+            key = f"gmlaas:key:{charge.account}"
+            await self._redis.eval(lua("refund.lua"), 1, key, charge.rows, charge.receipt_name)
 
     async def _check(self) -> None:
         """Whether a charge would succeed. PING also works on a full, read-only or restricted Redis."""

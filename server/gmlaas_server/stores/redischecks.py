@@ -3,11 +3,11 @@
 import logging
 import re
 import time
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 from redis.exceptions import ResponseError
+
+from gmlaas_server.stores.redisclient import lua
 
 RECHECK_SECONDS = 1.0
 SCRATCH = "gmlaas:key:probe"
@@ -26,8 +26,8 @@ class RedisChecks:
     async def commands(self, *, with_evidence: bool) -> None:
         """An ACL, or an old version, may deny a command that only some requests reach."""
         scripts = ["meter.lua", "altered.lua", "refund.lua", *["evidence.lua"] * with_evidence]
-        needed = sorted({command for script in scripts for command in _commands_in(script)})
-        if denied := await self._redis.eval(_source("probe.lua"), 1, SCRATCH, *needed):
+        needed = sorted(set(re.findall(r"redis\.call\('(\w+)'", lua(*scripts))))
+        if denied := await self._redis.eval(lua("probe.lua"), 1, SCRATCH, *needed):
             raise Unfit(f"it does not let scripts run {denied}: check its ACL, and that it is 6.2 or later")
 
     async def eviction(self, *, now: bool = False) -> None:
@@ -54,13 +54,3 @@ class RedisChecks:
                 "warning: Redis denies INFO, so its maxmemory-policy is not checked; it must be noeviction"
             )
         return "noeviction"
-
-
-@cache
-def _source(script: str) -> str:
-    return files("gmlaas_server.metering").joinpath(script).read_text()
-
-
-@cache
-def _commands_in(script: str) -> list[str]:
-    return re.findall(r"redis\.call\('(\w+)'", _source(script))

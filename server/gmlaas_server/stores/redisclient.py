@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakSet
@@ -61,6 +62,12 @@ def connect(url: str) -> Redis:
             "with the password percent-encoded"
         ) from None
     return Redis.from_pool(pool)
+
+
+@cache
+def lua(*names: str) -> str:
+    """These files of `metering/`, as one script."""
+    return "".join(files("gmlaas_server.metering").joinpath(name).read_text() for name in names)
 
 
 @contextmanager

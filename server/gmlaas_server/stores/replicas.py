@@ -3,7 +3,6 @@
 It is only a warning, because a rolling change needs them to differ for a while.
 """
 
-import hashlib
 import logging
 from typing import Any
 
@@ -11,13 +10,14 @@ import orjson
 
 from gmlaas_server.defense_parts.storage import MANIFEST, defense_path
 from gmlaas_server.service import Service
+from gmlaas_server.stores.scopes import term_mark
 from gmlaas_shared.models.folder import read_info
 
 
 async def warn_of_differences(service: Service, admin_key: str) -> None:
     if not service.settings.redis:  # an embedded store has one server at a time
         return
-    own = {name: _mark(value) for name, value in _terms(service, admin_key).items()}
+    own = {name: term_mark(value) for name, value in _terms(service, admin_key).items()}
     last = await service.store.swap_terms(orjson.dumps(own).decode())
     if differing := [name for name, mark in orjson.loads(last or "{}").items() if own.get(name) != mark]:
         logging.getLogger(__name__).warning(
@@ -39,8 +39,3 @@ def _terms(service: Service, admin_key: str) -> dict[str, Any]:
         "admin_key": admin_key,
         **settings.model_dump(include={"budget", "output", "node_ids"}),
     }
-
-
-def _mark(value: Any) -> str:
-    """Too short to confirm a guess at a secret."""
-    return hashlib.sha256(orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)).hexdigest()[:4]

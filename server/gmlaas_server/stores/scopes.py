@@ -13,7 +13,7 @@ import orjson
 
 META = "gmlaas:meta"
 # Fields of META that only an upgraded store has.
-OLD_MODELS = "format-1-models"  # `_old_mark` of the last format 1 server to start
+OLD_MODELS = "format-1-models"  # `term_mark` of the last format 1 server's models, all that it recorded
 TAKEN_OVER = "model:"  # before an identity; holds that model's `Names`
 
 # Each name that a model took over, and whether it is certain to be the model that was served under it.
@@ -86,14 +86,14 @@ def _proven_name(model: Served, models: Sequence[Served], mark: str, old_names: 
     others = {other.name: other.checksums for other in models if other is not model}
     for name in [model.name, *sorted(old_names)]:
         own = {name: model.checksums}
-        if mark in (_old_mark(own), _old_mark(others | own)):
+        if mark in (term_mark(own), term_mark(others | own)):
             return name
     return None
 
 
-def _old_mark(checksums: Mapping[str, Mapping[str, str]]) -> str:
-    """All that format 1 recorded about which models were served."""
-    return hashlib.sha256(orjson.dumps(checksums, option=orjson.OPT_SORT_KEYS)).hexdigest()[:4]
+def term_mark(value: Any) -> str:
+    """As `gmlaas:terms` holds a server's models or a setting: too short to confirm a guess at a secret."""
+    return hashlib.sha256(orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)).hexdigest()[:4]
 
 
 async def _last_mark(redis: Any) -> str:
