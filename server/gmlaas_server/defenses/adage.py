@@ -33,7 +33,6 @@ class Adage(Defense, frozen=True):
     """
 
     summary = "gives a key more wrong labels the more of the data it has touched"
-    needs = "weights"
 
     communities: int = Field(default=100, ge=2, le=2**16, description="Communities of data, at most.")
 

@@ -130,3 +130,14 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     def publish(self, probs: Floats) -> Floats:
         """The probabilities to serve, last of all. The label is their argmax."""
         return probs
+
+
+class ReplacingDefense(Defense, frozen=True):
+    """Answers every key alike from a model of its own, which `attach` puts in `_served`."""
+
+    judges_keys = False
+
+    _served: Predictor
+
+    def replacement(self) -> Predictor:
+        return self._served

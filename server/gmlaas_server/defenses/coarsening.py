@@ -1,5 +1,7 @@
 """Coarser probabilities. Neither defense changes a label, so neither matters where only labels are served."""
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import Field, PositiveInt
 
@@ -38,12 +40,9 @@ class TopK(Defense, frozen=True):
     needs = "answers"
     judges_keys = False
     randomised = False
+    lies: ClassVar = False  # it only withholds
 
     k: PositiveInt = Field(default=1, description="Classes that keep a probability.")
-
-    @property
-    def lies(self) -> bool:
-        return False  # it only withholds
 
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
         return np.where(_places(logits) < self.k, logits - logits.max(1, keepdims=True), IMPOSSIBLE)

@@ -3,7 +3,7 @@
 import hmac
 import zlib
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -62,15 +62,12 @@ class Dawn(Defense, frozen=True):
     needs = "weights"  # only for the network's depth
     judges_keys = False
     filters_last = True
+    lies: ClassVar = False  # its few false answers are there to trace a surrogate, not to spoil it
 
     rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE, description="The share of items marked.")
     max_bytes: PositiveInt = Field(default=32 * 2**20, description="Of stored items per key, at most.")
 
     _hops: int = PrivateAttr()
-
-    @property
-    def lies(self) -> bool:
-        return False  # its few false answers are there to trace a surrogate, not to spoil it
 
     def attach(self, victim: Predictor, state: State) -> None:
         self._hops = victim.network.spec.layers + 1  # one more for the outer nodes' degrees

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gmlaas_server.defense_parts.finetuning import copy_of, finetune
 from gmlaas_server.defense_parts.noisy import DRAWS, NoisyNetwork, NoisyPredictor
-from gmlaas_server.defenses.base import Defense, State
+from gmlaas_server.defenses.base import ReplacingDefense, State
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.backbones import Network, Tap
 from gmlaas_shared.datasets import Batch
@@ -18,7 +18,7 @@ from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Query
 
 
-class MeCo(Defense, frozen=True):
+class MeCo(ReplacingDefense, frozen=True):
     """MeCo (Wang et al., NeurIPS 2023): a generator with random weights perturbs every query, and a copy of
     the victim is trained to bear that on real data. The loss is the clean cross-entropy, plus that of
     perturbed worst-case inputs, plus `l1_weight` times the distance between clean and perturbed answers.
@@ -29,8 +29,6 @@ class MeCo(Defense, frozen=True):
     """
 
     summary = "perturbs every query inside a network that is trained to bear that on real data"
-    needs = "weights"
-    judges_keys = False
 
     scale: PositiveFloat = Field(default=1.0, description="The perturbation's size, against its layer's.")
     steps: PositiveInt = Field(default=200, description="Training steps.")
@@ -39,8 +37,6 @@ class MeCo(Defense, frozen=True):
         default=0.1, description="The step to the worst case, as a share of each row's length."
     )
     l1_weight: NonNegativeFloat = Field(default=0.1, description="The weight of the loss on changed answers.")
-
-    _served: Predictor
 
     def fit(self, victim: Predictor, pool: Graph | None) -> State:
         model = Randomised(copy_of(victim), self.scale).to(victim.device)
@@ -62,9 +58,6 @@ class MeCo(Defense, frozen=True):
         model = Randomised(copy_of(victim), self.scale).to(victim.device)
         model.load_state_dict(state)
         self._served = NoisyPredictor(model, victim.data)
-
-    def replacement(self) -> Predictor:
-        return self._served
 
 
 class Randomised(NoisyNetwork):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gmlaas_server.defense_parts.finetuning import copy_of, finetune, part, prefixed, proxy_of
 from gmlaas_server.defense_parts.outliers import draw_outliers
-from gmlaas_server.defenses.base import Defense, State
+from gmlaas_server.defenses.base import ReplacingDefense, State
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Batch
 from gmlaas_shared.graphs.tensors import Graph
@@ -17,7 +17,7 @@ from gmlaas_shared.models.imported.network import ImportedNetwork
 from gmlaas_shared.query import Floats, Query
 
 
-class Misinformation(Defense, frozen=True):
+class Misinformation(ReplacingDefense, frozen=True):
     """Adaptive Misinformation (Kariyappa and Qureshi, CVPR 2020).
 
     A copy `f` of the victim is trained to be unsure about outliers (outlier exposure), and a second network
@@ -29,8 +29,6 @@ class Misinformation(Defense, frozen=True):
     """
 
     summary = "answers the inputs that it is unsure about from a network trained to be wrong"
-    needs = "weights"
-    judges_keys = False
     randomised = False
     adjustable = frozenset({"false_alarms", "sharpness"})
 
@@ -39,8 +37,6 @@ class Misinformation(Defense, frozen=True):
     exposure: PositiveFloat = Field(default=0.5, description="The weight of the outliers' loss.")
     false_alarms: float = Field(default=0.05, ge=0, le=1, description="The share of real rows misled.")
     sharpness: PositiveFloat = Field(default=1000.0, description="Of the switch to wrong answers (nu).")
-
-    _served: Predictor
 
     def fit(self, victim: Predictor, pool: Graph | None) -> State:
         data, exposed, liar = victim.data, copy_of(victim), proxy_of(victim)
@@ -76,9 +72,6 @@ class Misinformation(Defense, frozen=True):
         self._served = _Mixture(
             Predictor(exposed, victim.data), Predictor(liar, victim.data), tau, self.sharpness
         )
-
-    def replacement(self) -> Predictor:
-        return self._served
 
 
 class _Mixture(Predictor):

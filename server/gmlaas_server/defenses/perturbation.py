@@ -90,7 +90,6 @@ class PredictionPoisoning(Perturbation, frozen=True):
     """
 
     summary = "moves the probabilities so as to turn a surrogate's gradient away from the true one"
-    needs = "weights"
     randomised = False
 
     _victim: Predictor
@@ -126,7 +125,6 @@ class GradientRedirection(Perturbation, frozen=True):
     """
 
     summary = "moves the probabilities so as to steer a surrogate's gradient in one fixed direction"
-    needs = "weights"
     randomised = False
 
     steps: PositiveInt = Field(default=60, description="Training steps of the proxy.")

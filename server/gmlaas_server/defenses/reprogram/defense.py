@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gmlaas_server.defense_parts.finetuning import copy_of, finetune, part, prefixed
 from gmlaas_server.defense_parts.noisy import DRAWS, NoisyPredictor, fresh_draws, per_node
 from gmlaas_server.defense_parts.outliers import draw_outliers
-from gmlaas_server.defenses.base import Defense, State
+from gmlaas_server.defenses.base import ReplacingDefense, State
 from gmlaas_server.defenses.reprogram.model import CancellingNoise, LearnedNoise, RandomNoise, Reprogrammed
 from gmlaas_server.defenses.reprogram.nearest import NearestGraph, NearestNode
 from gmlaas_server.defenses.reprogram.output import NoisyOutput
@@ -27,9 +27,7 @@ from gmlaas_shared.outputs import output_kind
 LEAD = 2.0  # of the commonest class in an outlier's logits, whose deviation is 1
 
 
-class Reprogramming(Defense, frozen=True):
-    needs = "weights"
-    judges_keys = False
+class Reprogramming(ReplacingDefense, frozen=True):
     randomised = False
 
     layers: PositiveInt | None = Field(
@@ -38,11 +36,6 @@ class Reprogramming(Defense, frozen=True):
     )
     steps: PositiveInt = Field(default=300, description="Training steps.")
     lr: PositiveFloat = Field(default=2e-3, description="The learning rate.")
-
-    _served: Predictor
-
-    def replacement(self) -> Predictor:
-        return self._served
 
     def _model(
         self, victim: Predictor, noise: type[nn.Module], similarity: Similarity | None
