@@ -18,7 +18,7 @@ from gmlaas_shared.query import Query
 class Guard(Defense, frozen=True):
     """Bet against each new node or graph that a key sends, by how much likelier it is forged than real.
 
-    It never alters an answer, and learns from no test item. See docs/guard.md.
+    It never alters an answer, and learns from no test item. See docs/methods/guard.md.
     """
 
     summary = "flags keys that send made-up inputs and refuses them with a 403, but never alters an answer"

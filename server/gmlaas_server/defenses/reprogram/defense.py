@@ -12,9 +12,14 @@ from gmlaas_server.defense_parts.finetuning import copy_of, finetune, part, pref
 from gmlaas_server.defense_parts.noisy import DRAWS, NoisyPredictor, fresh_draws, per_node
 from gmlaas_server.defense_parts.outliers import draw_outliers
 from gmlaas_server.defenses.base import ReplacingDefense, State
-from gmlaas_server.defenses.reprogram.model import CancellingNoise, LearnedNoise, RandomNoise, Reprogrammed
+from gmlaas_server.defenses.reprogram.model import (
+    CancellingNoise,
+    LearnedNoise,
+    NoisyOutput,
+    RandomNoise,
+    Reprogrammed,
+)
 from gmlaas_server.defenses.reprogram.nearest import NearestGraph, NearestNode
-from gmlaas_server.defenses.reprogram.output import NoisyOutput
 from gmlaas_server.defenses.reprogram.similarity import MeanCosine, Similarity
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.offline.training import descend

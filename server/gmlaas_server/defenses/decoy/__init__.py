@@ -1,3 +1,0 @@
-from gmlaas_server.defenses.decoy.defense import Decoy
-
-__all__ = ["Decoy"]
