@@ -3,11 +3,11 @@
 import csv
 import io
 import shlex
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from gmlaas_shared.datasets import Dataset
@@ -46,10 +46,11 @@ class BestOrder:
     def is_plainly_right(self) -> bool:
         """Each group of classes that change places is judged alone, so that rare ones count too."""
         is_good = self._right.sum() >= GOOD_ACCURACY * self._counts.sum()
-        return bool(is_good) and any(self._is_swapped(group) for group in _cycles(self._columns))
+        count, groups = connected_components(np.eye(len(self._columns))[self._columns])
+        return bool(is_good) and any(self._is_swapped(groups == group) for group in range(count))
 
-    def _is_swapped(self, group: list[int]) -> bool:
-        labels = np.array([label for label in group if self._counts[label].any()], int)
+    def _is_swapped(self, members: NDArray[np.bool_]) -> bool:
+        labels = np.flatnonzero(members & self._counts.any(1))
         if len(labels) < 2:
             return False
         counts = self._counts[labels]
@@ -64,13 +65,3 @@ class BestOrder:
         chance, variance = effects @ shares, effects**2 @ shares - (effects @ shares) ** 2
         excess, deviation = (gains / sizes - chance).sum(), np.sqrt((variance / sizes).sum())
         return bool(is_large and is_good and deviation > 0 and excess > SIGNIFICANT * deviation)
-
-
-def _cycles(permutation: NDArray[np.int64]) -> Iterator[list[int]]:
-    unseen = set(range(len(permutation)))
-    while unseen:
-        cycle = [unseen.pop()]
-        while (following := int(permutation[cycle[-1]])) in unseen:
-            unseen.remove(following)
-            cycle.append(following)
-        yield cycle
