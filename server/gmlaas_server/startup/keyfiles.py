@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from filelock import FileLock
 from gmlaas_server.metering.store import KEY_PREFIX, Store, account_of, new_key
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.protocol.keyfile import read_key
+from gmlaas_shared.storage.folders import write_file
 
 
 def admin_key(path: Path) -> str:
@@ -58,6 +58,4 @@ def _filled(path: Path) -> bool:
 
 
 def _write(path: Path, key: str) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:  # created with mode 0600
-        file.write(key + "\n")
-    Path(file.name).replace(path)
+    write_file(path, f"{key}\n".encode(), private=True)
