@@ -1,23 +1,4 @@
-"""Every error that gmlaas raises on purpose. Each message is one line that names the cause.
-
-GmlaasError
-├── BadSetting          an option, a setting or a name that cannot be used
-├── BadData             a dataset or a user's file that cannot be read, or is ambiguous
-├── BadModel            an owner's code or weights that cannot be imported or opened
-├── BadFolder           a stored folder that is missing, corrupt or from a later release
-├── OutputTaken         an output folder that holds something, or that another process is writing
-├── Unsupported         a method that does not apply to this model or this data
-├── ServerError         the client could not reach a server, or make sense of it
-└── Refusal             a request that was refused and cost nothing
-    ├── Unauthorized    401
-    ├── Flagged         403
-    ├── NotFound        404
-    ├── TooLarge        413
-    ├── Invalid         422
-    ├── Throttled       429, with Retry-After
-    ├── BudgetSpent     429, without
-    └── Unavailable     503, with Retry-After
-"""
+"""Every error that gmlaas raises on purpose. Each message is one line that names the cause."""
 
 import re
 from http import HTTPStatus
@@ -27,38 +8,40 @@ from pydantic import ValidationError
 
 
 class GmlaasError(Exception):
-    pass
+    """Catch this to catch them all."""
 
 
 class BadSetting(GmlaasError):
-    pass
+    """An option, a setting or a name that cannot be used."""
 
 
 class BadData(GmlaasError):
-    pass
+    """A dataset or a user's file that cannot be read, or is ambiguous."""
 
 
 class BadModel(GmlaasError):
-    pass
+    """An owner's code or weights that cannot be imported or opened."""
 
 
 class BadFolder(GmlaasError):
-    pass
+    """A stored folder that is missing, corrupt or from a later release."""
 
 
 class OutputTaken(GmlaasError):
-    pass
+    """An output folder that holds something, or that another process is writing."""
 
 
 class Unsupported(GmlaasError):
-    pass
+    """A method that does not apply to this model or this data."""
 
 
 class ServerError(GmlaasError):
-    pass
+    """The client could not reach a server, or make sense of it."""
 
 
 class Refusal(GmlaasError):
+    """A request that was refused and cost nothing."""
+
     status: ClassVar[int]
     type: ClassVar[str]
 
@@ -89,15 +72,15 @@ class Invalid(Refusal):
 
 
 class Throttled(Refusal):
-    status, type = 429, "urn:gmlaas:throttled"
+    status, type = 429, "urn:gmlaas:throttled"  # with Retry-After
 
 
 class BudgetSpent(Refusal):
-    status, type = 429, "urn:gmlaas:budget-spent"
+    status, type = 429, "urn:gmlaas:budget-spent"  # without Retry-After
 
 
 class Unavailable(Refusal):
-    status, type = 503, "urn:gmlaas:unavailable"
+    status, type = 503, "urn:gmlaas:unavailable"  # with Retry-After
 
 
 def problem(status: int, detail: str, kind: str = "about:blank") -> dict[str, str | int]:
