@@ -37,10 +37,9 @@ class Adjacency:
 
     def normalised(self) -> "Adjacency":
         """`D^-1/2 A D^-1/2`. Out-degrees on the right keep its norm within 1 on directed graphs too."""
-        ends = self.degrees.index_select(0, self.target) * self.transposed.degrees.index_select(
-            0, self.source
-        )
-        return Adjacency(self.source, self.target, self.nodes, ends.rsqrt())
+        incoming = self.degrees.index_select(0, self.target)
+        outgoing = self.transposed.degrees.index_select(0, self.source)
+        return Adjacency(self.source, self.target, self.nodes, (incoming * outgoing).rsqrt())
 
     def among(self, kept: Tensor) -> "Adjacency":
         """The unweighted subgraph on the nodes of this mask."""

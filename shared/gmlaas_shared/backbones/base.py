@@ -42,10 +42,19 @@ class Encoder(nn.Module):
 class Chain(Encoder):
     """Layers called in turn as `layer(h, adjacency)`. The readout sees the output of each."""
 
-    def __init__(self, widths: list[int], layer: Callable[[int, int], nn.Module]) -> None:
+    layer: Callable[[int, int], nn.Module]  # built from the widths of its input and its output
+
+    def __init__(self, widths: list[int]) -> None:
         super().__init__()
         self.widths, self.width = widths[1:], sum(widths[1:])
-        self.layers = nn.ModuleList(layer(*pair) for pair in pairwise(widths))
+        self.layers = nn.ModuleList(self.layer(*pair) for pair in pairwise(widths))
+
+    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap) -> Tensor:
+        adjacency = self.weighted(Adjacency(edge_index[0], edge_index[1], len(x)))
+        return torch.cat(self.run(x, adjacency, tap), dim=1)
+
+    def weighted(self, adjacency: Adjacency) -> Adjacency:
+        return adjacency
 
     def run(self, h: Tensor, adjacency: Adjacency, tap: Tap) -> list[Tensor]:
         outputs = []

@@ -54,10 +54,9 @@ class Coarsening(nn.Module):
         """For each node, the mean over its graph of what a convolution makes of the graph's clusters."""
         members = self.mixture(h)[0].T.contiguous()
         masses = graph_sums(members, batch)[:, :, None]
+        sums = torch.stack([graph_sums(share[:, None] * h, batch) for share in members.T], 1)
         # Adding one shrinks the centre of a nearly empty cluster to zero.
-        centres = torch.stack([graph_sums(share[:, None] * h, batch) for share in members.T], 1) / (
-            masses + 1
-        )
+        centres = sums / (masses + 1)
         links = graph_sums(members[:, :, None] * (adjacency @ members)[:, None], batch) / (masses + 1)
         coarse = rectify(self.conv(torch.cat([centres, links @ centres], dim=2)))
         return ((masses * coarse).sum(1) / masses.sum(1)).index_select(0, batch)
@@ -76,8 +75,10 @@ class GIC(Chain):
     one hop, and there is one coarsening, to a fixed number of clusters, by one EM step from learned centres.
     """
 
+    layer = Convolution
+
     def __init__(self, widths: list[int]) -> None:
-        super().__init__(widths, Convolution)
+        super().__init__(widths)
         self.width += widths[-1]
         self.coarsening = Coarsening(widths[-1], widths[-1])
 

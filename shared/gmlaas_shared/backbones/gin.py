@@ -1,10 +1,9 @@
 """GIN."""
 
-import torch
 from torch import Tensor, nn
 
 from gmlaas_shared.backbones.adjacency import Adjacency
-from gmlaas_shared.backbones.base import Chain, Norm, Tap, rectify
+from gmlaas_shared.backbones.base import Chain, Norm, rectify
 
 
 class GINLayer(nn.Module):
@@ -24,11 +23,5 @@ class GIN(Chain):
     Differences: the sums go through a two-layer head, not a linear one, and the inputs are not among them.
     """
 
+    layer = GINLayer
     sum_only = True
-
-    def __init__(self, widths: list[int]) -> None:
-        super().__init__(widths, GINLayer)
-
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap) -> Tensor:
-        adjacency = Adjacency(edge_index[0], edge_index[1], len(x))
-        return torch.cat(self.run(x, adjacency, tap), dim=1)

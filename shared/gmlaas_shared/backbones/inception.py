@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gmlaas_shared.backbones.adjacency import Adjacency
-from gmlaas_shared.backbones.base import Chain, Norm, Tap, rectify
+from gmlaas_shared.backbones.base import Chain, Norm, rectify
 from gmlaas_shared.errors import BadSetting
 
 BRANCHES = 4
@@ -39,9 +39,7 @@ class Inception(Chain):
     and ReLU follow. Only the paper's abstract was checked: the orders, sizes and readout are this project's.
     """
 
-    def __init__(self, widths: list[int]) -> None:
-        super().__init__(widths, Block)
+    layer = Block
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap) -> Tensor:
-        adjacency = Adjacency(edge_index[0], edge_index[1], len(x)).normalised()
-        return torch.cat(self.run(x, adjacency, tap), dim=1)
+    def weighted(self, adjacency: Adjacency) -> Adjacency:
+        return adjacency.normalised()

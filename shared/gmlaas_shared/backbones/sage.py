@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gmlaas_shared.backbones.adjacency import Adjacency
-from gmlaas_shared.backbones.base import Chain, Norm, Tap, rectify
+from gmlaas_shared.backbones.base import Chain, Norm, rectify
 
 
 class GraphSAGELayer(nn.Module):
@@ -24,9 +24,7 @@ class GraphSAGE(Chain):
     The paper has no readout. This one takes every layer's mean and sum, as means cannot see a graph's size.
     """
 
-    def __init__(self, widths: list[int]) -> None:
-        super().__init__(widths, GraphSAGELayer)
+    layer = GraphSAGELayer
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap) -> Tensor:
-        adjacency = Adjacency(edge_index[0], edge_index[1], len(x)).averaging()
-        return torch.cat(self.run(x, adjacency, tap), dim=1)
+    def weighted(self, adjacency: Adjacency) -> Adjacency:
+        return adjacency.averaging()

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmlaas_shared.backbones.adjacency import Adjacency
-from gmlaas_shared.backbones.base import Encoder, Tap, untapped
+from gmlaas_shared.backbones.base import Encoder, Tap
 from gmlaas_shared.backbones.serving import project
 from gmlaas_shared.errors import BadSetting
 
@@ -30,9 +30,7 @@ class Stack(Encoder):
         last = len(widths) - 2
         self.convs = nn.ModuleList(self.conv(*pair, i == last) for i, pair in enumerate(pairwise(widths)))
 
-    def forward(
-        self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, tap: Tap = untapped
-    ) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor | None, tap: Tap) -> Tensor:
         graph = self.prepare(edge_index, x.shape[0]) if edge_index.numel() else None
         last = len(self.widths) - 1
         for depth, conv in enumerate(self.convs):
@@ -129,12 +127,11 @@ def _adjacency(source: Tensor, target: Tensor, weights: Tensor, nodes: int, *, c
     """A sparse product needs no copy of the features per edge, which is most of PyG's time and memory."""
     if len(source) >= MANY_EDGES and source.is_cpu:
         return Adjacency(source, target, nodes, weights)
-    return torch.sparse_coo_tensor(
-        torch.stack([target, source]), weights, (nodes, nodes), check_invariants=check
-    )
+    ends = torch.stack([target, source])
+    return torch.sparse_coo_tensor(ends, weights, (nodes, nodes), check_invariants=check)
 
 
 def _add_product(base: Tensor, adjacency: Tensor | Adjacency, h: Tensor) -> Any:
-    return (
-        base + adjacency @ h if isinstance(adjacency, Adjacency) else torch.sparse.addmm(base, adjacency, h)
-    )
+    if isinstance(adjacency, Adjacency):
+        return base + adjacency @ h
+    return torch.sparse.addmm(base, adjacency, h)
