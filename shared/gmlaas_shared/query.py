@@ -40,19 +40,6 @@ class Query(BaseGraph[NDArray[Any]]):
                 digest.update(np.ascontiguousarray(array).data.cast("B"))
         return str(digest.hexdigest())
 
-    @staticmethod
-    def _concatenate(arrays: list[NDArray[Any]], dimension: int) -> NDArray[Any]:
-        return np.concatenate(arrays, dimension)
-
-    def _gather(self, array: NDArray[Any], positions: Ints) -> NDArray[Any]:
-        return array.take(positions, 0)
-
-    def _to_numpy(self, ids: Ints) -> Ints:
-        return ids
-
-    def _from_numpy(self, ids: Ints) -> Ints:
-        return ids
-
 
 @dataclass(frozen=True, slots=True)
 class Answer:

@@ -4,10 +4,10 @@ To add a field, declare it on `BaseGraph` with its axis. Join, take, subgraph an
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -39,16 +39,12 @@ class BaseGraph(Generic[Array]):
         batch: [nodes], the graph of each node, counting up from 0 without gaps.
     """
 
-    x: Array | None = field(default=None, metadata={Layout: Layout("node", "FP32")})
-    edge_index: Array | None = field(
-        default=None, metadata={Layout: Layout("edge", "INT64", ids_of="node", paired=True)}
-    )
+    x: Annotated[Array | None, Layout("node", "FP32")] = None
+    edge_index: Annotated[Array | None, Layout("edge", "INT64", ids_of="node", paired=True)] = None
     _: KW_ONLY
-    nodes: Array | None = field(default=None, metadata={Layout: Layout("row", "INT64", ids_of="node")})
-    pairs: Array | None = field(
-        default=None, metadata={Layout: Layout("row", "INT64", ids_of="node", paired=True)}
-    )
-    batch: Array | None = field(default=None, metadata={Layout: Layout("node", "INT64", ids_of="graph")})
+    nodes: Annotated[Array | None, Layout("row", "INT64", ids_of="node")] = None
+    pairs: Annotated[Array | None, Layout("row", "INT64", ids_of="node", paired=True)] = None
+    batch: Annotated[Array | None, Layout("node", "INT64", ids_of="graph")] = None
 
     def arrays(self) -> dict[str, Array]:
         """The fields that are set. They are a network's keyword arguments."""
@@ -200,20 +196,20 @@ class BaseGraph(Generic[Array]):
     def _edges_by_target(self) -> Groups:
         return Groups(self._edges[1], self.node_count)
 
-    # All that differs between numpy arrays and tensors.
+    # All that differs between numpy arrays and tensors. `Graph` has the same four for tensors.
 
     @staticmethod
     def _concatenate(arrays: list[Array], dimension: int) -> Array:
-        raise NotImplementedError
+        return cast(Array, np.concatenate(arrays, dimension))
 
     def _gather(self, array: Array, positions: Ints) -> Array:
-        raise NotImplementedError
+        return cast(Array, array.take(positions, 0))
 
     def _to_numpy(self, ids: Array | Ints) -> Ints:
-        raise NotImplementedError
+        return ids
 
     def _from_numpy(self, ids: Ints) -> Array:
-        raise NotImplementedError
+        return cast(Array, ids)
 
 
-FIELDS: dict[str, Layout] = {each.name: each.metadata[Layout] for each in fields(BaseGraph)}
+FIELDS: dict[str, Layout] = {each.name: get_args(each.type)[1] for each in fields(BaseGraph)}
