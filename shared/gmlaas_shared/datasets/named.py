@@ -57,18 +57,16 @@ def _digits(task: Task | None) -> Dataset:
     from sklearn.datasets import load_digits
 
     pixels, labels = load_digits(return_X_y=True)
-    x = torch.tensor(pixels / 16, dtype=torch.float32)
+    x, y = torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(labels)
     if task == "graph":
-        return pixel_graphs(x.view(-1, 8, 8), torch.tensor(labels), "digits")
+        return pixel_graphs(x.view(-1, 8, 8), y, "digits")
     # Squared distances are exact in float32 and the sort is stable, so ties fall alike on every machine.
     squares = x.square().sum(1)
     distances = (squares[:, None] + squares - 2 * x @ x.T).fill_diagonal_(torch.inf)
     nearest = distances.argsort(dim=1, stable=True)[:, :5]
     edges = torch.stack([torch.arange(len(x)).repeat_interleave(5), nearest.flatten()])
     train, val, test = random_split(len(x), 0.1, 0.1)
-    return Dataset(
-        "digits", 10, Graph(x, distinct_edges(edges, len(x))), torch.tensor(labels), train, val, test
-    )
+    return Dataset("digits", 10, Graph(x, distinct_edges(edges, len(x))), y, train, val, test)
 
 
 def _from_pyg(loader: str, root: Path, name: str) -> Dataset:
@@ -113,9 +111,8 @@ def _arxiv(root: Path, name: str) -> Dataset:
 
     x, y = read("raw/node-feat", np.float32), read("raw/node-label").flatten()
     train, val, test = (read(f"split/time/{part}").flatten() for part in ("train", "valid", "test"))
-    return Dataset(
-        name, int(y.max()) + 1, Graph(x, distinct_edges(read("raw/edge").T, len(x))), y, train, val, test
-    )
+    edges = distinct_edges(read("raw/edge").T, len(x))
+    return Dataset(name, int(y.max()) + 1, Graph(x, edges), y, train, val, test)
 
 
 def _tu(root: Path, name: str) -> Dataset:
