@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import LABELLING, Batch, Dataset
-from gmlaas_shared.datasets.files import find_source, revision
+from gmlaas_shared.datasets.files.formats import find_source, revision
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.named import load_named
 from gmlaas_shared.datasets.wholegraphs import with_classes, with_fold

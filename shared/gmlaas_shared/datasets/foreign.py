@@ -27,9 +27,8 @@ def overlap(first: str | None, second: str | None) -> bool:
     if not (first and second):
         return False
     (name, _, classes), (other, _, others) = (each.lower().partition(":") for each in (first, second))
-    return name == other and not (
-        classes and others and set(classes.split(",")).isdisjoint(others.split(","))
-    )
+    disjoint = classes and others and set(classes.split(",")).isdisjoint(others.split(","))
+    return name == other and not disjoint
 
 
 def shapes(graphs: Graph) -> Tensor:

@@ -15,8 +15,7 @@ from filelock import FileLock
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Dataset, distinct_edges, random_split
 from gmlaas_shared.datasets.downloads import fetch_archive, fetch_files
-from gmlaas_shared.datasets.files import find_source
-from gmlaas_shared.datasets.files.formats import FORMATS
+from gmlaas_shared.datasets.files.formats import FORMATS, find_source
 from gmlaas_shared.datasets.files.options import DatasetOptions
 from gmlaas_shared.datasets.wholegraphs import pixel_graphs
 from gmlaas_shared.errors import BadData, GmlaasError

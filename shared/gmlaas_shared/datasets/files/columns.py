@@ -60,11 +60,8 @@ class ColumnRoles:
     def rest(self) -> list[str]:
         """Without pandas' index. After other columns, one called `index` may be anything."""
         leading = set(takewhile(is_index, self._headers))
-        return [
-            name
-            for name in self._left
-            if not is_index(name) or (plain(name) == "index" and name not in leading)
-        ]
+        indexes = {name for name in self._left if is_index(name) and plain(name) != "index"}
+        return [name for name in self._left if name not in leading and name not in indexes]
 
     def take(self, role: str) -> str | None:
         given = getattr(self._options, role, None)

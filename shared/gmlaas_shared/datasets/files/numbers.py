@@ -36,9 +36,8 @@ def _unpacked(table: Table, cells: pl.Series) -> pl.Series:
     """A column of lists, as their items row after row. Any other stays as it is."""
     if cells.dtype == pl.String and len(cells):
         top = (cells[0] or "").strip()
-        if top.startswith("[") or (
-            plain(cells.name) in VECTORS and top.count(",") > (table.separator != ",")
-        ):
+        without_brackets = plain(cells.name) in VECTORS and top.count(",") > (table.separator != ",")
+        if top.startswith("[") or without_brackets:
             cells = cells.str.extract_all(r"[^\s,\[\]]+")
     if not isinstance(cells.dtype, pl.List | pl.Array) or cells.dtype.inner.is_nested():
         if cells.dtype.is_temporal() or cells.dtype.is_nested() or cells.dtype == pl.Binary:

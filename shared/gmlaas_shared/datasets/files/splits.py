@@ -81,12 +81,11 @@ def split_of(parts: Tensor, labelled: Tensor, where: str) -> list[Tensor]:
 def split_links(data: Dataset, table: Table, column: str, ends: Tensor, parts: Tensor) -> Dataset:
     """The link task, with these edges in these parts. Every other edge is for training."""
     links, nodes = links_of(data), len(data.x)
-    codes, (low, high) = links[0] * nodes + links[1], ends.sort(0).values
-    if len(absent := (~torch.isin(low * nodes + high, codes) & (low != high)).nonzero()):
+    low, high = ends.sort(0).values
+    codes, listed = links[0] * nodes + links[1], low * nodes + high
+    if len(absent := (~torch.isin(listed, codes) & (low != high)).nonzero()):
         raise table.error(int(absent[0]), column, f"this pair is not an edge of {data.name}")
-    places = torch.searchsorted(codes, low * nodes + high)
-    parts = agreed(
-        table, column, parts.masked_fill(low == high, NO_PART), places, len(codes), "the same edge"
-    )
+    parts = parts.masked_fill(low == high, NO_PART)
+    parts = agreed(table, column, parts, torch.searchsorted(codes, listed), len(codes), "the same edge")
     everything = torch.ones_like(parts, dtype=torch.bool)
     return link_dataset(data, split_of(parts.clamp(min=TRAIN), everything, str(table.path)))

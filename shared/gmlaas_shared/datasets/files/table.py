@@ -26,7 +26,7 @@ class Table:
     frame: pl.DataFrame  # without blank rows
     rows: pl.Series  # their numbers in the file
     options: DatasetOptions
-    separator: str = ","
+    separator: str
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,7 +83,7 @@ def read_table(path: Path, options: DatasetOptions) -> Table:
         frame = pl.read_parquet(path.resolve(), glob=False)
     except pl.exceptions.PolarsError as error:
         raise BadData(f"{path} is not a Parquet file: {str(error).splitlines()[0]}") from None
-    return _table(path, frame, frame.columns, 1, options)
+    return _table(path, frame, frame.columns, 1, options, ",")
 
 
 def read_headless(path: Path, options: DatasetOptions) -> Table:
@@ -91,7 +91,7 @@ def read_headless(path: Path, options: DatasetOptions) -> Table:
     text = read_text(path)
     width = text.lstrip().partition("\n")[0].count(",") + 1
     frame = _parse(path, text.encode(), ",", 0, [pl.Float64] * width)
-    return _table(path, frame, [str(column + 1) for column in range(width)], 1, options)
+    return _table(path, frame, [str(column + 1) for column in range(width)], 1, options, ",")
 
 
 def _read_csv(path: Path, options: DatasetOptions) -> Table:
@@ -149,12 +149,7 @@ def _parse(
 
 
 def _table(
-    path: Path,
-    frame: pl.DataFrame,
-    headers: list[str],
-    start: int,
-    options: DatasetOptions,
-    separator: str = ",",
+    path: Path, frame: pl.DataFrame, headers: list[str], start: int, options: DatasetOptions, separator: str
 ) -> Table:
     rows = pl.int_range(start, start + len(frame), eager=True)
     blank = as_text(frame.to_series()).is_null().arg_true() if not frame.dtypes[0].is_nested() else rows[:0]

@@ -56,20 +56,18 @@ class Arrays:
         self.unread = [name for name in self.unread if name != key]
         return array
 
-    def whole(self, key: str, below: int, array: Array | None = None) -> Tensor:
-        array = self.read(key) if array is None else array
-        self.refuse(
-            key, array, (array < 0) | (array >= below) | (array % 1 != 0), f"not from 0 to {below - 1}"
-        )
+    def whole(self, key: str, below: int) -> Tensor:
+        array = self.read(key)
+        wrong = (array < 0) | (array >= below) | (array % 1 != 0)
+        self.refuse(key, array, wrong, f"not from 0 to {below - 1}")
         return torch.from_numpy(array.astype(np.int64))
 
     def text(self, key: str, rows: int | None) -> pl.Series:
         array = self.read(key, "biufSU")
         if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf":  # one-hot
             ones = (array == 1).sum(1)
-            self.refuse(
-                key, ones, (ones > 1) | (ones != (array != 0).sum(1)), "classes: rows must be one-hot"
-            )
+            wrong = (ones > 1) | (ones != (array != 0).sum(1))
+            self.refuse(key, ones, wrong, "classes: rows must be one-hot")
             array = np.where(ones, array.argmax(1), np.nan)
         if rows is not None and array.shape not in ((rows,), (rows, 1)):
             raise self.error(key, f"its shape is {array.shape}, where {rows:,} values are needed")

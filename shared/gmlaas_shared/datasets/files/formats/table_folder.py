@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 import torch
@@ -31,12 +30,7 @@ WEIGHTS = ("weight", "weights", "edgeweight", "w")
 TOTALS = ("total", "totals", "grand total", "sum", "average")
 ENOUGH_ROWS = 50  # for a feature to match the row numbers other than by chance
 
-
-class Targets(NamedTuple):
-    """Of nodes or of graphs."""
-
-    labels: Labels
-    parts: Tensor | None
+Targets = tuple[Labels, Tensor | None]  # the labels of nodes or of graphs, and their parts of the split
 
 
 def find(path: Path) -> Source | None:
@@ -132,10 +126,9 @@ def _join(
         raise BadData(f"{edges.path} starts with two nodes, {headers}: its header must be source,target")
     prefix = edges.keys(scope) + "/" if scope else ""
     ends = [edges.lookup(end, prefix + edges.keys(end), ids, "node") for end in headers]
-    if ids[-1].lower() in TOTALS and not any((end == len(ids) - 1).any() for end in ends):
-        raise nodes.error(
-            len(ids) - 1, column, f"{ids[-1]!r} looks like a row of totals, not a node; remove it"
-        )
+    last = len(ids) - 1
+    if ids[last].lower() in TOTALS and not any((end == last).any() for end in ends):
+        raise nodes.error(last, column, f"{ids[last]!r} looks like a row of totals, not a node; remove it")
     return ids, torch.stack([end.to_torch() for end in ends])
 
 
@@ -164,11 +157,11 @@ def _targets(
     if column is not None and wanted:
         labels = labels_of(table.text(column), f"{table.path}, column {column!r}", table.options)
     if batch is None:
-        return Targets(labels, parts)
+        return labels, parts
     count = int(batch.max()) + 1
     y = agreed(table, column or "", labels.y, batch, count, SAME_GRAPH)
     parts = None if split is None else agreed(table, *split, batch, count, SAME_GRAPH)
-    return Targets(Labels(y, labels.names), parts)
+    return Labels(y, labels.names), parts
 
 
 def _graph_table(graphs: Table, nodes: Table, graph: str, ids: pl.Series) -> Targets:
@@ -180,7 +173,7 @@ def _graph_table(graphs: Table, nodes: Table, graph: str, ids: pl.Series) -> Tar
     (y, names), parts = _targets(graphs, columns)
     if columns.rest:
         note(f"{graphs.path}: {', '.join(map(repr, columns.rest))} not read: only nodes have features")
-    return Targets(Labels(y[order], names), None if parts is None else parts[order])
+    return Labels(y[order], names), None if parts is None else parts[order]
 
 
 def _note_counters(nodes: Table, features: list[str], x: Tensor) -> None:

@@ -51,9 +51,8 @@ def read_tu(name: str, files: dict[str, Path], options: DatasetOptions, task: Ta
             attributes = read("node_attributes", len(batch))
             blocks.append(matrix(attributes, attributes.frame.columns))
         elif options.node_attributes is None:
-            note(
-                f"{files['node_attributes']} is not read; to use it, {options.hint('node_attributes = true')}"
-            )
+            hint = options.hint("node_attributes = true")
+            note(f"{files['node_attributes']} is not read; to use it, {hint}")
     if "node_labels" in files:
         blocks += _one_hot(read("node_labels", len(batch)))
     labels = unlabelled(len(graphs))
@@ -75,9 +74,8 @@ def _whole(table: Table, columns: int | None = None) -> Tensor:
 
 def _edges(table: Table, batch: Tensor) -> Tensor:
     ends = _whole(table, columns=2)
-    _refuse(
-        table, ends, (ends < 1) | (ends > len(batch)), f"is an unknown node: they are 1 to {len(batch):,}"
-    )
+    unknown = (ends < 1) | (ends > len(batch))
+    _refuse(table, ends, unknown, f"is an unknown node: they are 1 to {len(batch):,}")
     graphs = batch[ends - 1]
     _refuse(table, ends, graphs != graphs[:, :1], "is a node of another graph")
     return ends.T - 1
