@@ -45,10 +45,8 @@ def encode(
     if not blobs:
         return head, {"content-type": "application/json"}
     head += b" " * (-len(head) % 8)  # so that the receiver finds the first tensor aligned
-    return b"".join([head, *blobs]), {
-        "content-type": "application/octet-stream",
-        HEADER_LENGTH: str(len(head)),
-    }
+    headers = {"content-type": "application/octet-stream", HEADER_LENGTH: str(len(head))}
+    return b"".join([head, *blobs]), headers
 
 
 def decode(

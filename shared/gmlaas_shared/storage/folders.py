@@ -36,12 +36,11 @@ def contents(folder: Path) -> list[Path]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A scratch folder that becomes `path` only when the block succeeds."""
-    with claim(path):
+    with scratch_folder(path) as scratch:
         require_free(path)
-        with scratch_folder(path) as scratch:
-            yield scratch
-            require_free(path)  # another program may have filled it in the meantime
-            publish(scratch, path)
+        yield scratch
+        require_free(path)  # another program may have filled it in the meantime
+        publish(scratch, path)
 
 
 @contextmanager
@@ -93,15 +92,11 @@ def read_manifest(path: Path, schema: type[Manifest], kind: str) -> Manifest:
         document = orjson.loads(path.read_bytes())
         if not isinstance(document, dict) or not isinstance(document.get("format"), int):
             raise ValueError("it is not a JSON object with a format number")
+        found = f"{path.parent} has {kind} format {document['format']}"
         if document["format"] > schema.model_fields["format"].default:
-            raise BadFolder(
-                f"{path.parent} has {kind} format {document['format']}, which needs a newer gmlaas"
-            )
+            raise BadFolder(f"{found}, which needs a newer gmlaas")
         if document["format"] < getattr(schema, "oldest_format", 1):
-            raise BadFolder(
-                f"{path.parent} has {kind} format {document['format']}, which no release of gmlaas wrote "
-                "or reads; make it again"
-            )
+            raise BadFolder(f"{found}, which no release of gmlaas wrote or reads; make it again")
         return schema.model_validate(document)
     except (ValueError, KeyError, TypeError) as error:
         cause = one_line(error) if isinstance(error, ValidationError) else error

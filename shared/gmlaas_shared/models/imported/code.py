@@ -30,7 +30,7 @@ class Code(MetaPathFinder, Loader):
     def resolve(self, target: str) -> Any:
         """What `package.module:name` names, here or else among the installed modules."""
         top = target.partition(":")[0].partition(".")[0]
-        return pkgutil.resolve_name(f"{self._package}.{target}" if self.owns(top) else target)
+        return pkgutil.resolve_name(f"{self._package}.{target}" if self.locate(top) else target)
 
     def describe(self, error: BaseException) -> str:
         """One line, with the place in these files where it was raised."""
@@ -41,9 +41,6 @@ class Code(MetaPathFinder, Loader):
             trace = trace.tb_next
         text = " ".join(str(error).replace(f"{self._package}.", "").split())
         return f"{type(error).__name__}: {text:.300}{place}"
-
-    def owns(self, top: str) -> bool:
-        return self.locate(top) is not None
 
     def locate(self, stem: str) -> tuple[Path, str | None] | None:
         """The root folder of the module `a/b`, and its file, which a namespace package lacks."""
@@ -79,7 +76,7 @@ class Code(MetaPathFinder, Loader):
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
     ) -> ModuleType:
         top = name.partition(".")[0]
-        if level or not self.owns(top):
+        if level or not self.locate(top):
             return __import__(name, globals, locals, fromlist, level)
         module = __import__(f"{self._package}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self._package}.{top}"]

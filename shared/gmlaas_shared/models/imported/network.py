@@ -71,7 +71,7 @@ class ImportedNetwork(Network):
 
         self.scores(x, edge_index, batch, edge_index.new_zeros(2, 1), keep)
         if not seen:
-            raise ModelFailure(f"{self.recipe.factory} ran none of its layers")
+            raise self._failure("ran none of its layers")
         return seen[0]
 
     def readout(self, h: Tensor, batch: Tensor | None = None, pairs: Tensor | None = None) -> Tensor:
@@ -129,10 +129,10 @@ class ImportedNetwork(Network):
                 copies = {name: tensor.clone() for name, tensor in named.items()}
                 output = getattr(self.module, method)(*(tensor.clone() for tensor in inputs), **copies)
             except (Exception, SystemExit) as error:
-                raise ModelFailure(f"{self.recipe.factory} raised {self.code.describe(error)}") from error
+                raise self._failure(f"raised {self.code.describe(error)}") from error
         if not isinstance(output, Tensor) or not output.is_floating_point():
             kind = f"tensor of {output.dtype}" if isinstance(output, Tensor) else type(output).__name__
-            raise ModelFailure(f"{self.recipe.factory} returned a {kind}, not one tensor of scores")
+            raise self._failure(f"returned a {kind}, not one tensor of scores")
         return output
 
     def _rows(self, scores: Tensor, rows: int) -> Tensor:
@@ -140,20 +140,19 @@ class ImportedNetwork(Network):
             scores = scores.reshape(rows, -1)
         if scores.ndim != 2 or len(scores) != rows:
             items = {"node": "nodes", "link": "pairs", "graph": "graphs"}[self.spec.task]
-            raise ModelFailure(
-                f"{self.recipe.factory} returned shape {list(scores.shape)} for {rows} {items}"
-            )
+            raise self._failure(f"returned shape {list(scores.shape)} for {rows} {items}")
         return scores.float()
 
     def _logits(self, scores: Tensor) -> Tensor:
         logits = as_logits(scores, self.recipe.returns)
         if logits.shape[1] != self.spec.classes:
-            raise ModelFailure(
-                f"{self.recipe.factory} scored {logits.shape[1]} of {self.spec.classes} classes"
-            )
+            raise self._failure(f"scored {logits.shape[1]} of {self.spec.classes} classes")
         if not logits.isfinite().all():
-            raise ModelFailure(f"{self.recipe.factory} returned NaN or infinity")
+            raise self._failure("returned NaN or infinity")
         return logits
+
+    def _failure(self, cause: str) -> ModelFailure:
+        return ModelFailure(f"{self.recipe.factory} {cause}")
 
 
 def require_layers(network: Network) -> None:

@@ -44,9 +44,8 @@ def build(recipe: Recipe, code: Code) -> nn.Module:
         raise BadModel(f"{recipe.factory} returned a {type(module).__name__}, not a torch.nn.Module")
     for layer in module.modules():
         if getattr(layer, "cached", None) is True:  # it would answer every query from the first graph
-            vars(layer).update(
-                {name: None for name in vars(layer) if name.startswith("_cached")}, cached=False
-            )
+            emptied = {name: None for name in vars(layer) if name.startswith("_cached")}
+            vars(layer).update(emptied, cached=False)
     return module.cpu().float()
 
 
