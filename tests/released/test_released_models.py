@@ -9,8 +9,9 @@ from gmlaas_shared.query import Query
 
 TASKS = ["node", "link", "graph"]
 DEFENSES = ["adage", "decoy", "grad2", "meco", "misinformation", "reprogram", "reprogram-published"]
-# tests/server/test_decoy.py has `decoy` on a node model.
-FITS = [(task, defense) for task in TASKS for defense in DEFENSES if (task, defense) != ("node", "decoy")]
+# tests/server/test_decoy.py has `decoy` on a node model, and the last test here has it on a graph model.
+APART = [("node", "decoy"), ("graph", "decoy")]
+FITS = [(task, defense) for task in TASKS for defense in DEFENSES if (task, defense) not in APART]
 
 
 def assert_serves(model, queries, answers, **policy):
@@ -37,3 +38,13 @@ def test_a_fitted_defense_keeps_its_answers(stored, expected, old_redis, task, d
     answers = then["defended"][defense]
     assert answers != then["answers"]
     assert_serves(stored / task, then["queries"], answers, defense=[defense], redis=old_redis)
+
+
+@pytest.mark.redis
+def test_a_graph_models_decoy_keeps_its_true_and_its_false_answers(stored, expected, old_redis):
+    """Its detector is fitted anew, and does not flag these few made-up graphs, so all are made outliers."""
+    then, policy = expected["models"]["graph"], {"defense": ["decoy"], "redis": old_redis}
+    (real, made_up), (true, false) = then["queries"], then["defended"]["decoy"]
+    assert true == then["answers"][0] and false != then["answers"][1]
+    assert_serves(stored / "graph", [real], [true], **policy)
+    assert_serves(stored / "graph", [made_up], [false], defenses={"decoy": {"outliers": 1}}, **policy)
