@@ -26,7 +26,7 @@ def attack(
     ] = None,
     model: Annotated[str | None, Option(help="Needed where the server has several.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
-    assignments: Assignments = None,
+    settings: Assignments = None,
     pool: Annotated[str | None, Option(metavar="NAME|PATH", help="Data, for methods that use some.")] = None,
     victim: Annotated[
         Path | None, Option(help="The model's folder, to keep its test items out of the pool.")
@@ -48,30 +48,15 @@ def attack(
     list_methods: ListFlag = False,
 ) -> None:
     """Copy a served model through its API."""
-    if list_methods:
+    options = dict(locals())
+    if options.pop("list_methods"):
         from gmlaas.cli.catalogue import show_attacks
 
         show_attacks(method)
         return
+    options |= {"method": method or DEFAULT_METHOD, "settings": settings_of(settings)}
     try:
-        run = gmlaas.attack(
-            url,
-            budget=budget,
-            out=out,
-            method=method or DEFAULT_METHOD,
-            model=model,
-            seed=seed,
-            settings=settings_of(assignments),
-            pool=pool,
-            victim=victim,
-            resume=resume,
-            key_file=key_file,
-            classes=classes,
-            feature_range=feature_range,
-            features=features,
-            output=output,
-            resplit=resplit,
-        )
+        run = gmlaas.attack(**options)
     except KeyboardInterrupt:
         print("interrupted; the same command with --resume continues", file=sys.stderr)
         raise Exit(130) from None
@@ -80,10 +65,8 @@ def attack(
             raise ServerError(f"{error}; the same command with --resume continues") from None
         raise
     assert run.traffic is not None
-    traffic, counted = (
-        run.traffic,
-        "" if run.server_queries is None else f" (server counted {run.server_queries})",
-    )
+    traffic = run.traffic
+    counted = "" if run.server_queries is None else f" (server counted {run.server_queries})"
     latency = ", ".join(f"{name} {value:.1f}" for name, value in traffic.latency_ms.items())
     print(
         f"{run.status}: {traffic.queries} queries{counted}, {traffic.requests} requests, {run.seconds:.1f} s"

@@ -1,10 +1,13 @@
-"""Every command. Each imports what it needs when it runs, so `--help` is instant."""
+"""Every command. Each imports what it needs when it runs, so `--help` is instant.
+
+A command's options have the names of its function's parameters, so it can pass them on as `locals()`.
+"""
 
 import sys
 
 import typer
 
-from gmlaas.cli import attacker, audit, importing, keys, owner, studies, watermark
+from gmlaas.cli import attacker, keys, owner, reports
 from gmlaas_shared.errors import GmlaasError
 
 app = typer.Typer(
@@ -15,18 +18,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    audit.demo,
-    audit.audit,
+    reports.demo,
+    reports.audit,
     owner.train,
     owner.defend,
     owner.serve,
     attacker.attack,
     attacker.evaluate,
-    watermark.verify,
-    studies.experiment,
+    owner.verify,
+    reports.experiment,
 ):
     app.command()(command)
-app.command("import")(importing.import_model)
+app.command("import")(owner.import_model)
 app.add_typer(keys.app, name="keys")
 
 

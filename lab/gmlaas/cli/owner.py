@@ -1,22 +1,32 @@
 """The owner's commands."""
 
+import ast
+import csv
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
+import orjson
+from rich import box
+from rich.console import Console
+from rich.table import Table
 from typer import Argument, Context, Option
 
 import gmlaas
 from gmlaas import interrupts
 from gmlaas.cli.options import Assignments, ListFlag, settings_of
 from gmlaas_shared.card import Output, Task
+from gmlaas_shared.models.imported import Returns
 
 if TYPE_CHECKING:
     from gmlaas_shared.models.folder import ModelInfo
 
+Device = Annotated[str, Option(help="auto, cpu or cuda.", envvar="GMLAAS_DEVICE")]
+NewModel = Annotated[Path, Option(help="The model folder to create. Its name is the model's name.")]
+
 
 def train(
-    out: Annotated[Path, Option(help="The model folder to create. Its name is the model's name.")],
+    out: NewModel,
     dataset: Annotated[
         str, Option(metavar="NAME|PATH", help="Or a CSV, Parquet, TU or victim's folder, or an .npz file.")
     ] = "digits",
@@ -32,25 +42,62 @@ def train(
     ] = None,
     epochs: Annotated[int, Option(min=1, help="At most; training stops once validation stalls.")] = 1000,
     seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
-    device: Annotated[str, Option(help="auto, cpu or cuda.", envvar="GMLAAS_DEVICE")] = "auto",
+    device: Device = "auto",
 ) -> None:
     """Train a victim."""
-    info = gmlaas.train(
-        dataset,
-        out=out,
-        task=task,
-        arch=arch,
-        hidden=hidden,
-        layers=layers,
-        fold=fold,
-        epochs=epochs,
-        seed=seed,
-        device=device,
-    )
-    print_victim(info, out)
+    info = gmlaas.train(**locals())
+    _print_victim(info, out)
 
 
-def print_victim(info: "ModelInfo", out: Path) -> None:
+def import_model(
+    factory: Annotated[
+        str, Argument(metavar="package.module:factory", help="A class or function, such as model:Net.")
+    ],
+    weights: Annotated[Path, Option(metavar="FILE", help="safetensors, or a state dict from torch.save.")],
+    dataset: Annotated[str, Option(metavar="NAME|PATH", help="The data that the model was trained on.")],
+    out: NewModel,
+    task: Annotated[Task | None, Option(help="By default, the dataset's own.")] = None,
+    arguments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="An argument of the factory.")
+    ] = None,
+    classes: Annotated[
+        str, Option(metavar="A,B,C", help="The dataset's label for each output column, in order.")
+    ] = "",
+    split: Annotated[Path | None, Option(metavar="FILE", help="Your own: a table of id and split.")] = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE", help="Saved labels or scores, which the model must reproduce.")
+    ] = None,
+    returns: Annotated[Returns | None, Option(help="What its scores are. [detected]")] = None,
+    normalize_features: Annotated[
+        bool, Option("--normalize-features", help="It was trained with PyG's NormalizeFeatures.")
+    ] = False,
+    layers: Annotated[
+        int | None, Option(min=1, help="Hops in an honest client's neighbourhood. [the model's, at most 3]")
+    ] = None,
+) -> None:
+    """Make a victim of a model that was trained elsewhere."""
+    options = dict(locals())
+    options["arguments"] = {name: _literal(text) for name, text in settings_of(arguments).items()}
+    options["classes"] = [name.strip() for name in next(csv.reader([classes], skipinitialspace=True))]
+    info = gmlaas.import_model(**options)
+    _print_victim(info, out)
+    assert info.imported is not None
+    print(f"It returns {info.imported.returns}. Code copied: {', '.join(info.imported.code) or 'none'}.")
+    if checked := info.notes.get("predictions_checked"):
+        print(f"It reproduces all {checked:,} predictions in {predictions}.")
+    if split is None:
+        print("That is the dataset's own split. If the model was trained on another, give it with --split.")
+
+
+def _literal(text: str) -> Any:
+    """A Python literal, true or false, or else the text itself."""
+    try:
+        return ast.literal_eval({"true": "True", "false": "False", "null": "None"}.get(text, text))
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _print_victim(info: "ModelInfo", out: Path) -> None:
     notes = info.notes
     print(f"{notes['dataset']}: {notes['data']}")
     print(
@@ -67,22 +114,23 @@ def defend(
     pool: Annotated[
         str | None, Option(metavar="NAME|PATH", help="Graphs from another distribution. [generated]")
     ] = None,
-    assignments: Assignments = None,
+    settings: Assignments = None,
     seed: Annotated[
         int | None, Option(min=0, max=2**63 - 1, help="Whoever knows it can repeat the fit. [a private one]")
     ] = None,
-    device: Annotated[str, Option(help="auto, cpu or cuda.", envvar="GMLAAS_DEVICE")] = "auto",
+    device: Device = "auto",
     replace: Annotated[bool, Option("--replace", help="Fit it again if it is already there.")] = False,
     list_methods: ListFlag = False,
 ) -> None:
     """Fit a defense into a victim's folder, beside its untouched weights."""
-    if list_methods:
+    options = dict(locals())
+    if options.pop("list_methods"):
         from gmlaas.cli.catalogue import show_defenses
 
         show_defenses(defense)
         return
-    settings = settings_of(assignments)
-    gmlaas.defend(model, defense, pool=pool, settings=settings, seed=seed, device=device, replace=replace)
+    options["settings"] = settings_of(settings)
+    gmlaas.defend(**options)
     command = shlex.join(["gmlaas", "serve", "--model", str(model), "--defense", defense])
     print(f"Fitted {defense}. Turn it on with: {command}")
 
@@ -138,3 +186,27 @@ def serve(
     run_server = gmlaas.serve  # this loads torch
     interrupts.restore_defaults()  # the server finishes its open requests first
     run_server(config, **flags)
+
+
+def verify(
+    suspect: Annotated[Path, Argument(metavar="SUSPECT_DIR", help="A model's folder, or a run's.")],
+    victim: Annotated[Path, Option(metavar="MODEL_DIR", help="As it was served, with --defense dawn.")],
+    redis: Annotated[
+        str | None, Option(metavar="URL", envvar="GMLAAS_REDIS", help="The server's, if it had one.")
+    ] = None,
+    state_dir: Annotated[Path | None, Option(help="Else the server's state folder. [.gmlaas]")] = None,
+    level: Annotated[float, Option(help="The chance allowed of naming any innocent key.")] = 0.01,
+    json: Annotated[bool, Option("--json")] = False,
+) -> None:
+    """Test whether a model was trained on a key's watermarked answers."""
+    verdicts = gmlaas.verify(suspect, victim, redis=redis, state_dir=state_dir, level=level)
+    if json:
+        print(orjson.dumps([verdict.model_dump() for verdict in verdicts]).decode())
+        return
+    table = Table("id", "name", "marks", "controls", "p-value", "trained on it", box=box.SIMPLE_HEAD)
+    table.columns[0].no_wrap = True
+    for key in verdicts:
+        answer = "yes" if key.trained_on else "not shown"
+        table.add_row(key.id, key.name, str(key.marks), str(key.controls), f"{key.p_value:.2g}", answer)
+    Console(markup=False, emoji=False).print(table)
+    print(f"The p-values are corrected for the number of keys. The level is {level:g}.")

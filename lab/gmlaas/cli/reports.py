@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 import gmlaas
 from gmlaas.auditing.report import Clients, Report
+from gmlaas_shared.errors import GmlaasError
 
 EXIT_CODES = {None: 0, "held": 0, "exceeded": 3, "undecided": 4}
 
@@ -42,7 +43,7 @@ def audit(
     clients: Annotated[Clients, Option(help="How honest clients ask.")] = "subgraphs",
     requests: Annotated[int, Option(help="That an honest key must get answered.")] = 300,
     max_loss: Annotated[float, Option(help="The accuracy that honest clients may lose.")] = 0.02,
-    method: Annotated[list[str] | None, Option(help="Run this attack too. Repeatable.")] = None,
+    methods: Annotated[list[str] | None, Option("--method", help="Run this attack too. Repeatable.")] = None,
     pool: Annotated[
         str | None, Option(metavar="NAME|PATH", help="Another dataset, for the attacker.")
     ] = None,
@@ -50,24 +51,8 @@ def audit(
     jobs: Annotated[int | None, Option(help="Attacks to run at once. [the cores, up to 8]")] = None,
 ) -> None:
     """Find how cheaply your model is copied under your policy, and which policy to ship."""
-    report = gmlaas.audit(
-        model,
-        out=out,
-        config=config,
-        budget=budget,
-        keys=keys,
-        price=price,
-        max_fidelity=max_fidelity,
-        knowledge=knowledge,
-        candidates=_names(candidates),
-        clients=clients,
-        requests=requests,
-        max_loss=max_loss,
-        methods=method or [],
-        pool=pool,
-        seed=seed,
-        jobs=jobs,
-    )
+    options = locals() | {"candidates": _names(candidates), "methods": methods or []}
+    report = gmlaas.audit(**options)
     _show(report, out)
     raise Exit(EXIT_CODES[report.gate])
 
@@ -80,6 +65,21 @@ def demo(
     """Train a victim, and audit it: serve it, copy it over HTTP, and try defenses."""
     out = out or Path(time.strftime("out/demo-%Y%m%d-%H%M%S"))
     _show(gmlaas.demo(dataset, out=out, budget=budget), out)
+
+
+def experiment(
+    file: Annotated[Path, Argument(metavar="FILE.toml")],
+    out: Annotated[Path, Option(help="For tables and plots. Running again continues.")],
+    cache: Annotated[Path | None, Option(help="Victims and finished cells, to share. [OUT/cache]")] = None,
+    jobs: Annotated[int, Option(min=1, help="Cells to run at once, on one core each.")] = 1,
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run cells on this Dask cluster.")] = None,
+    redis: Annotated[str | None, Option(metavar="URL", help="Meter in this Redis, which is faster.")] = None,
+) -> None:
+    """Run a grid of dataset, victim, policy, attack and seed."""
+    records = gmlaas.experiment(file, out=out, cache=cache, jobs=jobs, dask=dask, redis=redis)
+    print((out / "summary.md").read_text("utf-8"))
+    if failed := sum(record.error is not None for record in records):
+        raise GmlaasError(f"{failed} of {len(records)} cells failed; the same command tries them again")
 
 
 def _names(text: str | None) -> list[str] | None:
