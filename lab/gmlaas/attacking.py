@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gmlaas.reporting.progress import Display
+from gmlaas.progress import Display
 from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import Hints, HttpTransport
 from gmlaas_attacker.transports.keyring import spread

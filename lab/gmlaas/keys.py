@@ -53,9 +53,8 @@ class Keys:
 
     def show(self, id_or_name: str) -> KeyReport:
         keys = self.list()
-        found = [key for key in keys if key.id == id_or_name] or [
-            key for key in keys if key.name == id_or_name
-        ]
+        by_id = [key for key in keys if key.id == id_or_name]
+        found = by_id or [key for key in keys if key.name == id_or_name]
         if not found:
             raise BadSetting("no key has that id or name; `gmlaas keys list` shows them")
         if len(found) > 1:

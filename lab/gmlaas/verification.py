@@ -136,20 +136,18 @@ def compare(samples: Sequence[Sample], suspect: Predictor, victim: Predictor) ->
     it either, however bad, the marks hold a random set of ranks.
     """
     draws = np.stack([sample.draws for sample in samples])
-    suspected, true = (
-        _first_rows(model, [sample.query for sample in samples]) for model in (suspect, victim)
-    )
+    queries = [sample.query for sample in samples]
+    suspected, true = _first_rows(suspect, queries), _first_rows(victim, queries)
     wrong, is_mark = wrong_labels(draws, true), marked(draws)
     ranks = np.lexsort([draws[:, 0], _leanings(suspected, true, wrong)]).argsort()  # another draw breaks ties
     marks, controls, repeated = ranks[is_mark], ranks[~is_mark], suspected.argmax(1) == wrong
+    has_both = len(marks) and len(controls)
     return Comparison(
         marks=len(marks),
         controls=len(controls),
         marks_repeated=int(repeated[is_mark].sum()),
         controls_repeated=int(repeated[~is_mark].sum()),
-        uncorrected_p=mannwhitneyu(marks, controls, alternative="greater").pvalue
-        if len(marks) and len(controls)
-        else 1,
+        uncorrected_p=mannwhitneyu(marks, controls, alternative="greater").pvalue if has_both else 1,
     )
 
 

@@ -23,9 +23,9 @@ from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.page import read_report, render
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import deployed
-from gmlaas.auditing.shipping import copy_model, fits_to_renew, renew, seed_warnings
+from gmlaas.auditing.shipping import copy_model, fits_to_renew, seed_warnings
 from gmlaas.cli import app
-from gmlaas.reporting.progress import Display
+from gmlaas.progress import Display
 from gmlaas_server.defense_parts.storage import read_fit
 from gmlaas_server.settings import exact_settings, load_settings
 
@@ -177,24 +177,21 @@ def test_flagged_keys_end_their_attacks_and_cost_the_honest_client(victim, tmp_p
     assert report.given.objection == "an honest key is flagged after 1 of 10 requests"
 
 
-def test_only_private_fits_are_shipped(victim, tmp_path):
+def test_only_private_fits_are_shipped(processes, victim, tmp_path):
     model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
     gmlaas.defend(model, "grad2", settings={"steps": 1}, seed=0)
     given = Policy.given(exact_settings())
     chosen = given.with_defenses("grad2", {"grad2": {}})
-    assert fits_to_renew(model, given, given, {"grad2"}) == []
-    assert (
-        fits_to_renew(model, chosen, chosen, {"grad2"})
-        == fits_to_renew(model, given, chosen, ())
-        == ["grad2"]
-    )
+    assert fits_to_renew(model, given, given, {"grad2"}) == {}
+    renewed = fits_to_renew(model, chosen, chosen, {"grad2"})
+    assert [*renewed] == ["grad2"] and fits_to_renew(model, given, chosen, ()) == renewed
     # The owner's own fit is in use already, so it is only pointed out.
-    assert fits_to_renew(model, chosen, chosen, ()) == [] and "guessable" in next(
-        seed_warnings(model, ["grad2"])
-    )
-    renew(shipped := copy_model(model, tmp_path / "shipped"), model, "grad2")
+    assert fits_to_renew(model, chosen, chosen, ()) == {}
+    assert "guessable" in next(seed_warnings(model, ["grad2"]))
+    shipped = copy_model(model, tmp_path / "shipped")
+    Measurer(processes, model, describe(model), None, Display("", True)).renew_fits(shipped, renewed)
     assert read_fit(shipped, "grad2").settings["steps"] == 1 and not list(seed_warnings(shipped, ["grad2"]))
-    assert fits_to_renew(shipped, given, chosen, ()) == []
+    assert fits_to_renew(shipped, given, chosen, ()) == {}
 
 
 def test_a_budget_comes_from_the_curves_of_a_graph_model(graph_victim, tmp_path, monkeypatch):

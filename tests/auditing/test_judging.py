@@ -17,7 +17,7 @@ from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.page import read_report, render, rendered
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.procedure import Procedure
-from gmlaas.auditing.report import AttackResult, Benign, PolicyResult
+from gmlaas.auditing.report import AttackResult, HonestResult, PolicyResult
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS
@@ -57,7 +57,7 @@ def outcome(options, free, real=0.95, changes=(), served=100, loss=0.0, error=No
         settings={},
         changes=changes,
         levels=conclusions.levels_of(trials, policy(), options, 0.25),
-        benign={"subgraphs": Benign(requests=100, queries=100, served=served, loss=loss)},
+        benign={"subgraphs": HonestResult(requests=100, queries=100, served=served, loss=loss)},
         listing=None,
         trials=trials,
     )

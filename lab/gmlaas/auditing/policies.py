@@ -11,6 +11,8 @@ from gmlaas_server.defenses import Defense, build_defense
 from gmlaas_server.settings import Rate, Settings, exact_settings
 from gmlaas_shared.card import Task
 
+Defenses = dict[str, dict[str, Any]]  # the settings of each, by name
+
 GIVEN = "given policy"
 # Only these and the defenses are taken from the owner's settings. The rest name a deployment's own
 # addresses, files and secrets, which an audit must neither touch nor repeat.
@@ -41,7 +43,7 @@ class Policy:
         return " + ".join(self.changes) or GIVEN
 
     @property
-    def defenses(self) -> dict[str, dict[str, Any]]:
+    def defenses(self) -> Defenses:
         return exact_settings(**self.settings).active_defenses()
 
     @property
@@ -69,7 +71,7 @@ class Policy:
     def changed(self, change: str, **settings: Any) -> "Policy":
         return Policy(self.settings | settings, (*self.changes, change))
 
-    def with_defenses(self, change: str, defenses: dict[str, dict[str, Any]]) -> "Policy":
+    def with_defenses(self, change: str, defenses: Defenses) -> "Policy":
         """With these in place of its own."""
         return self.changed(change, **_defended(defenses))
 
@@ -106,5 +108,5 @@ def withholding(given: Policy, task: Task) -> Iterator[Policy]:
         yield from (policy.changed("node ids off", node_ids=False) for policy in outputs)
 
 
-def _defended(defenses: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _defended(defenses: Defenses) -> dict[str, Any]:
     return {"defense": list(defenses), "defenses": {name: own for name, own in defenses.items() if own}}

@@ -3,16 +3,7 @@
 from functools import cached_property
 
 from gmlaas.auditing.candidates import base_of, candidates_of
-from gmlaas.auditing.judging.conclusions import (
-    aim_of,
-    borrowing,
-    budget_for,
-    doubting,
-    levels_of,
-    objection_to,
-    recommend,
-)
-from gmlaas.auditing.judging.control import failures
+from gmlaas.auditing.judging import conclusions
 from gmlaas.auditing.measuring.measurer import Measurer
 from gmlaas.auditing.measuring.suite import ceilings, plans_against
 from gmlaas.auditing.policies import Policy, withholding
@@ -31,25 +22,26 @@ class Procedure:
     def run(self) -> tuple[list[PolicyResult], Control]:
         self._measure([self._given, *candidates_of(self._given, self._measurer.victim.task, self._options)])
         if "budget" in self._options.candidates:
-            leader = recommend([*self._results.values()], self._options, self._goal)
+            leader = conclusions.recommend([*self._results.values()], self._options, self._goal)
             for name in dict.fromkeys([base_of(self._given, self._options).name, leader.name]):
                 if name in self._results:
                     self._cap(name)
         given = self._results[self._given.name]
         found = run_control(self._measurer, self._given, given, self._options, self._goal)
         self._warn_of_narrower_copies(given)
-        return [doubting(result, found.failed) for result in self._results.values()], found
+        return [conclusions.doubting(result, found.failed) for result in self._results.values()], found
 
     def _measure(self, batch: list[Policy]) -> None:
         self.policies.update((policy.name, policy) for policy in batch)
         for result in self._measurer.measure(batch):
-            objection = objection_to(result, self._results.get(self._given.name, result), self._options)
+            given = self._results.get(self._given.name, result)
+            objection = conclusions.objection_to(result, given, self._options)
             self._results[result.name] = result.model_copy(update={"objection": objection})
         majority = self._measurer.victim.majority_fidelity
         for name, result in self._results.items():
             policy = self.policies[name]
             narrower = self._withheld if policy is self._given else self._narrower_candidates(policy)
-            self._results[name] = borrowing(result, policy, narrower, self._options, majority)
+            self._results[name] = conclusions.borrowing(result, policy, narrower, self._options, majority)
 
     @cached_property
     def _withheld(self) -> dict[str, list[AttackResult]]:
@@ -78,16 +70,16 @@ class Procedure:
 
     def _cap(self, name: str) -> None:
         arguments = self._results[name], self._options, self._goal
-        aim, each = aim_of(*arguments), budget_for(*arguments)
+        aim, each = conclusions.aim_of(*arguments), conclusions.budget_for(*arguments)
         if not (aim and each):
             why = "No budget would be small enough." if aim else "No attack made a copy."
             self._measurer.gaps.append(Gap(what=f"A budget on top of “{name}”", why=why))
             return
         for budget in filter(None, (each >> halvings for halvings in range(HALVINGS + 1))):
-            self._measure([capped := self.policies[name].changed(f"budget {budget:,}", budget=budget)])
-            if capped.name not in self._results or not self._results[capped.name].levels[aim].breaks(
-                self._goal
-            ):
+            capped = self.policies[name].changed(f"budget {budget:,}", budget=budget)
+            self._measure([capped])
+            result = self._results.get(capped.name)
+            if result is None or not result.levels[aim].breaks(self._goal):
                 return
         self.warnings.append(f"“{capped.name}” missed its aim: the {aim} attacks still made a copy.")
 
@@ -106,11 +98,11 @@ def run_control(
     plans = plans_against(bare, victim, options)
     if "real data" not in unproven:
         plans = [plan for plan in plans if plan.knowledge in ("data-free", *unproven)]
-    levels = levels_of(measurer.trials(bare, plans), bare, options, victim.majority_fidelity)
+    levels = conclusions.levels_of(measurer.trials(bare, plans), bare, options, victim.majority_fidelity)
     reached = {name: levels[name].fidelity or 0.0 for name in unproven}
     ceiling = None
     if reached.get("real data", goal) < goal:
         fits = measurer.trials(bare, list(ceilings()))
         ceiling = max([reached["real data"], *(fit.fidelity or 0.0 for fit in fits)])
-    failed = dict(failures(reached, ceiling, victim, options.budget, goal))
+    failed = dict(conclusions.control_failures(reached, ceiling, victim, options.budget, goal))
     return Control(undefended=reached, ceiling=ceiling, failed=failed)

@@ -67,7 +67,7 @@ class AttackResult(BaseModel, frozen=True):
         return max(self.curve, key=lambda point: point[1])[0]
 
 
-class Benign(BaseModel, frozen=True):
+class HonestResult(BaseModel, frozen=True):
     """One honest key's requests, each about one test item."""
 
     requests: int
@@ -133,7 +133,7 @@ class PolicyResult(BaseModel, frozen=True):
     settings: dict[str, Any]
     changes: list[str]  # from the given policy
     levels: dict[Knowledge, Level]
-    benign: dict[Clients, Benign]
+    benign: dict[Clients, HonestResult]
     listing: Listing | None  # None where no ids are answered
     trials: list[AttackResult]
     lies: bool = False  # whether its protection rests on false answers

@@ -21,7 +21,7 @@ from gmlaas.auditing.preparation import check, check_size, deployed
 from gmlaas.auditing.procedure import Procedure
 from gmlaas.auditing.report import AuditOptions, Report
 from gmlaas.auditing.shipping import copy_model, fits_to_renew, seed_warnings
-from gmlaas.reporting.progress import Display
+from gmlaas.progress import Display
 from gmlaas.trials.processes import ProcessPool
 from gmlaas.trials.runner import PRELOAD
 from gmlaas_attacker.runs.folder import versions

@@ -5,9 +5,8 @@ import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.policies import Defenses, Policy
 from gmlaas_server.defense_parts.storage import read_fit
-from gmlaas_server.offline.defending import defend
 from gmlaas_server.offline.seeds import GUESSABLE
 from gmlaas_shared.storage.claims import LOCK
 from gmlaas_shared.storage.folders import SCRATCH
@@ -22,24 +21,17 @@ def copy_model(model: Path, copy: Path) -> Path:
     return copy
 
 
-def fits_to_renew(measured: Path, given: Policy, chosen: Policy, fitted: Collection[str]) -> list[str]:
+def fits_to_renew(measured: Path, given: Policy, chosen: Policy, fitted: Collection[str]) -> Defenses:
     """Those that the audit `fitted` into the folder `measured`, and guessable ones that it would turn on."""
-    names = []
+    defenses = {}
     for name in chosen.defenses:
         if (fit := read_fit(measured, name)) is None:
             continue
         # A fit records only its pool's name, which may not lead to the files.
         renewable = name not in given.defenses and fit.pool is None
         if name in fitted or (fit.seed < GUESSABLE and renewable):
-            names.append(name)
-    return names
-
-
-def renew(shipped: Path, measured: Path, name: str) -> None:
-    """Fit a defense into `shipped` with the settings that were measured, and a private seed."""
-    fit = read_fit(measured, name)
-    assert fit is not None
-    defend(shipped, name, settings=fit.settings, replace=True)
+            defenses[name] = fit.settings
+    return defenses
 
 
 def seed_warnings(model: Path, names: Collection[str]) -> Iterator[str]:

@@ -51,7 +51,8 @@ def audit(
     jobs: Annotated[int | None, Option(help="Attacks to run at once. [the cores, up to 8]")] = None,
 ) -> None:
     """Find how cheaply your model is copied under your policy, and which policy to ship."""
-    options = locals() | {"candidates": _names(candidates), "methods": methods or []}
+    options = dict(locals())
+    options |= {"candidates": _names(candidates), "methods": methods or []}
     report = gmlaas.audit(**options)
     _show(report, out)
     raise Exit(EXIT_CODES[report.gate])

@@ -6,10 +6,9 @@ from contextlib import closing
 from pathlib import Path
 
 from gmlaas.experiments.cell import Cell, Record, read_record
-from gmlaas.experiments.execution import Storage
+from gmlaas.experiments.execution import Storage, run_cells
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import OPTIONAL, write_report
-from gmlaas.experiments.scheduling import run_cells
 from gmlaas.experiments.study import Study, read_study
 from gmlaas_attacker.runs.folder import versions
 from gmlaas_shared.errors import BadSetting

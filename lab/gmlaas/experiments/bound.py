@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.optimize import linprog
 
+from gmlaas.experiments.plots import DPI, plain
 from gmlaas.experiments.summary import Group
-from gmlaas.reporting.plots import plain
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,8 @@ def fit_bound(group: Group) -> Bound | None:
     terms = np.column_stack([np.full(len(risk), victim_risk), discrepancy])
     a, b = linprog(-terms.sum(0), A_ub=terms, b_ub=risk, bounds=(None, None)).x
     names = group.cell.names
-    return Bound(
-        f"{names.dataset}, {names.victim}, {names.attack} {names.variant}",
-        discrepancy,
-        risk,
-        victim_risk,
-        a,
-        b,
-    )
+    title = f"{names.dataset}, {names.victim}, {names.attack} {names.variant}"
+    return Bound(title, discrepancy, risk, victim_risk, a, b)
 
 
 def plot_bound(path: Path, bounds: list[Bound]) -> None:
@@ -62,4 +56,4 @@ def plot_bound(path: Path, bounds: list[Bound]) -> None:
         axes.set(title=plain(bound.title), xlabel="discrepancy (nats)", ylabel="extraction risk (nats)")
         axes.legend(frameon=False)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=DPI)

@@ -25,13 +25,11 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
     revision_of, cells = cache(revision), []
     for grid in study.grid:
         fields = {entry.method: type(build_attack(entry.method, {})).model_fields for entry in grid.attack}
-        if stray := (grid.sweep | grid.settings).keys() - {
-            name for known in fields.values() for name in known
-        }:
+        every_field = {name for known in fields.values() for name in known}
+        if stray := (grid.sweep | grid.settings).keys() - every_field:
             raise BadSetting(f"{min(stray)} is a setting that no attack in its grid has")
-        for (dataset, victim), named_policy, entry in product(
-            _victims(grid, folder), grid.policy, grid.attack
-        ):
+        victims = _victims(grid, folder)
+        for (dataset, victim), named_policy, entry in product(victims, grid.policy, grid.attack):
             policy = {name: value for name, value in named_policy.items() if name != "name"}
             defenses = [build_defense(*each) for each in exact_settings(**policy).active_defenses().items()]
             fitted = any(defense.needs_fit for defense in defenses)
@@ -50,6 +48,7 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
             foreign = attack.knowledge == "foreign data"
             revisions = [*map(revision_of, sources), *map(source_revision, [attack, *defenses])]
             for swept, seed in product(_sweep(grid, entry, known), grid.seed):
+                configured = build_attack(entry.method, inherited | entry.settings | swept)
                 cell = Cell(
                     names=Names(**names, variant=_describe(swept)),
                     swept=swept,
@@ -57,9 +56,7 @@ def cells_of(study: Study, folder: Path) -> list[Cell]:
                     victim=victim.model_copy(update={"fold": seed}) if grid.folds else victim,
                     policy=policy,
                     method=entry.method,
-                    settings=build_attack(entry.method, inherited | entry.settings | swept).model_dump(
-                        mode="json"
-                    ),
+                    settings=configured.model_dump(mode="json"),
                     budget=entry.budget or grid.budget,
                     seed=seed,
                     transport=grid.transport,
@@ -85,10 +82,8 @@ def _victims(grid: Grid, folder: Path) -> Iterator[tuple[str, Victim]]:
             raise BadSetting("a victim's folder excludes its other keys, folds and same_arch")
         info = read_info(path := (folder / victim.folder).resolve())
         checksum = fingerprint(info.model_dump(exclude={"notes"}))
-        yield (
-            info.notes.get("dataset", ""),
-            Victim(folder=str(path), checksum=checksum).model_copy(update={"task": info.spec.task}),
-        )
+        own = Victim(folder=str(path), checksum=checksum).model_copy(update={"task": info.spec.task})
+        yield info.notes.get("dataset", ""), own
 
 
 def _sweep(grid: Grid, entry: Entry, known: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -99,10 +94,8 @@ def _sweep(grid: Grid, entry: Entry, known: Mapping[str, Any]) -> Iterator[dict[
         columns = [
             shuffle((values * grid.trials)[: grid.trials], grid.trials) for values in grid.sweep.values()
         ]
-        drawn = [
-            *zip(*columns, strict=True),
-            *shuffle(combinations, len(combinations)),
-        ]  # spares, for repeats
+        spares = shuffle(combinations, len(combinations))  # for repeats
+        drawn = [*zip(*columns, strict=True), *spares]
         combinations = list({repr(each): each for each in drawn}.values())[: grid.trials]
     for shared, own in product(combinations, product(*entry.sweep.values())):
         applicable = {name: value for name, value in zip(grid.sweep, shared, strict=True) if name in known}

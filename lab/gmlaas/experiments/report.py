@@ -1,6 +1,5 @@
 """A study's output files."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ import orjson
 from gmlaas.experiments import tables
 from gmlaas.experiments.bound import fit_bound, plot_bound
 from gmlaas.experiments.cell import RECORDS, Cell, Record
+from gmlaas.experiments.plots import plot_curves
 from gmlaas.experiments.study import Study
 from gmlaas.experiments.summary import Group, groups_of, spread
 from gmlaas.experiments.tradeoff import plot_tradeoff
-from gmlaas.reporting.plots import DASHES, Curve, plot_curves
 
 OPTIONAL = ("summary.tex", "fidelity.png", "accuracy.png", "bound.png", "tradeoff.png")
 
@@ -37,7 +36,8 @@ def write_report(study: Study, records: list[Record], out: Path) -> None:
         text += tables.markdown(rows)
         (out / "summary.tex").write_text(tables.latex(rows), "utf-8")
         if study.curves:
-            _plot(groups, out)
+            plot_curves(out / "fidelity.png", groups, "fidelity", "majority_fidelity")
+            plot_curves(out / "accuracy.png", groups, "accuracy", "majority_rate")
         if study.utility:
             plot_tradeoff(out / "tradeoff.png", groups)
         if study.bound and (bounds := [bound for group in groups if (bound := fit_bound(group))]):
@@ -60,12 +60,9 @@ def _result_row(record: Record) -> dict[str, Any]:
         row |= result.model_dump(exclude={"checkpoints", "traffic", "notes"})
     if record.utility:
         row |= {f"benign_{name}": value for name, value in record.utility}
-    details = {"settings": cell.settings, "versions": record.versions}
-    return (
-        row
-        | {name: orjson.dumps(value).decode() for name, value in details.items()}
-        | {"error": record.error or record.refused}
-    )
+    row["settings"] = orjson.dumps(cell.settings).decode()
+    row["versions"] = orjson.dumps(record.versions).decode()
+    return row | {"error": record.error or record.refused}
 
 
 def _summary_row(study: Study, group: Group, any_flagged: bool) -> dict[str, Any]:
@@ -90,24 +87,3 @@ def _summary_row(study: Study, group: Group, any_flagged: bool) -> dict[str, Any
         **({"L1 distance": group.benign("l1", ".3f", 1)} if study.utility else {}),
         "seconds": spread([result.seconds for result in group.results], ".1f"),
     }
-
-
-def _plot(groups: list[Group], out: Path) -> None:
-    policies, attacks = ({getattr(group.cell.names, by) for group in groups} for by in ("policy", "attack"))
-    panels: dict[str, list[tuple[Group, str, str]]] = defaultdict(list)
-    for group in groups:
-        names = group.cell.names
-        title, attack = f"{names.dataset}, {names.victim}", f"{names.attack} {names.variant}".strip()
-        if len(policies) <= len(DASHES):
-            panels[title].append((group, attack, names.policy))
-        elif len(policies) > len(attacks):  # too many for one panel, so the rarer of the two gets its own
-            panels[f"{title}, {attack}"].append((group, names.policy, ""))
-        else:
-            panels[f"{title}, {names.policy}"].append((group, attack, ""))
-    for score, floor in {"fidelity": "majority_fidelity", "accuracy": "majority_rate"}.items():
-        curves = {
-            title: [Curve(name, group.curve(score), variant) for group, name, variant in panel]
-            for title, panel in panels.items()
-        }
-        floors = {title: panel[0][0].mean(floor) for title, panel in panels.items()}
-        plot_curves(out / f"{score}.png", curves, score, floors)

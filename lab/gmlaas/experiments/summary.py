@@ -36,11 +36,9 @@ class Group:
     def within(self, budget: int) -> str:
         """Fidelity at the last checkpoint that cost no more than `budget`."""
         scores = [[s.fidelity for s in result.checkpoints if s.queries <= budget] for result in self.results]
-        return (
-            spread([100 * s[-1] for s in scores], ".1f")
-            if all(scores) and budget <= self.cell.budget
-            else "-"
-        )
+        if budget > self.cell.budget or not all(scores):
+            return "-"
+        return spread([100 * s[-1] for s in scores], ".1f")
 
     def reach(self, fidelity: float) -> str:
         """Queries at the first checkpoint with this fidelity."""

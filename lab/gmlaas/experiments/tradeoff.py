@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from gmlaas.experiments.cell import Cell
+from gmlaas.experiments.plots import DPI, MAJORITY_LINE, plain, style_panel
 from gmlaas.experiments.summary import Group
-from gmlaas.reporting.plots import plain
 from gmlaas_attacker.attacks import build_attack
 
 MARKERS = "osD^vPX"
@@ -51,13 +51,11 @@ def plot_tradeoff(path: Path, groups: list[Group]) -> None:
                 markersize=9,
                 markeredgewidth=1.8,
             )
-        floor = axes.axvline(best.mean("majority_fidelity"), color="grey", linewidth=1, linestyle=(0, (1, 3)))
+        floor = axes.axvline(best.mean("majority_fidelity"), **MAJORITY_LINE)
         axes.set(xlabel="best attack's fidelity", ylabel="honest accuracy", xlim=(0, 1.03))
-        axes.set_title(plain(f"{victim}: attackers {'with' if real else 'without'} real data"), fontsize=11)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
+        style_panel(axes, f"{victim}: attackers {'with' if real else 'without'} real data")
     legend["majority class"] = floor
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=2 + len(kinds), frameon=False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=DPI)

@@ -49,37 +49,23 @@ class ProcessPool:
     def start(self, function: Callable[..., None], *arguments: Any) -> Iterator[Any]:
         """Run `function(send, *arguments)` until the block ends. Gives the first thing that it sends."""
         # The parent removes the child's temporary files, since the child is killed.
-        with (
-            tempfile.TemporaryDirectory(prefix="gmlaas-") as folder,
-            self._process(dict(os.environ), folder, function, arguments) as message,
-        ):
-            yield message
-
-    @contextmanager
-    def _process(self, *arguments: Any) -> Iterator[Any]:
-        receiver, sender = self._context.Pipe(duplex=False)
-        process = self._context.Process(target=_child, args=(sender, *arguments))
-        with self._lock, sender:
-            if self._closed:
-                raise GmlaasError("the command was stopped")
-            with _no_main(), _no_ctrl_c():
-                process.start()
-            self._running.add(process)
-        try:
-            with receiver:
-                try:
-                    message = receiver.recv()
-                except EOFError:
-                    process.join()
-                    message = GmlaasError(f"its process died with exit code {process.exitcode}")
-            if isinstance(message, GmlaasError):
-                raise message
-            yield message
-        finally:
-            with self._lock:
-                _kill(process)
-                self._running.discard(process)
-            process.join()
+        with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder:
+            receiver, sender = self._context.Pipe(duplex=False)
+            given = sender, dict(os.environ), folder, function, arguments
+            process = self._context.Process(target=_child, args=given)
+            with self._lock, sender:
+                if self._closed:
+                    raise GmlaasError("the command was stopped")
+                with _no_main(), _no_ctrl_c():
+                    process.start()
+                self._running.add(process)
+            try:
+                yield _first_message(receiver, process)
+            finally:
+                with self._lock:
+                    _kill(process)
+                    self._running.discard(process)
+                process.join()
 
     def __enter__(self) -> Self:
         return self
@@ -111,6 +97,18 @@ def as_finished(
 def one_line_error(error: BaseException) -> GmlaasError:
     cause = str(error) if isinstance(error, GmlaasError) else f"{type(error).__name__}: {error}"
     return GmlaasError(" ".join(cause.split()))
+
+
+def _first_message(receiver: Connection, process: BaseProcess) -> Any:
+    with receiver:
+        try:
+            message = receiver.recv()
+        except EOFError:
+            process.join()
+            raise GmlaasError(f"its process died with exit code {process.exitcode}") from None
+    if isinstance(message, GmlaasError):
+        raise message
+    return message
 
 
 def _kill(process: BaseProcess) -> None:

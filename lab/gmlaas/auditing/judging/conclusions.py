@@ -1,6 +1,7 @@
 """From measurements to answers: each level's best attack, its price, a budget, and the recommendation."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import mean
 
 from gmlaas.auditing.candidates import allows_lies
@@ -16,10 +17,13 @@ from gmlaas.auditing.report import (
     Point,
     PolicyResult,
     Price,
+    VictimInfo,
 )
 from gmlaas_shared.card import Knowledge
 
 TIE = 0.02  # in mean fidelity
+AMPLE = 10  # queries for each weight of a linear surrogate
+STANDARD_ERRORS = 2  # above the majority's share, which the best of many checkpoints may reach by luck
 
 
 def goal_of(options: AuditOptions, majority: float) -> float:
@@ -94,6 +98,28 @@ def borrowing(
     ]
     levels = levels_of([*result.trials, *borrowed], policy, options, majority)
     return result.model_copy(update={"levels": levels})
+
+
+def control_failures(
+    reached: dict[Knowledge, float], ceiling: float | None, victim: VictimInfo, horizon: int, goal: float
+) -> Iterator[tuple[Knowledge, str]]:
+    """Each level whose attacks fell short on the undefended model, for a reason other than the horizon.
+
+    There, a policy that held has shown nothing.
+    """
+    majority = victim.majority_fidelity
+    luck = STANDARD_ERRORS * math.sqrt(majority * (1 - majority) / victim.test_items)
+    for name, fidelity in reached.items():
+        if fidelity - majority <= luck:  # which a goal close to the majority's share would not show
+            yield name, "that is no better than a lucky guess"
+        elif fidelity >= goal:
+            continue
+        elif ceiling is not None and ceiling < goal:
+            yield name, "even with every answer outside the test set, no form of surrogate gets there"
+        elif fidelity - majority < (goal - majority) / 3:
+            yield name, "that is little better than guessing"
+        elif horizon >= AMPLE * victim.features * victim.classes:
+            yield name, "a model with so few features should take far fewer queries"
 
 
 def doubting(result: PolicyResult, failed: Collection[Knowledge]) -> PolicyResult:

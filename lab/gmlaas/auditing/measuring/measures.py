@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gmlaas.auditing.measuring.suite import PlannedAttack
-from gmlaas.auditing.report import AuditOptions, Benign, Clients, VictimInfo
+from gmlaas.auditing.report import AuditOptions, Clients, HonestResult, VictimInfo
 from gmlaas.trials.evaluation import Referee, usable
 from gmlaas.trials.honest import HonestClient, Session
 from gmlaas.trials.hosting import Deployment, Host
@@ -71,7 +71,7 @@ def attack(
     }
 
 
-def honest(host: Host, model: Path, options: AuditOptions) -> dict[Clients, Benign]:
+def honest(host: Host, model: Path, options: AuditOptions) -> dict[Clients, HonestResult]:
     """One key for each way to ask."""
     client = HonestClient(model, "test", options.requests)
     with host.clients(2) as (first, second):
@@ -83,7 +83,7 @@ def honest(host: Host, model: Path, options: AuditOptions) -> dict[Clients, Beni
     return {way: _summary(session) for way, session in sessions.items()}
 
 
-def _summary(session: Session) -> Benign:
+def _summary(session: Session) -> HonestResult:
     answered, measured = session.answered, {}
     if answered:
         milliseconds = [1000 * each.latency for each in answered]
@@ -94,7 +94,7 @@ def _summary(session: Session) -> Benign:
             "median_ms": float(np.median(milliseconds)),
             "p95_ms": float(np.percentile(milliseconds, 95)),
         }
-    return Benign(
+    return HonestResult(
         requests=len(session.exchanges),
         queries=sum(each.queries for each in session.exchanges),
         served=len(answered),

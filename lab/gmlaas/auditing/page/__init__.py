@@ -43,8 +43,9 @@ def render(folder: Path | str) -> None:
 
 
 def rendered(report: Report) -> dict[str, str]:
-    names = {"report": report, "say": wording, "phrase": phrases, "axes": Axes.of(report), "tie": TIE}
-    names |= {"allows_lies": allows_lies(report.options), "toml": Policy(report.chosen.settings).toml()}
+    names = {"report": report, "say": wording, "phrase": phrases, "axes": Axes(report.options.budget)}
+    toml = Policy(report.chosen.settings).toml()
+    names |= {"tie": TIE, "allows_lies": allows_lies(report.options), "toml": toml}
     return {
         name: TEMPLATES.get_template(f"{name}.j2").render(names) + "\n"
         for name in ("report.html", "fidelity.svg")

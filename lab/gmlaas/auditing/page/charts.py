@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gmlaas.auditing.report import Level, Report
+from gmlaas.auditing.report import Level
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,6 @@ class Axes:
     top: int = 10
     bottom: int = 190
     least: int = 10
-
-    @classmethod
-    def of(cls, report: Report) -> "Axes":
-        return cls(report.options.budget)
 
     def x(self, queries: int) -> float:
         share = math.log(max(queries, self.least) / self.least) / math.log(self.horizon / self.least)
