@@ -13,7 +13,7 @@ import gmlaas
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import ATTACKS, Attack, Step, build_attack
-from gmlaas_attacker.runs import finishing
+from gmlaas_attacker.runs import guessing
 from gmlaas_attacker.runs.folder import checkpoints, read_run
 from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_attacker.surrogates.export import linear_gcn
@@ -80,7 +80,7 @@ def test_every_attack_learns_from_the_true_answers_and_from_no_guess(
     victims, tmp_path, monkeypatch, method, task
 ):
     """The refusal comes within the first round. Other guesses must then give the same surrogate."""
-    victim, guess = victims[task], finishing.Guesser.guess
+    victim, guess = victims[task], guessing.Guesser.guess
     plan = {"budget": 200, "settings": settings_for(method, task)}
     # A request must hold a connected part of what these ask.
     max_rows = 10 if (method, task) in [("knockoff", "node"), ("real-data", "node")] else 6
@@ -92,7 +92,7 @@ def test_every_attack_learns_from_the_true_answers_and_from_no_guess(
     for name in ("run", "other"):
         with guarded(victim, 15, max_rows) as key:
             run = attack(key, victim, method, tmp_path / name, **plan)
-        monkeypatch.setattr(finishing.Guesser, "guess", other_guess)
+        monkeypatch.setattr(guessing.Guesser, "guess", other_guess)
     scores = gmlaas.evaluate(tmp_path / "other", victim, curve=False)
     assert (run.status, scores.status, key.refused) == ("flagged", "flagged", 1)
     assert 0 < scores.queries == run.traffic.queries == run.server_queries <= 15

@@ -32,7 +32,7 @@ def test_split_queries_get_the_same_answers_for_the_same_price(victim, link_vict
         local_transport(model, output="probs", **policy) as tight,
         closing(Journal(tmp_path / "j")) as journal,
     ):
-        oracle = JournalledOracle(tight, journal, tight.card, query.rows, "run")
+        oracle = JournalledOracle(tight, journal, tight.card, query.rows, "run", None)
         np.testing.assert_allclose(oracle.ask(query).probs, expected.probs, atol=1e-4)
         with pytest.raises(BudgetSpent):
             oracle.ask(query)

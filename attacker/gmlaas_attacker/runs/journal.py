@@ -117,14 +117,9 @@ class Journal:
 
     def finish(self, number: int, digest: str, idempotency_key: str, answer: Answer, cost: Cost) -> None:
         probs = None if answer.probs is None else answer.probs.tobytes()
-        costs = (
-            cost.requests,
-            cost.bytes_sent,
-            cost.bytes_received,
-            float(cost.latency),
-            float(cost.throttled),
-        )
-        self._write([number, digest, idempotency_key, answer.labels.tobytes(), probs, *costs])
+        counts = cost.requests, cost.bytes_sent, cost.bytes_received
+        seconds = float(cost.latency), float(cost.throttled)  # as SQLite gives them back, for the checksum
+        self._write([number, digest, idempotency_key, answer.labels.tobytes(), probs, *counts, *seconds])
 
     def last_sender(self) -> LastSender:
         return LastSender(self._db)

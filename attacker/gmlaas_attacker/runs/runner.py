@@ -15,9 +15,8 @@ import torch
 from gmlaas_attacker.attacks import Attack, Pool, build_attack
 from gmlaas_attacker.oracle import Transport
 from gmlaas_attacker.runs.checkpointing import Checkpoints
-from gmlaas_attacker.runs.finishing import FinishingOracle
 from gmlaas_attacker.runs.folder import Plan, Run, Status, create_run, read_run, versions, writing
-from gmlaas_attacker.runs.journal import Journal
+from gmlaas_attacker.runs.journalled import JournalledOracle
 from gmlaas_attacker.transports.keyring import Keyring
 from gmlaas_shared.errors import BadSetting, BudgetSpent, Flagged
 from gmlaas_shared.storage.folders import require_free
@@ -50,9 +49,8 @@ def run_attack(
         pool=pool and pool.name,
     )
     run = _reopen(out, plan, transport) if resume else _start(out, plan, transport, pool)
-    if run.status == "finished" or (
-        run.status != "unfinished" and run.traffic and run.traffic.queries == run.allowed
-    ):
+    all_answered = run.traffic and run.traffic.queries == run.allowed
+    if run.status == "finished" or (run.status != "unfinished" and all_answered):
         return run
 
     try:
@@ -62,7 +60,8 @@ def run_attack(
             _reproducible(seed, run.threads),
             _timed(run),
         ):
-            _follow(attack, transport, journal, pool, run, out, progress)
+            oracle = JournalledOracle(transport, journal, run.card, run.allowed, run.id, pool)
+            _follow(attack, oracle, Checkpoints(out, run, journal), run, progress)
     finally:
         # Nothing was asked, so `out` is free for another try.
         if not resume and run.status == "unfinished" and run.traffic and journal.is_empty():
@@ -108,16 +107,9 @@ def _reopen(out: Path, plan: Plan, transport: Transport) -> Run:
 
 
 def _follow(
-    attack: Attack,
-    transport: Transport,
-    journal: Journal,
-    pool: Pool | None,
-    run: Run,
-    out: Path,
-    progress: Progress,
+    attack: Attack, oracle: JournalledOracle, checkpoints: Checkpoints, run: Run, progress: Progress
 ) -> None:
-    oracle = FinishingOracle(transport, journal, run, pool)
-    checkpoints, last = Checkpoints(out, run, journal), None
+    last = None
     status: Status = "finished" if run.allowed == run.plan.budget else "out of server budget"
     try:
         for last in oracle.steps(attack):
