@@ -16,7 +16,7 @@ from gmlaas_attacker.attacks import ATTACKS, Attack, Step, build_attack
 from gmlaas_attacker.runs import guessing
 from gmlaas_attacker.runs.folder import checkpoints, read_run
 from gmlaas_attacker.runs.runner import run_attack
-from gmlaas_attacker.surrogates.export import linear_gcn
+from gmlaas_attacker.surrogates.building import linear_gcn
 from gmlaas_attacker.transports.keyring import Keyring
 from gmlaas_shared.errors import Flagged
 from gmlaas_shared.query import Answer, Query

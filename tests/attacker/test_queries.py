@@ -9,10 +9,9 @@ import torch
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks.active import Active
-from gmlaas_attacker.queries.matched_graphs import MatchedGraphs
-from gmlaas_attacker.queries.random_edges import cycle_length, wire
+from gmlaas_attacker.queries.matched_graphs import MatchedGraphs, wire
 from gmlaas_attacker.queries.rounds import round_numbers, rounds
-from gmlaas_attacker.queries.statistics import Statistics, similarity
+from gmlaas_attacker.queries.statistics import Statistics, cycle_length, similarity
 
 
 @pytest.fixture(scope="module")

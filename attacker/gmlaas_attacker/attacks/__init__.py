@@ -14,8 +14,8 @@ from gmlaas_shared.plugins import build
 __all__ = ["ATTACKS", "Attack", "Pool", "Situation", "Step", "Variant", "build_attack"]
 
 ATTACKS = {
-    "boundary": "gmlaas_attacker.attacks.boundary:Boundary",
-    "noise": "gmlaas_attacker.attacks.boundary:Noise",
+    "boundary": "gmlaas_attacker.attacks.boundary.attack:Boundary",
+    "noise": "gmlaas_attacker.attacks.boundary.attack:Noise",
     "active": "gmlaas_attacker.attacks.active:Active",
     "trident": "gmlaas_attacker.attacks.generative.trident:Trident",
     "generator": "gmlaas_attacker.attacks.generative.adversarial_generator:AdversarialGenerator",

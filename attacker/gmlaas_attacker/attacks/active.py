@@ -14,7 +14,7 @@ from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.rounds import rounds
 from gmlaas_attacker.queries.targets import probs_of
-from gmlaas_attacker.surrogates.export import linear_gcn
+from gmlaas_attacker.surrogates.building import linear_gcn
 from gmlaas_attacker.surrogates.lbfgs import DECAY, minimise
 from gmlaas_attacker.surrogates.refitter import RefitSettings, Refitter
 from gmlaas_shared.backbones import Network

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from gmlaas_shared.card import Card
@@ -81,8 +80,3 @@ def undirected(adjacency: Tensor) -> Tensor:
     """The edges above the diagonal of a boolean matrix, in both directions."""
     upper = adjacency.triu(1)
     return (upper | upper.T).nonzero().T.contiguous()
-
-
-def draw_log_probs(logits: Tensor, drawn: Tensor) -> Tensor:
-    """Of the boolean matrix `drawn` under these logits, above the diagonal."""
-    return -F.binary_cross_entropy_with_logits(logits, drawn.float(), reduction="none").triu(1)

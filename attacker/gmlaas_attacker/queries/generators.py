@@ -9,14 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
-from gmlaas_attacker.queries.generated import (
-    FeatureMap,
-    Generated,
-    draw_log_probs,
-    node_count,
-    random_pairs,
-    undirected,
-)
+from gmlaas_attacker.queries.generated import FeatureMap, Generated, node_count, random_pairs, undirected
 from gmlaas_attacker.queries.random_graphs import MOST_NODES, random_graphs
 from gmlaas_shared.card import Card
 
@@ -70,7 +63,7 @@ class NodeGenerator(nn.Module):
 
         def graph(raw: Tensor, logits: Tensor | None) -> Generated:
             x = self.to_features(raw / TANH_DEVIATION)
-            log_probs = None if logits is None else draw_log_probs(logits, adjacency)
+            log_probs = None if logits is None else _log_probs_of(logits, adjacency)
             return Generated(x, edge_index, pairs=pairs, log_probs=log_probs)
 
         return replace(graph(raw, logits), again=lambda: graph(*self._decode(noise, nodes)))
@@ -123,7 +116,7 @@ class GraphGenerator(nn.Module):
             kept = F.one_hot(edited.argmax(1), self.card.features) if one_hot else edited.clamp(0, 1)
             x = low + span * (kept.detach() + (edited - edited.detach()))
             logits = self._edge_logits(batch)
-            log_probs = None if logits is None or added is None else draw_log_probs(logits, added)
+            log_probs = None if logits is None or added is None else _log_probs_of(logits, added)
             return Generated(x, edge_index, batch=batch, log_probs=log_probs)
 
         return replace(graph(), again=graph)
@@ -134,3 +127,8 @@ class GraphGenerator(nn.Module):
         sizes = batch.bincount().tolist()
         within: Tensor = torch.block_diag(*(self.edge_bias[:size, :size] for size in sizes))
         return (EDGE_GAIN * within + EDIT_LOGIT).masked_fill(batch[:, None] != batch, -1e4)
+
+
+def _log_probs_of(logits: Tensor, drawn: Tensor) -> Tensor:
+    """Of the boolean matrix `drawn` under these logits, above the diagonal."""
+    return -F.binary_cross_entropy_with_logits(logits, drawn.float(), reduction="none").triu(1)

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from gmlaas_attacker.queries.random_edges import wire
 from gmlaas_attacker.queries.statistics import (
+    LONGEST_CYCLE,
     QUANTILES,
     SHAPES,
     TRIAL_GRAPHS,
@@ -20,6 +21,7 @@ from gmlaas_attacker.queries.statistics import (
 )
 from gmlaas_shared.card import Card
 from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.query import Ints
 
 BISECTIONS = 5
 
@@ -66,6 +68,40 @@ def _wired(known: Statistics, chain: float, count: int) -> Graph:
         edges = torch.tensor(wire(degrees.numpy(), cycles, chain, random))
         shapes.append(Graph(torch.empty(len(degrees), 0), edges, batch=torch.zeros_like(degrees)))
     return Graph.join(shapes)
+
+
+def wire(degrees: Ints, cycles: Ints, chain: float, random: np.random.Generator) -> Ints:
+    """Edges in both directions: a random tree, then edges that close cycles of lengths drawn from `cycles`.
+
+    With probability `chain`, the tree grows at its newest node that has room, which makes it longer.
+    A node keeps a lower degree than it should have where no partner is left.
+    """
+    free, edges = degrees.copy(), []
+    hops: NDArray[np.int32] = np.full((len(free),) * 2, len(free) + LONGEST_CYCLE, np.int32)
+    np.fill_diagonal(hops, 0)
+
+    def join(u: int, v: int) -> None:
+        edges.extend([(u, v), (v, u)])
+        free[[u, v]] -= 1
+
+    # Leaves come last, so that the tree has room to grow until then.
+    order = np.argsort((degrees <= 1) + random.random(len(free)))
+    for placed, node in enumerate(order):
+        room = free[order[:placed]].cumsum()
+        if free[node] and placed and room[-1]:
+            at_newest = degrees[node] > 1 and random.random() < chain
+            stub = room[-1] - 1 if at_newest else random.integers(room[-1])
+            parent = order[np.searchsorted(room, stub, side="right")]
+            join(node, parent)
+            hops[node, order[:placed]] = hops[order[:placed], node] = hops[parent, order[:placed]] + 1
+    for node in np.argsort(-free, kind="stable"):
+        while free[node] and len(partners := np.flatnonzero((free > 0) & (hops[node] > 1))):
+            miss = np.abs(hops[node, partners] + 1 - cycles[random.integers(len(cycles))])
+            partner = partners[(miss + random.random(len(partners))).argmin()]
+            join(node, partner)
+            through = hops[node, :, None] + 1 + hops[partner]
+            hops = np.minimum(hops, np.minimum(through, through.T))
+    return np.array(edges, np.int64).reshape(-1, 2).T
 
 
 def _clocks(shapes: Graph, features: int, inherited: float) -> Tensor:

@@ -6,18 +6,19 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 from torch_geometric.utils import to_scipy_sparse_matrix
 
 from gmlaas_attacker.queries.pool import Pool
-from gmlaas_attacker.queries.random_edges import LONGEST_CYCLE, cycle_length
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Ints
 
 SHAPES = 400  # real graphs or neighbourhoods whose degrees are known
 TRIAL_GRAPHS = 40  # the first of those, on which made-up structures are tuned
 QUANTILES = 32
+LONGEST_CYCLE = 9
 HIGH_DEGREE = 4  # in whole graphs, features are counted apart for each degree up to this
 
 
@@ -75,6 +76,15 @@ def neighbourhoods(pool: Pool, centres: Tensor, nodes: int) -> Graph:
         edges = torch.tensor(np.stack(matrix[near][:, near].nonzero())).long()
         found.append(Graph(pool.x[near], edges, batch=torch.zeros(len(near), dtype=torch.long)))
     return Graph.join(found)
+
+
+def cycle_length(edges: Ints, nodes: int, edge: int) -> int:
+    """Of the shortest cycle through this edge, or 0 if there is no short one."""
+    u, v = edges[:, edge]
+    others = edges[:, ~np.isin(edges, (u, v)).all(0)]
+    matrix = csr_array((np.ones(others.shape[1]), others), (nodes, nodes))
+    hops = dijkstra(matrix, directed=False, indices=u, limit=LONGEST_CYCLE - 1)[v]
+    return int(hops) + 1 if np.isfinite(hops) else 0
 
 
 def similarity(graphs: Graph) -> float:

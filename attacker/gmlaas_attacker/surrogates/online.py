@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, Positive
 from torch import Tensor, nn
 
 from gmlaas_attacker.queries.generated import Generated
-from gmlaas_attacker.surrogates.building import build_network
-from gmlaas_attacker.surrogates.export import layers_of
+from gmlaas_attacker.surrogates.building import build_network, layers_of
 from gmlaas_shared.card import Card, Task
 from gmlaas_shared.outputs import output_kind
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from gmlaas_attacker.attacks.boundary import Boundary
+from gmlaas_attacker.attacks.boundary.attack import Boundary
 from gmlaas_attacker.attacks.boundary.calibration import calibrate
 from gmlaas_attacker.attacks.boundary.head_selection import FAMILIES
 from gmlaas_attacker.attacks.boundary.planning import round_ends

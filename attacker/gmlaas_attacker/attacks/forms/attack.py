@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from gmlaas_attacker.answers import answered_rows, has_guesses
 from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
-from gmlaas_attacker.attacks.forms.recorder import Recorder
 from gmlaas_attacker.attacks.forms.search import ROUNDS, search
 from gmlaas_attacker.oracle import Oracle, ShutOut
 from gmlaas_attacker.queries.held_graph import ask_pairs, in_parts
@@ -21,7 +21,7 @@ from gmlaas_attacker.surrogates.forms.nodes import node_forms
 from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.forms.selection import best_form
 from gmlaas_shared.graphs.tensors import Graph, query_of
-from gmlaas_shared.query import Query
+from gmlaas_shared.query import Answer, Query
 
 PIECE = 5  # nodes in a made-up graph
 WIRED = 0.5  # the share of those graphs that have edges, which alone tell the forms apart
@@ -117,6 +117,24 @@ class FormsFree(Attack, frozen=True):
             asked, answers = Graph.of(Query.join(recorder.queries)), torch.cat(recorder.answers)
             forms = node_forms(asked, torch.arange(asked.rows), answers, scales or FeatureScales.of(asked.x))
             yield Step(*best_form(forms, answers))
+
+
+class Recorder:
+    """An Oracle that keeps every answer, and raises `ShutOut` in place of giving a guess."""
+
+    def __init__(self, oracle: Oracle) -> None:
+        self.card, self._oracle = oracle.card, oracle
+        self.queries: list[Query] = []
+        self.answers: list[Tensor] = []
+
+    def ask(self, query: Query) -> Answer:
+        answer = self._oracle.ask(query)
+        if answered_rows(answer).any():
+            self.queries.append(query)
+            self.answers.append(probs_of(answer, self.card.classes))
+        if has_guesses(answer):
+            raise ShutOut
+        return answer
 
 
 def _rounds(budget: int) -> list[int]:

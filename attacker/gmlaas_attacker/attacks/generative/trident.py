@@ -13,7 +13,7 @@ from gmlaas_attacker.attacks.generative.base import GeneratorAttack
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.generated import Generated
 from gmlaas_attacker.queries.targets import target_of
-from gmlaas_attacker.surrogates.export import layers_of
+from gmlaas_attacker.surrogates.building import layers_of
 from gmlaas_attacker.surrogates.online import Descent, Example, OnlineTrainer
 from gmlaas_shared.backbones import GAT_HEADS, Network
 from gmlaas_shared.outputs import output_kind

@@ -11,7 +11,7 @@ from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.matched_graphs import MatchedGraphs
 from gmlaas_attacker.queries.statistics import Statistics
 from gmlaas_attacker.queries.targets import ask_probs
-from gmlaas_attacker.surrogates.export import linear_gcn
+from gmlaas_attacker.surrogates.building import linear_gcn
 from gmlaas_attacker.tactics.relay import ROUNDING
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import query_of

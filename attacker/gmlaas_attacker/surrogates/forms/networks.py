@@ -6,8 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gmlaas_attacker.surrogates.building import build_network
-from gmlaas_attacker.surrogates.export import layers_of, sage_weights
+from gmlaas_attacker.surrogates.building import build_network, layers_of, sage_weights
 from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.minibatch import batches, refit
 from gmlaas_shared.backbones import Network

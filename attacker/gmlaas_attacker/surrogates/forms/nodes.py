@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
-from gmlaas_attacker.surrogates.export import LayerWeights, linear_gcn, network_of
+from gmlaas_attacker.surrogates.building import LayerWeights, linear_gcn, network_of
 from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.forms.selection import HELD_OUT
 from gmlaas_attacker.surrogates.lbfgs import classify, fit_classifier

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gmlaas_attacker.queries.probes import NODES
-from gmlaas_attacker.surrogates.export import LayerWeights, network_of
+from gmlaas_attacker.surrogates.building import LayerWeights, network_of
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 
