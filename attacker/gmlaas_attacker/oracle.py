@@ -45,6 +45,11 @@ class Transport(Protocol):
     def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]: ...
 
 
+def with_limits(card: Card, **changes: int) -> Card:
+    """The card as a transport shows it, where its own limits differ from the server's."""
+    return card.model_copy(update={"limits": card.limits.model_copy(update=changes)})
+
+
 def idempotency_key_of(run_id: str, number: int) -> str:
     return f"{run_id}-{number}"
 

@@ -41,7 +41,7 @@ def in_parts(pool: Pool, sizes: list[int], limits: Limits) -> Graph:
     Every node that is sent is paid for and answered, so a part holds nodes that are close together.
     One that is too large for a request is cut further.
     """
-    graph = pool.graph.subgraph(pool.rows[torch.randperm(len(pool.rows))])
+    graph = pool.graph.subgraph(pool.sample())
     order = reverse_cuthill_mckee(to_scipy_sparse_matrix(graph.edge_index, num_nodes=graph.rows).tocsr())
     graph = graph.subgraph(order[: sum(sizes)].astype(np.int64))
     most = min(limits.max_rows, limits.max_nodes)

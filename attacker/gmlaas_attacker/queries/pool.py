@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from gmlaas_shared.card import Card
@@ -28,6 +29,10 @@ class Pool:
     @property
     def edge_index(self) -> Tensor:
         return self.graph.edge_index
+
+    def sample(self, count: int | None = None) -> Tensor:
+        """Of `rows`, `count` at most, in a random order."""
+        return self.rows[..., torch.randperm(self.rows.shape[-1])[:count]]
 
     def is_real(self, card: Card) -> bool:
         """Whether all of it is the victim's own data."""

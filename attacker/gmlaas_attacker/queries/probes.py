@@ -1,7 +1,8 @@
 """Probes, which are graphs of four nodes, and the record of what the victim said about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -29,6 +30,11 @@ class Probes:
         index = index.nonzero().flatten() if index.dtype == torch.bool else index
         return type(self)(*(part.index_select(0, index) for part in vars(self).values()))
 
+    @classmethod
+    def join(cls, groups: Sequence[Self]) -> Self:
+        parts = zip(*(vars(group).values() for group in groups), strict=True)
+        return cls(*(torch.cat(part) for part in parts))
+
 
 @dataclass(frozen=True)
 class AnsweredProbes(Probes):
@@ -46,14 +52,6 @@ class AnsweredProbes(Probes):
     def answered(self) -> Tensor:
         """The probes with any answer. Only a server that shuts the attack out leaves others."""
         return self.asked.any(1)
-
-
-P = TypeVar("P", bound=Probes)
-
-
-def joined(*groups: P) -> P:
-    parts = zip(*(vars(group).values() for group in groups), strict=True)
-    return type(groups[0])(*(torch.cat(part) for part in parts))
 
 
 def ask(oracle: Oracle, probes: Probes, rows: int, use_probs: bool) -> AnsweredProbes:

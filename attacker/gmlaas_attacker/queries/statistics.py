@@ -37,7 +37,7 @@ class Statistics:
     @staticmethod
     def of(pool: Pool, nodes: int) -> "Statistics":
         """On one large graph, structure is measured on neighbourhoods of at most `nodes` nodes."""
-        x, chosen = pool.x, pool.rows[torch.randperm(len(pool.rows))[:SHAPES]]
+        x, chosen = pool.x, pool.sample(SHAPES)
         if pool.graph.batch is None:
             sample, kinds = neighbourhoods(pool, chosen, nodes), torch.ones(len(x), 1)
         else:

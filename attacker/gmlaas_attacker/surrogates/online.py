@@ -1,12 +1,12 @@
 """The papers' way to train: one step on each answer, as it comes."""
 
 from collections import deque
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from gmlaas_attacker.queries.generated import Generated
 from gmlaas_attacker.surrogates.building import build_network, layers_of
@@ -71,8 +71,13 @@ class OnlineTrainer:
         named = [pair for model in self.models for pair in model.named_parameters()]
         lr = settings.lr * (self._review.rate if self._review else 1)
         decay = self._review.decay if self._review else 0
-        self._descent = Descent((weight for name, weight in named if name != "bias"), lr, decay)
-        self._descent.add((weight for name, weight in named if name == "bias"), BIAS_GAIN * lr)
+        weights = [each for name, each in named if name != "bias"]
+        biases = [each for name, each in named if name == "bias"]
+        groups: list[dict[str, Any]] = [
+            {"params": weights, "weight_decay": decay},
+            {"params": biases, "lr": BIAS_GAIN * lr},
+        ]
+        self._descent = Descent(groups, lr)
 
     def row_losses(self, logits: Tensor, target: Tensor) -> Tensor:
         return self._kind.loss(logits, target, "none")
@@ -111,16 +116,11 @@ class OnlineTrainer:
 class Descent:
     """Adam on one set of weights, untouched by losses that merely pass through them."""
 
-    def __init__(self, weights: Iterable[nn.Parameter], lr: float, decay: float = 0.0) -> None:
-        self._weights, self._rates = list(weights), [lr]
-        self._adam = torch.optim.AdamW(self._weights.copy(), lr=lr, weight_decay=decay, fused=True)
-
-    def add(self, weights: Iterable[nn.Parameter], lr: float) -> None:
-        """More weights, with a rate of their own and no decay."""
-        added = list(weights)
-        self._adam.add_param_group({"params": added, "lr": lr, "weight_decay": 0.0})
-        self._weights += added
-        self._rates.append(lr)
+    def __init__(self, weights: ParamsT, lr: float) -> None:
+        """As for any optimiser, `weights` may be groups with a rate or a decay of their own."""
+        self._adam = torch.optim.AdamW(weights, lr=lr, weight_decay=0.0, fused=True)
+        self._weights = [weight for group in self._adam.param_groups for weight in group["params"]]
+        self._rates = [group["lr"] for group in self._adam.param_groups]
 
     def slow_to(self, share: float) -> None:
         for group, rate in zip(self._adam.param_groups, self._rates, strict=True):

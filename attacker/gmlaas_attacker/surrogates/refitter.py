@@ -1,7 +1,8 @@
 """A built-in network that is refitted on every answer so far, which are about whole graphs or pieces."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -47,18 +48,16 @@ class Refitter:
             self.ask(draw(count))
             yield self.learn()
 
-    def ask(self, graphs: Graph, real: bool = False) -> Tensor:
+    def ask(self, graphs: Graph, real: bool = False, shared_with: Sequence[Self] = ()) -> Tensor:
         """The answers, `[rows, classes]`. `real` marks graphs that come from the victim's own data."""
         answers = ask_probs(self.oracle, with_rows(graphs, self.card.task).query(), self.use_probs)
-        self.keep(graphs, answers, real)
-        return answers
-
-    def keep(self, graphs: Graph, answers: Tensor, real: bool = False) -> None:
-        answers = answers.unflatten(0, (graphs.rows, -1))
-        answered = answers.flatten(1).any(1).nonzero().flatten()
+        by_graph = answers.unflatten(0, (graphs.rows, -1))
+        answered = by_graph.flatten(1).any(1).nonzero().flatten()
         if len(answered):
             kept = graphs if len(answered) == graphs.rows else graphs.take(answered)
-            self._kept.append((kept, answers[answered], torch.full([len(answered)], real)))
+            for refitter in (self, *shared_with):
+                refitter._kept.append((kept, by_graph[answered], torch.full([len(answered)], real)))
+        return answers
 
     @torch.no_grad()
     def logits(self, graphs: Graph) -> Tensor:

@@ -49,7 +49,7 @@ class DiluteRelay(Relay):
     def __init__(self, oracle: Oracle, budget: int, settings: Dilute, pool: Pool) -> None:
         super().__init__(oracle, budget, settings.rows)
         self._settings, self._owed, self._sent = settings, 0.0, 0
-        held = pool.rows[torch.randperm(len(pool.rows))[: settings.held]]
+        held = pool.sample(settings.held)
         if pool.graph.batch is None:
             self._held = separated(pool.graph.subgraph(held), torch.arange(len(held)))
         else:

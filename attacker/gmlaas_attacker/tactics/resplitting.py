@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple
 
-from gmlaas_attacker.oracle import Cost, Transport
+from gmlaas_attacker.oracle import Cost, Transport, with_limits
 from gmlaas_attacker.queries.pieces import NODES
 from gmlaas_attacker.transports.keyring import Keyring
 from gmlaas_attacker.transports.splitting import join_answers, split_to_limits
@@ -24,8 +24,7 @@ class ResplittingKeyring(Keyring):
         limits = transports[0].card.limits
         self._max_rows = min(limits.max_rows, limits.budget or limits.max_rows)
         # Attacks may ask about a whole piece of a graph, since `send` cuts what is too large.
-        rows = max(self.card.limits.max_rows, NODES)
-        self.card = self.card.model_copy(update={"limits": limits.model_copy(update={"max_rows": rows})})
+        self.card = with_limits(self.card, max_rows=max(self.card.limits.max_rows, NODES))
 
     def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]:
         if query.rows == 1:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from gmlaas_attacker.oracle import Cost
+from gmlaas_attacker.oracle import Cost, with_limits
 from gmlaas_attacker.transports.connection import Connection, Reply
 from gmlaas_attacker.transports.foreign_outputs import Ambiguous, chosen_outputs, numeric_outputs
 from gmlaas_attacker.transports.replies import answer_of, check_card
@@ -50,10 +50,7 @@ class HttpTransport:
         except (AttributeError, LookupError, TypeError):
             raise connection.fault("does not speak the Open Inference Protocol") from None
         if not self._binary:
-            limits = card.limits.model_copy(
-                update={"max_body_bytes": card.limits.max_body_bytes // JSON_GROWTH}
-            )
-            card = card.model_copy(update={"limits": limits})
+            card = with_limits(card, max_body_bytes=card.limits.max_body_bytes // JSON_GROWTH)
         self.card: Card = card
         self._gives_probs = card.output == "probs" if self._metered else None  # else as the first answer does
 
@@ -95,9 +92,8 @@ class HttpTransport:
         header_length = reply.headers.get(codec.HEADER_LENGTH)
         if self._metered:
             return codec.decode(reply.body, header_length, "outputs")[1]
-        return chosen_outputs(
-            numeric_outputs(reply.body, header_length), rows, self.card.classes, self._output
-        )
+        outputs = numeric_outputs(reply.body, header_length)
+        return chosen_outputs(outputs, rows, self.card.classes, self._output)
 
     def _cards(self) -> list[Card] | None:
         try:

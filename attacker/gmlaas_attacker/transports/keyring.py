@@ -1,9 +1,9 @@
 """Several keys to one server, used as one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from gmlaas_attacker.oracle import Cost, Transport, request_number
+from gmlaas_attacker.oracle import Cost, Transport, request_number, with_limits
 from gmlaas_attacker.runs.journal import LastSender
 from gmlaas_attacker.transports.waiting import ThrottledTooLong
 from gmlaas_shared.card import Usage
@@ -24,7 +24,7 @@ class Keyring:
         rows = min(transport.card.limits.max_rows for transport in transports)
         if budgets := [budget for transport in transports if (budget := transport.card.limits.budget)]:
             rows = min(rows, max(1, max(budgets) // REQUESTS_PER_BUDGET))
-        self.card = card.model_copy(update={"limits": card.limits.model_copy(update={"max_rows": rows})})
+        self.card = with_limits(card, max_rows=rows)
         self._shut_out: dict[int, GmlaasError] = {}  # keys that are not worth asking again, by position
         self._sender: LastSender | None = None
         self._ids: list[str | None] = []  # of the keys, by position
@@ -32,7 +32,7 @@ class Keyring:
     @contextmanager
     def noting(self, sender: LastSender) -> Iterator[None]:
         """Note the key of each request, so that a resumed run retries under the one that was charged."""
-        self._ids = [_id_of(transport) for transport in self._transports]
+        self._ids = [usage.id if usage else None for usage in map(_usage_of, self._transports)]
         self._sender = sender
         try:
             yield
@@ -41,10 +41,7 @@ class Keyring:
 
     def usage(self) -> Usage | None:
         """The sum of the accounts of the keys that are not revoked."""
-        usages: list[Usage] = []
-        for transport in self._transports:
-            with suppress(Unauthorized):
-                usages += filter(None, [transport.usage()])
+        usages = [usage for usage in map(_usage_of, self._transports) if usage]
         if not usages:
             return None
         totals = {}
@@ -80,13 +77,12 @@ class Keyring:
         return request_number(idempotency_key)
 
 
-def _id_of(transport: Transport) -> str | None:
+def _usage_of(transport: Transport) -> Usage | None:
     """None if the key is revoked, or the server keeps no accounts."""
     try:
-        usage = transport.usage()
+        return transport.usage()
     except Unauthorized:
         return None
-    return usage.id if usage else None
 
 
 def spread(transports: Sequence[Transport]) -> Transport:

@@ -30,13 +30,12 @@ class Waits:
         """The seconds to wait before the next attempt, unless it is time to give up."""
         seconds = max(refusal.retry_after or 0, SHORTEST_WAIT)
         if isinstance(refusal, Throttled):
-            if self.throttled + seconds > (THROTTLED_SECONDS if self._patient else THROTTLED_GRACE):
-                raise ThrottledTooLong(
-                    f"will not wait {self.throttled + seconds:,.0f} s for one reply: {refusal}"
-                )
+            total = self.throttled + seconds
+            if total > (THROTTLED_SECONDS if self._patient else THROTTLED_GRACE):
+                raise ThrottledTooLong(f"will not wait {total:,.0f} s for one reply: {refusal}")
             if self._throttles >= THROTTLED_WAITS and self.throttled >= THROTTLED_GRACE:
                 raise ThrottledTooLong(f"still throttled after {self._throttles} waits: {refusal}")
-            self.throttled, self._throttles = self.throttled + seconds, self._throttles + 1
+            self.throttled, self._throttles = total, self._throttles + 1
             self._outage_ends = None
         else:
             self._outage_ends = self._outage_ends or time.monotonic() + self._patient * PATIENCE_SECONDS

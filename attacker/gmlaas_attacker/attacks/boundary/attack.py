@@ -14,7 +14,7 @@ from gmlaas_attacker.attacks.boundary.planning import Kind, Planner, round_ends
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
 from gmlaas_attacker.attacks.boundary.whole_graphs import graph_steps
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_attacker.queries.probes import AnsweredProbes, ask, joined
+from gmlaas_attacker.queries.probes import AnsweredProbes, ask
 from gmlaas_attacker.queries.rounds import rounds
 from gmlaas_attacker.surrogates.low_rank.flips import Flips
 from gmlaas_attacker.surrogates.low_rank.model import LowRankSurrogate
@@ -75,7 +75,7 @@ class Boundary(Attack, frozen=True):
             selector.judge(fresh[graphs], flips)
 
             newly_judged = len(evidence) + graphs.nonzero().flatten()
-            evidence = joined(evidence, fresh)
+            evidence = AnsweredProbes.join([evidence, fresh])
             trainer.fit(evidence, flips)
             selector.train(evidence, flips, newly_judged)
             sampler.adapt(surrogate)

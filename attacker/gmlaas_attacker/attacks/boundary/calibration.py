@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gmlaas_attacker.attacks.boundary.sampler import Sampler, entropy
-from gmlaas_attacker.queries.probes import NODES, AnsweredProbes, Probes, joined, loops
+from gmlaas_attacker.queries.probes import NODES, AnsweredProbes, Probes, loops
 
 OCTAVES = 16.0  # searched below the card's range
 BISECTIONS = 4
@@ -40,6 +40,6 @@ def calibrate(sampler: Sampler, ask: Callable[[Probes, int], AnsweredProbes], bu
         loud, quiet = (loud, middle) if variety(middle) <= halfway else (middle, quiet)
     knee = sampler.width * 2 ** -((loud + quiet) / 2)
     sampler.scale = min(ABOVE_KNEE * knee, sampler.width / 2)
-    evidence = joined(*(rung[rung.answered] for rung in rungs))
+    evidence = AnsweredProbes.join([rung[rung.answered] for rung in rungs])
     # The surrogate divides logits by scale, which would make the quietest probes count for everything.
     return replace(evidence, scale=evidence.scale.clamp(min=sampler.scale / 2))

@@ -10,7 +10,7 @@ from torch import Tensor
 from gmlaas_attacker.attacks.boundary.head_selection import HeadSelector
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
 from gmlaas_attacker.attacks.boundary.seeking import Seeker
-from gmlaas_attacker.queries.probes import NODES, Probes, joined, loops, small_graphs
+from gmlaas_attacker.queries.probes import NODES, Probes, loops, small_graphs
 from gmlaas_attacker.surrogates.low_rank.model import LowRankSurrogate
 
 SMALLEST_ROUND = 100
@@ -57,7 +57,7 @@ class Planner:
         bulk = sampler.draw(self._structure(ties, rows), sampler.orthogonal(ties))
         if card.task == "link":
             bulk = seeker.anchor(bulk, self._anchors)
-        probes = joined(disputed, focused, unshaped, bulk)
+        probes = Probes.join([disputed, focused, unshaped, bulk])
         if self.seeks:
             probes = seeker.seek(probes, torch.tensor([1, 1, 2, 1, card.classes])[kinds])
         return probes, kinds

@@ -22,22 +22,20 @@ def graph_steps(oracle: Oracle, budget: int, seeks: bool, use_probs: bool) -> It
     refitters, spent = [Refitter(oracle, settings, use_probs) for settings in FAMILIES], 0
     losses = dict.fromkeys(refitters, 0.0)
     for count in rounds(budget):
+        leader, *others = refitters
         for start in range(0, count, CHUNK):
-            leader, size = refitters[0], min(CHUNK, count - start)
+            size = min(CHUNK, count - start)
             sought = int(SOUGHT * size) if seeks and spent else 0
             plain = random_graphs(size - sought, oracle.card)
-            asked = [(plain, leader.ask(plain))]
+            answers = leader.ask(plain, shared_with=others)
             if sought:
                 candidates = random_graphs(CANDIDATES * sought, oracle.card)
                 ties = candidates.take(leader.closest_ties(candidates, sought))
-                asked.append((ties, leader.ask(ties)))
-            for other in refitters[1:]:
-                for graphs, answers in asked:
-                    other.keep(graphs, answers)
+                leader.ask(ties, shared_with=others)
             # Judged before training, and not on the leader's own ties, where it would be at its worst.
             for refitter in refitters:
                 logits = refitter.logits(plain)
-                losses[refitter] += float(output_kind(oracle.card).loss(logits, asked[0][1], "none").sum())
+                losses[refitter] += float(output_kind(oracle.card).loss(logits, answers, "none").sum())
         spent += count
         refitters = sorted(refitters, key=losses.__getitem__)[: 1 if spent >= DECIDED else None]
         losses = {refitter: MEMORY * losses[refitter] for refitter in refitters}

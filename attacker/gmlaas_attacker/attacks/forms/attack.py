@@ -54,7 +54,7 @@ class FormsReal(Attack, frozen=True):
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
         card, scales, items = oracle.card, FeatureScales.of(pool.x), pool.rows.shape[-1]
-        sizes, rows = _rounds(min(budget, items)), pool.rows[..., torch.randperm(items)]
+        sizes, rows = _rounds(min(budget, items)), pool.sample()
         if card.task == "graph":
             return _on_graphs(oracle, map(pool.graph.take, rows[:budget].split(sizes)), scales)
         if card.task == "link":

@@ -63,9 +63,8 @@ class RealData(OnlineSettings, Attack, frozen=True):
         assert pool is not None
         card = oracle.card
         if card.task == "graph":
-            settings = RefitSettings(
-                arch=self.arch, hidden=self.hidden, lr=self.lr, effort=self.epochs / EPOCHS
-            )
+            effort = self.epochs / EPOCHS
+            settings = RefitSettings(arch=self.arch, hidden=self.hidden, lr=self.lr, effort=effort)
             refitter, sampler = Refitter(oracle, settings), GraphSampler(pool.graph, varied)
             yield from map(Step, refitter.in_rounds(sampler.draw, budget))
             return
@@ -83,7 +82,7 @@ class RealData(OnlineSettings, Attack, frozen=True):
 
 def _ask_items(oracle: Oracle, pool: Pool, budget: int) -> tuple[Graph, Tensor | slice, Tensor]:
     """A graph, those of its rows that were asked, and their answers."""
-    items = pool.rows[..., torch.randperm(pool.rows.shape[-1])[:budget]]
+    items = pool.sample(budget)
     if oracle.card.task == "link":
         return replace(pool.graph, pairs=items), slice(None), target_of(ask_pairs(oracle, pool.graph, items))
     if oracle.card.hosted_nodes:
@@ -96,11 +95,10 @@ def _ask_views(oracle: Oracle, pool: Pool, budget: int) -> list[tuple[Graph, Ten
     views = []
     while budget:
         size = min(budget, VIEW_NODES, oracle.card.limits.max_rows)
-        view = pool.graph.subgraph(pool.rows[torch.randperm(len(pool.rows))[:size]])
+        view = pool.graph.subgraph(pool.sample(size))
         x = torch.dropout(view.x, 1 - KEPT, train=True)
-        view = replace(
-            view, x=x, edge_index=dropout_edge(view.edge_index, 1 - KEPT, force_undirected=True)[0]
-        )
+        edge_index, _ = dropout_edge(view.edge_index, 1 - KEPT, force_undirected=True)
+        view = replace(view, x=x, edge_index=edge_index)
         answer = oracle.ask(view.query())
         if not answered_rows(answer).any():
             break

@@ -56,10 +56,8 @@ class StealGnn(GeneratorAttack, frozen=True):
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         card = oracle.card
-        generator, trainer = (
-            self.generator(card, self.structure),
-            OnlineTrainer(self, card, budget, self.models),
-        )
+        generator = self.generator(card, self.structure)
+        trainer = OnlineTrainer(self, card, budget, self.models)
         explore = Descent(generator.parameters(), self.generator_lr)
         sizes = self.sizes(card, budget)
 

@@ -70,10 +70,9 @@ class Trident(GeneratorAttack, frozen=True):
             losses = weighted = trainer.row_losses(logits, target)
             weights = torch.ones(rows)
             if self.light and spent >= self.preheat * budget:
-                imitation = light.fit(
-                    graph.detached(), logits.detach(), target, self.kl_weight, self.light_steps
-                )
-                shares = (row_kl(imitation, logits.detach()) / self.temperature).softmax(0)
+                teacher = logits.detach()
+                imitation = light.fit(graph.detached(), teacher, target, self.kl_weight, self.light_steps)
+                shares = (row_kl(imitation, teacher) / self.temperature).softmax(0)
                 weighted, weights = losses * rows * shares, rows * shares
             # Both gradients are taken at the same weights, as in eq. 11 and 12.
             explore.measure(-losses.mean() - graph.structure_gain(losses))

@@ -11,7 +11,7 @@ from torch import Tensor
 from gmlaas_attacker.attacks import Pool, Situation, Step, Variant
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.matched_graphs import MatchedGraphs
-from gmlaas_attacker.queries.probes import NODES, AnsweredProbes, joined, loops
+from gmlaas_attacker.queries.probes import NODES, AnsweredProbes, loops
 from gmlaas_attacker.queries.rounds import rounds
 from gmlaas_attacker.queries.statistics import Statistics
 from gmlaas_attacker.queries.targets import ask_probs
@@ -84,7 +84,7 @@ def _learn_nodes(oracle: Oracle, drawn: Iterator[Graph], mean: Tensor) -> Iterat
             return
         fresh = _answered(oracle, graphs, surrogate.unit)
         mistakes = ((surrogate.logits(fresh).argmax(-1) != fresh.labels) & fresh.asked).sum(1)
-        evidence = joined(evidence, fresh)
+        evidence = AnsweredProbes.join([evidence, fresh])
         surrogate.credit(mistakes, torch.ones(len(evidence)))
 
 

@@ -131,13 +131,10 @@ class Head(nn.Module):
         last = split.T @ frame @ torch.eye(frame.shape[1], outputs)
         kinks = 0.3 * torch.randn(pairs)
         layer = LAYERS[family.arch]
-        self.layers = nn.ModuleList(
-            [
-                layer(first, kinks @ split, False),
-                *(layer(split.T @ split, torch.zeros(self.hidden), False) for _ in range(family.layers - 2)),
-                layer(last, -(kinks @ split / 2) @ last, True),
-            ]
-        )
+        self.layers = nn.ModuleList([layer(first, kinks @ split, last=False)])
+        for _ in range(family.layers - 2):
+            self.layers.append(layer(split.T @ split, torch.zeros(self.hidden), last=False))
+        self.layers.append(layer(last, -(kinks @ split / 2) @ last, last=True))
         self.link_bias = nn.Parameter(torch.zeros(1))
 
     def forward(self, h: Tensor, adjacency: Tensor) -> Tensor:
