@@ -117,9 +117,12 @@ def has_loaded(library, process):
     return any(library in each.path for each in process.memory_maps())
 
 
-def has_child(word, process):
+def has_server(process):
     with suppress(psutil.Error):
-        return any(word in " ".join(child.cmdline()) for child in process.children(recursive=True))
+        sockets = [
+            each for child in process.children(recursive=True) for each in child.net_connections("tcp")
+        ]
+        return any(each.status == psutil.CONN_LISTEN for each in sockets)
     return False
 
 
@@ -137,6 +140,6 @@ def test_a_demo_whose_children_are_still_loading(stopped):
 
 def test_an_experiment_with_its_servers(stopped, tmp_path):
     (tmp_path / "study.toml").write_text(STUDY)
-    left = stopped("experiment study.toml --out out --jobs 2", partial(has_child, "gmlaas serve"))
+    left = stopped("experiment study.toml --out out --jobs 2", has_server)
     assert left == (130, {"study.toml", "out"})
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"cache", "study.json"}  # to continue from
