@@ -36,9 +36,9 @@ def test_attack_then_evaluate(cli, server, victim, tmp_path):
 
 def test_keys(cli, server):
     def keys(*arguments):
-        return cli(
-            "keys", *arguments, "--url", server.url, GMLAAS_ADMIN_KEY=server.admin_key_file.read_text()
-        )
+        admin_key = server.admin_key_file.read_text()
+        # Wide, since other tests' keys on this server may leave no room for a name.
+        return cli("keys", *arguments, "--url", server.url, GMLAAS_ADMIN_KEY=admin_key, COLUMNS=200)
 
     with server.client(keys("create", "--name", "[b]:cat:", "--budget", 2).stdout.strip()) as client:
 

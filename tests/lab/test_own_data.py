@@ -89,7 +89,7 @@ def test_files_without_labels_are_a_pool_but_no_training_set(folder, victim, tmp
 
 
 def test_the_manuals_example_works(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/data.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/data.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     Path("shop").mkdir()
     for name, text in re.findall(r"`(\S+)`:\n\n```csv\n(.*?)```", page, re.DOTALL):

@@ -19,7 +19,7 @@ from gmlaas_shared.errors import TooLarge
 @pytest.mark.parametrize(
     ("policy", "method", "seed"),
     [
-        ('flip_after = 20\nrate = "100/s"\nburst = 50', "random-graph", 3),
+        ('flip_after = 20\nrate = "10/s"\nburst = 50', "random-graph", 3),
         ("budget = 35\nnode_ids = false\nmax_nodes = 100", "forms-real", 1),  # requests must be split again
         ('defense = ["guard"]', "mimic", 0),
     ],

@@ -161,7 +161,7 @@ def test_a_retry_changes_nothing_and_storage_is_bounded(victim, redis_url):
         assert len(kept) == 50 and 19_000 < sum(map(len, stored())) <= 20_000
 
 
-def test_verify_names_the_key_that_made_the_clone_and_no_other(victim, link_victim, redis_url, tmp_path):
+def test_verify_names_the_key_that_made_the_surrogate_and_no_other(victim, link_victim, redis_url, tmp_path):
     with watermarking(victim, redis_url, rate=0.15) as transport:
         keys = {"first": transport, "second": transport.another()}
         for name, key in keys.items():  # the same seed, so the very same queries
