@@ -1,7 +1,7 @@
 # docker compose up                    Redis and the API; trains the victim on first start
 # docker compose run --rm attacker     copies the victim into runs/first
 # docker compose run --rm referee      scores that copy
-# docs/containers.md lists the variables.
+# docs/reference/containers.md lists the variables.
 name: gmlaas
 
 x-confined: &confined

@@ -200,11 +200,6 @@ def loopback_rows(results: Results) -> list[Row]:
     return rows
 
 
-def machine_rows(results: Results) -> list[Row]:
-    loads = [run.load for run in [*results.runs, *(pair.loopback for pair in results.pairs)]]
-    return [{"machine": results.machine, "median load": f"{median(loads):.1f}", **results.versions}]
-
-
 def save(results: Results) -> None:
     RESULTS.parent.mkdir(parents=True, exist_ok=True)
     RESULTS.write_text(results.model_dump_json(indent=1) + "\n")
@@ -239,7 +234,7 @@ def main() -> None:
                 loopback, used = run(job, server), sum(process.cpu_times()[:2]) - before
                 results.pairs.append(Pair(local=local, loopback=loopback, server_cpu_seconds=used))
                 save(results)
-    subprocess.run([sys.executable, ROOT / "experiments/timings.py"], check=True)
+    subprocess.run([sys.executable, "-m", "experiments.tables"], cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":

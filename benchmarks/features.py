@@ -1,4 +1,4 @@
-"""Time each feature as a user calls it, in a process of its own, beside a floor. Fills docs/timings.md."""
+"""Time each feature as a user calls it, in a process of its own, beside a floor."""
 
 import argparse
 import subprocess
@@ -150,7 +150,7 @@ def main() -> None:
             )
             RESULTS.parent.mkdir(parents=True, exist_ok=True)
             RESULTS.write_text(results.model_dump_json(indent=1) + "\n")
-    subprocess.run([sys.executable, ROOT / "experiments/timings.py"], check=True)
+    subprocess.run([sys.executable, "-m", "experiments.tables"], cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":

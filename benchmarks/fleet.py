@@ -206,7 +206,7 @@ def main(
     results["other_cores"] = round((_others_cpu_seconds() - others) / (time.monotonic() - began), 2)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_json(out, results)
-    print(f"Saved to {out}. `python experiments/deployment.py` fills docs/deployment.md from it.")
+    print(f"Saved to {out}. `python -m experiments.tables` fills docs/results/performance.md from it.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Stored results as tables, for the terminal and docs/performance.md."""
+"""Stored results as tables, for the terminal and docs/results/performance.md."""
 
 from collections.abc import Callable, Mapping
 

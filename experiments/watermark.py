@@ -1,21 +1,19 @@
-"""The power and false positives of `gmlaas verify`, for docs/watermark.md.
+"""The power and false positives of `gmlaas verify`, for docs/results/defenses.md.
 
-`python experiments/watermark.py --run` runs the cases that have no stored result, then fills the page.
+`python -m experiments.watermark --run` runs the cases that have no stored result, then fills the page.
 Keys are drawn afresh, so a second run marks other items.
 """
 
 import tempfile
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
-from statistics import mean, median
 from typing import Annotated, NamedTuple
 
 import typer
-from pages import DOCS, RESULTS, Tables, fill
 from pydantic import BaseModel
 
 import gmlaas
-from gmlaas.experiments.tables import Row
+from experiments.tables import RESULTS, fill_pages
 from gmlaas.trials.hosting import Deployment, server_process
 from gmlaas.trials.processes import ProcessPool
 from gmlaas.trials.runner import PRELOAD, Trial, attack_host
@@ -23,7 +21,6 @@ from gmlaas.verification import Verdict
 from gmlaas_attacker.runs.folder import read_run
 from gmlaas_shared.card import Task
 
-PAGE = DOCS / "watermark.md"
 STORED = RESULTS / "watermark/trials.jsonl"
 KEYS = 5
 RATES = (0.005, 0.02)
@@ -106,43 +103,6 @@ def stored() -> dict[Case, CaseResult]:
     return {result.plan: result for result in map(CaseResult.model_validate_json, lines)}
 
 
-def power() -> list[Row]:
-    rows: list[Row] = []
-    results = stored()
-    for (dataset, task, attack, budget), plans in groupby(CASES, lambda plan: plan[:4]):
-        row = {"victim": f"{dataset}, {task}", "attack": attack, "queries": f"{budget:,}"}
-        for result in (results[plan] for plan in plans):
-            at, marks = f"{100 * result.plan.rate:g}%", sum(verdict.marks for verdict in result.own)
-            row |= {
-                f"named at {at}": f"{sum(verdict.trained_on for verdict in result.own)} of {KEYS}",
-                f"median p at {at}": f"{median(verdict.p_value for verdict in result.own):.1g}",
-                f"repeated at {at}": f"{sum(verdict.marks_repeated for verdict in result.own)} of {marks:,}",
-                f"fidelity at {at}": f"{100 * mean(result.fidelities):.1f}",
-            }
-        rows.append(row)
-    return rows
-
-
-def false_positives() -> list[Row]:
-    rows: list[Row] = []
-    results = stored().values()
-    for kind, name in {
-        "independent": "trained independently",
-        "other_keys": "another key's surrogate",
-    }.items():
-        named = [wrongly for result in results for wrongly in result.named_wrongly[kind]]
-        tests = [p for result in results for p in getattr(result, kind)]
-        row = {"suspect": name, "runs that named an innocent key": f"{sum(named)} of {len(named)}"}
-        below = {
-            f"p ≤ {level}": f"{100 * mean(p <= level for p in tests):.1f}%" for level in (0.01, 0.05, 0.5)
-        }
-        rows.append({**row, "single tests": len(tests), **below})
-    return rows
-
-
-TABLES: Tables = {"power": power, "false positives": false_positives}
-
-
 def main(
     run: Annotated[bool, typer.Option("--run", help="Without it, only the page is filled.")] = False,
     cache: Path = Path("out/cache/watermark"),
@@ -155,7 +115,7 @@ def main(
                     print(
                         measure(processes, plan, cache.resolve(), Path(scratch)).model_dump_json(), file=file
                     )
-    fill(PAGE, TABLES)
+    fill_pages()
 
 
 if __name__ == "__main__":
