@@ -56,7 +56,7 @@ def answer(outputs, binary=False, named=None):
         {"embedding": WRONG, "logits": np.log(RIGHT)},
         {"aux_logits": WRONG, "Scores__1": RIGHT},
         {"logits": 2 * np.log(RIGHT), "probabilities": RIGHT},
-        {"node_ids": OTHER, "out": RIGHT},
+        {"node_ids": OTHER + 5, "out": RIGHT},
         {"labels": CLASSES, "out": RIGHT},
         {"names": np.array(["ash", "elm"]), "attention": np.ones((2, 2, 2), "f4"), "out": RIGHT.astype("f2")},
     ],
@@ -84,6 +84,8 @@ def test_labels_are_found_under_other_names(outputs):
         {"a": OTHER, "b": CLASSES},
         {"classes": OTHER, "predictions": CLASSES},
         {"embedding": WRONG, "labels": CLASSES},
+        {"embedding": WRONG, "pred": CLASSES},
+        {"embedding": WRONG, "y": CLASSES.astype("u1")},
     ],
     ids=",".join,
 )

@@ -57,16 +57,16 @@ def chosen_outputs(
         raise _ambiguous(scores)
     if not scores and (len(labels) > 1 or (not labels and len(outputs) > 1 and columns)):
         raise _ambiguous(labels or list(outputs))
-    if len(labels) != 1:
-        return {"probs": outputs[scores[0]]} if scores else dict(outputs)
-    chosen = {"labels": outputs[labels[0]]}
+    if scores and not _called(scores, PROBABILITIES | OTHER_SCORES):
+        # Under another name they may be embeddings that are as wide as the classes.
+        best = outputs[scores[0]].argmax(1)
+        could_be_labels = [name for name in columns if np.isin(outputs[name], np.arange(classes)).all()]
+        if others := [name for name in could_be_labels if (outputs[name].ravel() != best).any()]:
+            raise _ambiguous([*others, *scores])
+    chosen = {"labels": outputs[labels[0]]} if len(labels) == 1 else {}
     if scores:
         chosen["probs"] = outputs[scores[0]]
-        # Under another name they may be embeddings that are as wide as the classes.
-        surely_scores = _called(scores, PROBABILITIES | OTHER_SCORES)
-        if not surely_scores and (chosen["probs"].argmax(1) != chosen["labels"].ravel()).any():
-            raise _ambiguous([*labels, *scores])
-    return chosen
+    return chosen or dict(outputs)
 
 
 def _simplified(body: bytes, header_length: str | None) -> tuple[bytes, str]:
