@@ -76,7 +76,7 @@ def matrix() -> list[Row]:
     rows: list[Row] = []
     for policy in dict.fromkeys(group.cell.names.policy for group in study("matrix")):
         tried = select("matrix", policy=policy)
-        row = {"policy": policy, "honest accuracy": tried[0].benign("accuracy")}
+        row = {"policy": policy, "honest accuracy": tried[0].honest("accuracy")}
         by_attack = {group.cell.names.attack: _best(group) for group in tried}
         row |= {attack: by_attack.get(attack, "refused") for attack in COMMON_ATTACKS}
         for title, real in {"without real data": False, "with real data": True}.items():

@@ -27,7 +27,7 @@ def trident() -> list[Row]:
         {
             "policy": group.cell.names.policy,
             "best fidelity": score(group, "best_fidelity"),
-            "honest accuracy": group.benign("accuracy"),
+            "honest accuracy": group.honest("accuracy"),
         }
         for group in study("trident-defended")
         if group.cell.names.policy in ("none", "published", "reprogram", "flip", "reprogram + flip")
@@ -82,7 +82,7 @@ def collab() -> list[Row]:
         {
             "defense": name,
             "surrogate accuracy": score(get("collab", policy=name), "accuracy") + _paper("collab", name, 0),
-            "honest accuracy": get("collab", policy=name).benign("accuracy") + _paper("collab", name, 1),
+            "honest accuracy": get("collab", policy=name).honest("accuracy") + _paper("collab", name, 1),
         }
         for name in ("none", "published", "reprogram")
     ]

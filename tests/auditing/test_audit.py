@@ -23,10 +23,10 @@ from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.page import read_report, render
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import deployed
-from gmlaas.auditing.shipping import copy_model, fits_to_renew, seed_warnings
+from gmlaas.auditing.shipping import copy_model, fits_to_renew
 from gmlaas.cli import app
 from gmlaas.progress import Display
-from gmlaas_server.defense_parts.storage import read_fit
+from gmlaas_server.defense_parts.storage import read_fit, seed_warnings
 from gmlaas_server.settings import exact_settings, load_settings
 
 SECRETS = ("hunter2", "gmladmin_private", "keyed-by-this", "prod.example")

@@ -1,9 +1,12 @@
 import asyncio
+import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import httpx
 import pytest
@@ -38,6 +41,20 @@ def test_a_server_waits_for_another_that_is_making_the_built_in_victim(tmp_path,
         assert not wait([second], timeout=0.3).done
     with pytest.raises(GmlaasError, match="my turn"):
         second.result()
+
+
+def test_settings_may_come_through_a_pipe(victim, start_server, tmp_path):
+    os.mkfifo(pipe := tmp_path / "policy.toml")
+    threading.Thread(target=pipe.write_text, args=["budget = 5"], daemon=True).start()
+    assert "budget 5," in start_server("--model", victim, "--config", pipe).banner
+
+
+def test_a_fit_whose_seed_anyone_can_guess_is_named_at_the_start(start_server):
+    old_fit = Path(__file__).with_name("format2") / "words"
+    assert (
+        "decoy was fitted with a guessable seed"
+        in start_server("--model", old_fit, "--defense", "decoy").banner
+    )
 
 
 def test_the_first_key_lives_as_long_as_its_counts(tmp_path):

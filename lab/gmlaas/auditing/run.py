@@ -20,11 +20,12 @@ from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import check, check_size, deployed
 from gmlaas.auditing.procedure import Procedure
 from gmlaas.auditing.report import AuditOptions, Report
-from gmlaas.auditing.shipping import copy_model, fits_to_renew, seed_warnings
+from gmlaas.auditing.shipping import copy_model, fits_to_renew
 from gmlaas.progress import Display
 from gmlaas.trials.processes import ProcessPool
 from gmlaas.trials.runner import PRELOAD
 from gmlaas_attacker.runs.folder import versions
+from gmlaas_server.defense_parts.storage import seed_warnings
 from gmlaas_server.settings import load_settings
 from gmlaas_shared.errors import BadSetting, one_line
 from gmlaas_shared.storage.folders import contents, publish, require_free, scratch_folder

@@ -2,7 +2,7 @@
 
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from gmlaas.auditing.policies import Defenses, Policy
@@ -32,12 +32,3 @@ def fits_to_renew(measured: Path, given: Policy, chosen: Policy, fitted: Collect
         if name in fitted or (fit.seed < GUESSABLE and renewable):
             defenses[name] = fit.settings
     return defenses
-
-
-def seed_warnings(model: Path, names: Collection[str]) -> Iterator[str]:
-    for name in names:
-        if (fit := read_fit(model, name)) and fit.seed < GUESSABLE:
-            yield (
-                f"{name} was fitted with a guessable seed, so an attacker could rebuild its random parts. No "
-                "attack here does. Fit it again with `gmlaas defend --replace`, and give no --seed."
-            )

@@ -75,7 +75,7 @@ def attack(
     if latency:
         print(f"  latency in ms: {latency}; throttled for {traffic.throttled_seconds:.0f} s")
     if run.status == "flagged":
-        print("  the server flagged the key; once it is cleared, the same command with --resume continues")
+        print("  the server flagged the key; --resume continues once it is cleared, but may be flagged again")
         if not traffic.queries:
             print("  no query was answered, so the surrogate gives one class to everything")
     if run.allowed < budget:

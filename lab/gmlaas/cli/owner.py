@@ -182,7 +182,8 @@ def serve(
     flags = {
         name: value for name, value in context.params.items() if name != "config" and value not in ((), [])
     }
-    load_settings(config, **flags)  # a bad setting is reported before torch loads
+    if config is None or Path(config).is_file():  # a pipe can be read only once
+        load_settings(config, **flags)  # a bad setting is reported before torch loads
     run_server = gmlaas.serve  # this loads torch
     interrupts.restore_defaults()  # the server finishes its open requests first
     run_server(config, **flags)

@@ -83,7 +83,7 @@ def _summary_row(study: Study, group: Group, any_flagged: bool) -> dict[str, Any
         "accuracy": group.percent(lambda result: result.accuracy),
         "victim accuracy": f"{100 * group.mean('victim_accuracy'):.1f}",
         "majority rate": f"{100 * group.mean('majority_rate'):.1f}",
-        **({"honest accuracy": group.benign("accuracy")} if study.utility else {}),
-        **({"L1 distance": group.benign("l1", ".3f", 1)} if study.utility else {}),
+        **({"honest accuracy": group.honest("accuracy")} if study.utility else {}),
+        **({"L1 distance": group.honest("l1", ".3f", 1)} if study.utility else {}),
         "seconds": spread([result.seconds for result in group.results], ".1f"),
     }

@@ -30,7 +30,7 @@ class Group:
         """Of a field that differs between seeds only where they have folds of their own."""
         return float(mean(getattr(result, field) for result in self.results))
 
-    def benign(self, field: str, style: str = ".1f", scale: float = 100) -> str:
+    def honest(self, field: str, style: str = ".1f", scale: float = 100) -> str:
         return spread([scale * getattr(utility, field) for utility in self.utilities], style)
 
     def within(self, budget: int) -> str:

@@ -1,7 +1,7 @@
 """Fitted defenses, each in `defenses/NAME` of its model's folder, beside the untouched weights."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from pydantic import Field
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.base import Defense, State
 from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.offline.seeds import GUESSABLE
 from gmlaas_shared.errors import BadFolder, BadSetting, GmlaasError, Unsupported
 from gmlaas_shared.models.folder import read_info
 from gmlaas_shared.storage.folders import publish, read_manifest, scratch_folder, write_file, write_json
@@ -67,6 +68,15 @@ def read_fit(model: Path, name: str) -> DefenseInfo | None:
         raise BadFolder(
             f"{folder} is private to the user who fitted it: run as that user, or chown it to this one"
         ) from None
+
+
+def seed_warnings(model: Path, names: Collection[str]) -> Iterator[str]:
+    for name in names:
+        if (fit := read_fit(model, name)) and fit.seed < GUESSABLE:
+            yield (
+                f"{name} was fitted with a guessable seed, so an attacker could rebuild its random parts. "
+                "Fit it again with `gmlaas defend --replace`, and give no --seed."
+            )
 
 
 def is_missing(model: Path, name: str, given: Mapping[str, Any]) -> bool:

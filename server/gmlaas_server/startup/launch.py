@@ -21,7 +21,8 @@ from filelock import FileLock
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
-from gmlaas_server.defense_parts.storage import is_missing
+from gmlaas_server.defense_parts.storage import is_missing, seed_warnings
+from gmlaas_server.defenses import build_defense
 from gmlaas_server.http.app import create_app
 from gmlaas_server.http.connection import LimitedProtocol
 from gmlaas_server.http.examples import example_queries
@@ -185,12 +186,14 @@ async def _announce(service: Service, admin_key: str, listener: socket.socket, k
     card = next(iter(service.cards.values()))
     example = orjson.dumps(next(iter(example_queries(card).values()))).decode()
     read_key = f"{settings.key_reader} {shlex.quote(str(key_file))}"
+    lying = [name for name, own in settings.active_defenses().items() if build_defense(name, own).lies]
     lines = [
         f"Serving {', '.join(service.cards)} on {service.device} at {url}"
         + " and every other interface" * (listener.getsockname()[0] in LOOPBACK),
         f"  output {settings.output}, rate {rate}, budget {budget}, "
         f"defenses {', '.join(settings.active_defenses()) or 'none'}",
         f"  counts in {kept_in}",
+        *(f"  warning: {text}" for model in settings.model for text in seed_warnings(model, lying)),
         f"  curl -sS -H \"Authorization: Bearer $({read_key})\" -d '{example}' "
         f"{settings.public_url or url}/v1/models/{card.name}/predict"
         if works
