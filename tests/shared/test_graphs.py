@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch_geometric.utils import k_hop_subgraph, subgraph
 
+from gmlaas_attacker.queries.pieces import separated
 from gmlaas_shared.card import Card, Limits
 from gmlaas_shared.errors import Invalid
 from gmlaas_shared.graphs.base import FIELDS, Layout
@@ -110,9 +111,17 @@ def test_a_new_field_is_carried_by_every_operation(monkeypatch):
     graph = Weighted(plain.x, plain.edge_index, edge_weight=weights_of(plain))
     joined = Weighted.join([as_one(graph), as_one(graph.subgraph(torch.arange(29, 9, -1)))])
     results = [joined, joined.take(torch.tensor([1, 0, 1])), graph.neighbourhood(0, 3, max_edges=2)]
-    for result in results:
+    rising, other = graph.edge_index[0] < graph.edge_index[1], random_graph(1)
+    masked, reordered = graph.keep_edges(rising), graph.keep_edges(np.array([7, 2]))
+    rewired = graph.with_edges(other.edge_index, edge_weight=weights_of(other))
+    for result in [*results, masked, reordered, rewired, separated(graph, torch.arange(30) // 10)]:
         assert len(result.edge_weight) > 0
         assert result.edge_weight.equal(weights_of(result))
+    assert masked.edge_index.equal(graph.edge_index[:, rising])
+    assert reordered.edge_index.equal(graph.edge_index[:, [7, 2]])
+    assert rewired.edge_index.equal(other.edge_index)
+    with pytest.raises(ValueError, match="new edges need edge_weight too"):
+        graph.with_edges(other.edge_index)  # as many as before, so no length would show it
 
 
 def test_a_new_field_is_checked_by_its_axis(monkeypatch):

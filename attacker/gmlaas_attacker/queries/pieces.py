@@ -27,7 +27,7 @@ def cut(graph: Graph, size: int) -> tuple[Graph, Tensor]:
 def separated(graph: Graph, batch: Tensor) -> Graph:
     """As the graphs that `batch` numbers, without the edges between them."""
     source, target = batch[graph.edge_index]
-    return replace(graph, edge_index=graph.edge_index[:, source == target], batch=batch)
+    return replace(graph.keep_edges(source == target), batch=batch)
 
 
 def with_rows(graphs: Graph, task: Task) -> Graph:

@@ -27,7 +27,7 @@ def link_dataset(data: Dataset, split: list[Tensor] | None = None) -> Dataset:
         data,
         classes=2,
         class_names=(),
-        graph=replace(data.graph, edge_index=distinct_edges(edges[:, train], nodes), pairs=pairs),
+        graph=replace(data.graph.with_edges(distinct_edges(edges[:, train], nodes)), pairs=pairs),
         y=torch.tensor([1, 0]).repeat_interleave(count),
         train=torch.cat([train, train + count]),
         val=torch.cat([val, val + count]),

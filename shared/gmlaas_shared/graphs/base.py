@@ -1,10 +1,11 @@
 """The fields of a graph, and the operations that carry all of them along.
 
-To add a field, declare it on `BaseGraph` with its axis. Join, take, subgraph and neighbourhood then keep it.
+To add a field, declare it on `BaseGraph` with its axis. Every operation then keeps it.
+Change edges with `keep_edges` or `with_edges`: `replace` would leave the other edge fields as they were.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, cast, get_args
@@ -105,6 +106,20 @@ class BaseGraph(Generic[Array]):
         """
         chosen = self._to_numpy(nodes)
         return self._subgraph(chosen, self.rows_among(chosen))
+
+    def keep_edges(self, edges: Array | Ints) -> Self:
+        """With only these edges and their fields. `edges` is a mask, or their numbers in a new order."""
+        kept = np.arange(self.edge_count)[self._to_numpy(edges)]
+        ids = {name: own.take(kept, -1) for name, own in self._ids.items() if FIELDS[name].axis == "edge"}
+        return self._select({"edge": kept}, ids)
+
+    def with_edges(self, edge_index: Array, **edge_fields: Array) -> Self:
+        """With new edges in place of its own. Each other edge field that it has must be given for them."""
+        given = {"edge_index": edge_index, **edge_fields}
+        for name in self.arrays():
+            if FIELDS[name].axis == "edge" and name not in given:
+                raise ValueError(f"the graph has {name}, so its new edges need {name} too")
+        return replace(self, **given)
 
     def rows_among(self, nodes: Ints) -> Ints:
         """The numbers of the rows that `subgraph(nodes)` keeps, in its order."""

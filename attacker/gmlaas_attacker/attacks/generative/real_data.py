@@ -98,7 +98,7 @@ def _ask_views(oracle: Oracle, pool: Pool, budget: int) -> list[tuple[Graph, Ten
         view = pool.graph.subgraph(pool.sample(size))
         x = torch.dropout(view.x, 1 - KEPT, train=True)
         edge_index, _ = dropout_edge(view.edge_index, 1 - KEPT, force_undirected=True)
-        view = replace(view, x=x, edge_index=edge_index)
+        view = replace(view.with_edges(edge_index), x=x)
         answer = oracle.ask(view.query())
         if not answered_rows(answer).any():
             break

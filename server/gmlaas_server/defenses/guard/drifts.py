@@ -74,7 +74,7 @@ def severe_drifts(query: Query, columns: FeatureSizes, random: np.random.Generat
     ]
     queries = _with_features(query, features)
     if query.batch is not None:
-        queries += [replace(query, edge_index=each(query, random)) for each in (_fewer_edges, _more_edges)]
+        queries += [_fewer_edges(query, random), _more_edges(query, random)]
     return queries
 
 
@@ -82,16 +82,16 @@ def _with_features(query: Query, features: list[Array]) -> list[Query]:
     return [replace(query, x=x.astype(np.float32, copy=False)) for x in features]
 
 
-def _fewer_edges(query: Query, random: np.random.Generator) -> Ints:
+def _fewer_edges(query: Query, random: np.random.Generator) -> Query:
     _, pairs = np.unique(np.sort(query.edges, axis=0), axis=1, return_inverse=True)
     kept = random.random(len(pairs)) > 0.1
-    return query.edges[:, kept[pairs]]
+    return query.keep_edges(kept[pairs])
 
 
-def _more_edges(query: Query, random: np.random.Generator) -> Ints:
+def _more_edges(query: Query, random: np.random.Generator) -> Query:
     assert query.batch is not None
     sources = np.flatnonzero(random.random(len(query.batch)) < 0.05)
-    return np.hstack([query.edges, [sources, others_in_graph(query.batch, sources, random)]])
+    return query.with_edges(np.hstack([query.edges, [sources, others_in_graph(query.batch, sources, random)]]))
 
 
 def others_in_graph(batch: Ints, nodes: Ints, random: np.random.Generator) -> Ints:

@@ -53,4 +53,4 @@ def rewired(real: Query, random: np.random.Generator) -> Query:
     """Real nodes, with as many edges as before between random ones of each graph."""
     assert real.batch is not None
     ends = real.edges[0, real.edges[0] < real.edges[1]]
-    return replace(real, edge_index=np.array([others_in_graph(real.batch, ends, random) for _ in range(2)]))
+    return real.with_edges(np.array([others_in_graph(real.batch, ends, random) for _ in range(2)]))

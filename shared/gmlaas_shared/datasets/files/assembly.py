@@ -64,7 +64,8 @@ def assemble(
         note(f"{path}: scale the features: one is {largest:g}, and servers refuse any past {LARGEST:g}")
     if batch is not None and (batch.diff() < 0).any():
         graph = graph.subgraph(batch.argsort(stable=True))
-        graph = replace(graph, edge_index=distinct_edges(graph.edge_index, len(x), undirected=False))
+        source, target = graph.edge_index
+        graph = graph.keep_edges((source * len(x) + target).argsort())  # sorted again, by the new ids
     labelled = labels.y != UNLABELLED
     if parts is not None:
         train, val, test = split_of(parts, labelled, str(path))
