@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, PositiveInt
 
+from gmlaas_shared.outputs import HasKind
+
 Task = Literal["node", "link", "graph"]
 Knowledge = Literal["data-free", "statistics", "foreign data", "real data"]
 Output = Literal["labels", "probs"]
@@ -22,14 +24,14 @@ class Limits(BaseModel, frozen=True):
     budget: int | None = None
 
 
-class Card(BaseModel, frozen=True):
+class Card(HasKind, frozen=True):
     """A model as its clients see it: never the architecture, the training data or the defenses."""
 
     name: str
     task: Task
     features: PositiveInt
     feature_range: tuple[FiniteFloat, FiniteFloat]
-    classes: int = Field(ge=2)
+    classes: int
     output: Output
     hosted_nodes: int = Field(default=0, description="Node ids run from 0 to this, exclusive. 0: send `x`.")
     limits: Limits

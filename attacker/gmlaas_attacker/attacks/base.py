@@ -56,6 +56,7 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     summary: ClassVar[str] = ""  # what it does, in words that follow its name
     knowledge: ClassVar[Knowledge] = "data-free"
     tasks: ClassVar[tuple[Task, ...]] = ("node",)
+    kinds: ClassVar[tuple[str, ...]] = ("classes",)  # of output
     # How an audit runs it with all the real data, to see whether any attack can copy the model.
     ceiling: ClassVar[Variant | None] = None
 
@@ -78,6 +79,8 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
             raise Unsupported(
                 f"{name} attacks {' and '.join(self.tasks)} models; {card.name} is a {card.task} model"
             )
+        if card.kind not in self.kinds:
+            raise Unsupported(f"{name} attacks models that give {' or '.join(self.kinds)}, not {card.kind}")
         if pool is None and self.knowledge != "data-free":
             raise BadSetting(f"{name} needs {self.knowledge}: name it with --pool")
         if pool is not None and self.knowledge == "data-free":

@@ -11,6 +11,7 @@ from gmlaas_attacker.attacks import Pool
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.graphs.tensors import inputs_of
+from gmlaas_shared.outputs import output_kind
 from gmlaas_shared.query import Answer, Query
 
 
@@ -19,7 +20,7 @@ class Guesser:
 
     def __init__(self, card: Card, pool: Pool | None) -> None:
         self.surrogate: Network | None = None
-        self._card = card
+        self._card, self._kind = card, output_kind(card)
         # Whether the answers have probabilities, which a card made from hints may not say.
         self._scored = False
         self._hosted = pool if pool and pool.is_real(card) else None  # the graph that ids refer to
@@ -43,9 +44,9 @@ class Guesser:
         else:
             nodes = inputs.pop("nodes", slice(None))
             # A copy, since the attack may have left its own in training mode.
-            return answer_from(copy.deepcopy(self.surrogate).eval()(**inputs)[nodes], self._scored)
+            return self._kind.guess(copy.deepcopy(self.surrogate).eval()(**inputs)[nodes], self._scored)
         # A mild preference, which an attack can take the logarithm of.
-        return answer_from(F.one_hot(scores.argmax(1), self._card.classes).float(), self._scored)
+        return self._kind.guess(F.one_hot(scores.argmax(1), self._card.classes).float(), self._scored)
 
     def _inputs(self, query: Query) -> dict[str, Tensor] | None:
         """The query with its graph, unless it names ids on a graph that the attacker does not hold."""
@@ -55,11 +56,6 @@ class Guesser:
             return None
         ids = {name: torch.from_numpy(array) for name, array in query.arrays().items()}
         return self._hosted.graph.arrays() | ids
-
-
-def answer_from(logits: Tensor, scored: bool) -> Answer:
-    """Labels and, if `scored`, probabilities."""
-    return Answer(logits.argmax(1).numpy(), logits.softmax(1).numpy() if scored else None)
 
 
 def _row_features(inputs: dict[str, Tensor]) -> Tensor:

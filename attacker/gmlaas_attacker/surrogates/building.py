@@ -16,7 +16,7 @@ def build_network(
     """A network that takes and gives what the victim does. A size left out is the architecture's own."""
     arch = arch or ("sage" if card.task == "graph" else "gcn")
     sizes = {"features": card.features, "classes": card.classes, "hidden": hidden, "layers": layers}
-    return Network(Spec(task=card.task, arch=arch, **sizes))
+    return Network(Spec(task=card.task, kind=card.kind, arch=arch, **sizes))
 
 
 class LayerWeights(NamedTuple):

@@ -7,11 +7,11 @@ import torch
 
 from gmlaas_attacker.answers import answered_rows, as_guess, has_guesses
 from gmlaas_attacker.oracle import Oracle, ShutOut
-from gmlaas_attacker.runs.guessing import answer_from
 from gmlaas_attacker.transports.splitting import join_answers, node_groups, part_of
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.errors import Unsupported
 from gmlaas_shared.graphs.tensors import Graph
+from gmlaas_shared.outputs import output_kind
 from gmlaas_shared.query import Answer, Ints, Query
 
 GROWTH = 0.01  # a request's size, unless it is set, as a share of the rows asked so far
@@ -73,7 +73,7 @@ class Relay:
             logits = 1e-3 * torch.randn(request.rows, self.card.classes)
         else:
             logits = Graph.of(request).logits(self.model)
-        answer = answer_from(logits, self._scored)
+        answer = output_kind(self.card).guess(logits, self._scored)
         return as_guess(answer) if self._shut_out else answer
 
 

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from gmlaas_attacker.oracle import Cost, with_limits
 from gmlaas_attacker.transports.connection import Connection, Reply
 from gmlaas_attacker.transports.foreign_outputs import Ambiguous, chosen_outputs, numeric_outputs
-from gmlaas_attacker.transports.replies import answer_of, check_card
+from gmlaas_attacker.transports.replies import check_card
 from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.errors import BadSetting, Invalid, NotFound, Refusal, one_line
+from gmlaas_shared.errors import BadSetting, Invalid, NotFound, Refusal, Unsupported, one_line
+from gmlaas_shared.outputs import output_kind
 from gmlaas_shared.protocol import codec
 from gmlaas_shared.query import Answer, Query
 
@@ -45,13 +46,14 @@ class HttpTransport:
             check_card(card)
         except ValidationError as error:
             raise BadSetting(f"cannot describe the model at {connection.url}: {one_line(error)}") from None
-        except Invalid as error:
+        except (Invalid, Unsupported) as error:
             raise connection.fault(f"has a model that cannot be attacked: {error}") from None
         except (AttributeError, LookupError, TypeError):
             raise connection.fault("does not speak the Open Inference Protocol") from None
         if not self._binary:
             card = with_limits(card, max_body_bytes=card.limits.max_body_bytes // JSON_GROWTH)
         self.card: Card = card
+        self._kind = output_kind(card)
         self._gives_probs = card.output == "probs" if self._metered else None  # else as the first answer does
 
     def usage(self) -> Usage | None:
@@ -80,7 +82,7 @@ class HttpTransport:
         )
         try:
             outputs = self._outputs(reply, query.rows)
-            answer = answer_of(outputs, query.rows, self.card.classes, self._gives_probs)
+            answer = self._kind.received(outputs, query.rows, self.card.classes, self._gives_probs)
         except Ambiguous as error:  # not a ServerError, since resuming as it is cannot help
             raise Ambiguous(str(self._connection.fault(str(error)))) from None
         except Refusal as error:

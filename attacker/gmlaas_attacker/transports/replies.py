@@ -1,13 +1,7 @@
-"""What a server's card and answers must be like before an attack sees them."""
-
-from collections.abc import Mapping
-
-import numpy as np
+"""What a server's card must be like before an attack sees it."""
 
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid
-from gmlaas_shared.protocol.codec import Tensor
-from gmlaas_shared.query import Answer
 
 # Attacks size their tensors by the card, so a false one could exhaust memory.
 MAX_FEATURES, MAX_CLASSES, MAX_WEIGHTS = 2**16, 1000, 2**24
@@ -29,30 +23,3 @@ def check_card(card: Card) -> None:
     amounts = [card.hosted_nodes, *limits.model_dump(exclude_none=True).values()]
     if not (limits.max_magnitude and all(0 <= amount < 2**63 for amount in amounts)):
         raise Invalid("a limit on its card is negative or absurd")
-
-
-def answer_of(outputs: Mapping[str, Tensor], rows: int, classes: int, scored: bool | None) -> Answer:
-    """From `labels`, or scores as `probs`. `scored` says whether there must be scores, if that is known."""
-    probs = None
-    if (scores := outputs.get("probs")) is not None and scored is not False:
-        fits = scores.shape == (rows, classes) and scores.dtype.kind == "f"
-        probs = _probabilities(scores) if fits else None
-    labels = outputs.get("labels", None if probs is None else probs.argmax(1))
-    if labels is None or labels.shape not in [(rows,), (rows, 1)] or (scored and probs is None):
-        given = {name: f"{tensor.dtype}{list(tensor.shape)}" for name, tensor in outputs.items()}
-        wanted = f"labels of shape [{rows}] {'and' if scored else 'or'} scores of shape [{rows}, {classes}]"
-        raise Invalid(f"expected {wanted}, got {given}")
-    if not (labels.min() >= 0 and labels.max() < classes and (labels % 1 == 0).all()):
-        raise Invalid(f"it has a label that is not a whole number from 0 to {classes - 1}")
-    return Answer(labels.ravel().astype(np.int64), probs)
-
-
-@np.errstate(all="ignore")  # the result is checked
-def _probabilities(scores: Tensor) -> Tensor:
-    """From probabilities, log-probabilities or logits."""
-    if not (scores.min() >= 0 and np.abs(scores.sum(1) - 1).max() <= 0.02):
-        scores = np.exp(scores - scores.max(1, keepdims=True))
-        scores /= scores.sum(1, keepdims=True)
-    if not np.isfinite(scores).all():
-        raise Invalid("its scores are not finite")
-    return scores.astype(np.float32)

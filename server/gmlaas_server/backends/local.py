@@ -63,6 +63,7 @@ def load_local(folder: Path, settings: Settings) -> Backend:
     card = Card(
         name=model_name(folder),
         task=spec.task,
+        kind=spec.kind,
         features=spec.features,
         feature_range=data.feature_range,
         classes=spec.classes,

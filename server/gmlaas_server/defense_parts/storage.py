@@ -86,9 +86,15 @@ def is_missing(model: Path, name: str, given: Mapping[str, Any]) -> bool:
     return bool(_changed(info, given))
 
 
+def require_kind(model: Path, name: str, defense: Defense) -> None:
+    if (kind := read_info(model).spec.kind) not in defense.kinds:
+        raise Unsupported(f"{name} defends models that give {' or '.join(defense.kinds)}, not {kind}")
+
+
 def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predictor | None) -> Defense:
     """The defense, ready to serve, with the settings that it was fitted with unless `given` adjusts them."""
     defense, state = build_defense(name, given), {}
+    require_kind(model, name, defense)
     if victim is None:  # its backend holds neither data nor weights
         if defense.needs != "answers" or defense.needs_fit:
             raise Unsupported(

@@ -59,6 +59,7 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     summary: ClassVar[str] = ""  # what it does, in words that follow its name
     # What it reads of the victim: only its answers, its data too, or its weights too.
     needs: ClassVar[Literal["answers", "data", "weights"]] = "weights"
+    kinds: ClassVar[tuple[str, ...]] = ("classes",)  # of output
     # An audit chooses its attacks by these. The defaults make a defense face them all.
     judges_keys: ClassVar[bool] = True  # it treats a key by what that key has sent
     randomised: ClassVar[bool] = True  # asking again in another form may get another answer

@@ -43,6 +43,7 @@ class HostedModel:
         self._watcher = next((defenses[name] for name in watches), None)
         # It may replace the logits. Filters that ran before it would be undone, which would show the flag.
         self._filters = sorted(defenses, key=lambda name: (name not in watches, defenses[name].filters_last))
+        self._publishers = [defense.publish for defense in defenses.values()]
         # Starting to score costs as much as ten small queries.
         self._scorings = Coalescer(self._run_scorings, patience=8)
 
@@ -95,13 +96,7 @@ class HostedModel:
         for name in self._filters:
             own = replace(context, records=recalled[name]) if name in recalled else context
             logits = self.defenses[name].filter(query, logits, own)
-        answer = self._kind.answer(logits, self.card.output)
-        if answer.probs is None:
-            return answer
-        probs = answer.probs
-        for defense in self.defenses.values():
-            probs = defense.publish(probs)
-        return Answer(probs.argmax(1), probs)
+        return self._kind.published(self._kind.answer(logits, self.card.output), self._publishers)
 
     async def _run_scorings(self, queries: list[Query]) -> list[Evidence]:
         assert self._watcher is not None

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gmlaas_server.defense_parts.storage import DefenseInfo, defense_path, write_defense
+from gmlaas_server.defense_parts.storage import DefenseInfo, defense_path, require_kind, write_defense
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.inference.predictor import load_predictor
 from gmlaas_server.offline.seeds import private_seed, seeded
@@ -37,6 +37,7 @@ def defend(
     model, built = Path(model), build_defense(defense, settings or {})
     if not built.needs_fit:
         raise BadSetting(f"{defense} needs no fitting: turn it on with `gmlaas serve --defense {defense}`")
+    require_kind(model, defense, built)
     out = defense_path(model, defense)
     weights = read_info(model).sha256["weights"]
     seed = private_seed() if seed is None else seed

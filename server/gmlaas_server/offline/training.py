@@ -62,6 +62,7 @@ def train(
         data.require_splits()
         spec = Spec(
             task=data.task,
+            kind=data.kind,
             arch=TRAINING_DEFAULTS[data.task].arch if arch is None else arch,
             features=data.x.shape[1],
             classes=data.classes,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import BaseModel, Field, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from gmlaas_shared.backbones.base import Encoder, Tap, untapped
@@ -19,6 +19,7 @@ from gmlaas_shared.backbones.sage import GraphSAGE
 from gmlaas_shared.backbones.stacks import GAT, GCN, SAGE
 from gmlaas_shared.card import Task
 from gmlaas_shared.errors import BadSetting
+from gmlaas_shared.outputs import HasKind
 
 
 class GraphBackbone(NamedTuple):
@@ -42,13 +43,13 @@ GRAPH_BACKBONES = {
 }
 
 
-class Spec(BaseModel, frozen=True):
+class Spec(HasKind, frozen=True):
     """Everything needed to rebuild a network. A size that is left out, or None, is the architecture's own."""
 
     task: Task
     arch: str
     features: PositiveInt
-    classes: int = Field(ge=2)
+    classes: int
     hidden: PositiveInt = 64
     layers: PositiveInt = 2
 

@@ -42,7 +42,7 @@ def stored_dataset(victim: Path) -> Dataset:
     class_names, ids = (tuple(names.get(key, ())) for key in ("classes", "ids"))
     y, train, val, test = (tensors.pop(name) for name in LABELLING)
     name, graph = info.notes["dataset"], Graph(**tensors)
-    return Dataset(name, info.spec.classes, graph, y, train, val, test, class_names, ids)
+    return Dataset(name, info.spec.classes, graph, y, train, val, test, class_names, ids, info.spec.kind)
 
 
 def _open(name: str, task: Task | None) -> Dataset:

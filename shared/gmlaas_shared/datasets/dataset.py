@@ -13,7 +13,7 @@ from torch import Tensor
 from gmlaas_shared.card import Task
 from gmlaas_shared.errors import BadData
 from gmlaas_shared.graphs.tensors import Graph
-from gmlaas_shared.outputs import output_kind
+from gmlaas_shared.outputs import DEFAULT_KIND, output_kind
 
 # Splits never follow the training seed: a pool cut by dataset name must miss every victim's test set.
 SPLIT_SEED = 0
@@ -47,6 +47,7 @@ class Dataset:
     # What a user's files call them. Without these, each is known by its number.
     class_names: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()  # of the nodes, or for the graph task, of the graphs
+    kind: str = DEFAULT_KIND  # of output
 
     @property
     def x(self) -> Tensor:
@@ -105,7 +106,7 @@ class Dataset:
                 f"{self.name} has no labels: add a column called label, name yours in dataset.toml "
                 '(label = "genre"), or use --task link'
             )
-        if self.classes == 1:
+        if self.classes < output_kind(self).fewest_outputs:
             raise BadData(f"{self.name} has only one class: a classifier needs two or more")
         if empty := [part for part in ("train", "val", "test") if not len(getattr(self, part))]:
             raise BadData(f"{self.name} has too few labelled rows: its {empty[0]} split is empty")

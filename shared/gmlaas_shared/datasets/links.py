@@ -25,6 +25,7 @@ def link_dataset(data: Dataset, split: list[Tensor] | None = None) -> Dataset:
     pairs = torch.cat([edges, _non_edges(edges, nodes)], dim=1)
     return replace(
         data,
+        kind="classes",
         classes=2,
         class_names=(),
         graph=replace(data.graph.with_edges(distinct_edges(edges[:, train], nodes)), pairs=pairs),

@@ -1,20 +1,48 @@
-"""Kinds of output. To add one, write its file and a case in `output_kind`."""
+"""Kinds of output. To add one, write its file and a line in `KINDS`."""
 
-from typing import Protocol
+import pkgutil
+from typing import Any, Protocol
 
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from gmlaas_shared.errors import Unsupported
 from gmlaas_shared.outputs.base import OutputKind
-from gmlaas_shared.outputs.classes import Classes
 
-__all__ = ["OutputKind", "output_kind"]
+__all__ = ["DEFAULT_KIND", "KINDS", "HasKind", "OutputKind", "output_kind"]
+
+KINDS = {"classes": "gmlaas_shared.outputs.classes:Classes"}
+DEFAULT_KIND = "classes"  # a link model has two
 
 
 class Described(Protocol):
     """A card, a network's spec or a dataset."""
 
     @property
-    def classes(self) -> int: ...
+    def kind(self) -> str: ...
 
 
 def output_kind(described: Described) -> OutputKind:
-    """Every model is a classifier so far. A link model has two classes."""
-    return Classes()
+    if described.kind not in KINDS:
+        raise Unsupported(f"unknown output kind {described.kind!r}; this version has {', '.join(KINDS)}")
+    found: type[OutputKind] = pkgutil.resolve_name(KINDS[described.kind])
+    return found()
+
+
+class HasKind(BaseModel, frozen=True):
+    """The base of a card and of a spec. Their `classes` is the number of outputs in a row."""
+
+    kind: str = Field(default=DEFAULT_KIND, max_length=64, description="What the model's outputs mean.")
+
+    @model_validator(mode="after")
+    def _has_enough_outputs(self: Any) -> Any:
+        if self.classes < (fewest := output_kind(self).fewest_outputs):
+            raise ValueError(f"classes: must be at least {fewest}")
+        return self
+
+    @model_serializer(mode="wrap")  # a return type here would replace the model's JSON schema
+    def _without_default_kind(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """A classifier's checksum and identity are those of a manifest that names no kind."""
+        fields = serialize(self)
+        if self.kind == DEFAULT_KIND:
+            fields.pop("kind", None)
+        return fields

@@ -1,20 +1,41 @@
-"""What a kind of output is."""
+"""What a kind of output is. Cards and the HTTP client load kinds, so importing one must not load torch."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
-from gmlaas_shared.card import Output
-from gmlaas_shared.query import Answer, Floats
+    from gmlaas_shared.card import Output
+    from gmlaas_shared.protocol import codec
+    from gmlaas_shared.query import Answer, Floats
 
 
 class OutputKind(ABC):
     """What the rows of a model's logits mean. Serving, training and scoring all go through one of these."""
 
+    fewest_outputs: ClassVar[int] = 1
+
     @abstractmethod
     def answer(self, logits: Floats, output: Output) -> Answer:
         """Cut logits, of shape [rows, outputs], down to what a client may see."""
+
+    @abstractmethod
+    def published(self, answer: Answer, steps: Iterable[Callable[[Floats], Floats]]) -> Answer:
+        """The answer after each defense's `publish`."""
+
+    @abstractmethod
+    def received(
+        self, outputs: Mapping[str, codec.Tensor], rows: int, width: int, scored: bool | None
+    ) -> Answer:
+        """Check a server's outputs, or raise Invalid. `scored`: whether there must be scores, if known."""
+
+    @abstractmethod
+    def guess(self, logits: Tensor, scored: bool) -> Answer:
+        """A surrogate's logits as an answer, in place of one that the server did not give."""
 
     @abstractmethod
     def predict(self, logits: Tensor) -> Tensor:

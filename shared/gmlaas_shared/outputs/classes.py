@@ -1,18 +1,27 @@
 """One class for each row."""
 
-from typing import Literal
+from __future__ import annotations
 
-import torch.nn.functional as F
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 from scipy.special import softmax
-from torch import Tensor
 
 from gmlaas_shared.card import Output
+from gmlaas_shared.errors import Invalid
 from gmlaas_shared.outputs.base import OutputKind
+from gmlaas_shared.protocol import codec
 from gmlaas_shared.query import Answer, Floats
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Classes(OutputKind):
     """Labels are class numbers, [rows]. A target may also be probabilities, [rows, classes]."""
+
+    fewest_outputs = 2
 
     def answer(self, logits: Floats, output: Output) -> Answer:
         if output == "labels":
@@ -20,14 +29,55 @@ class Classes(OutputKind):
         probs = softmax(logits, axis=1)
         return Answer(probs.argmax(1), probs)
 
+    def published(self, answer: Answer, steps: Iterable[Callable[[Floats], Floats]]) -> Answer:
+        if answer.probs is None:
+            return answer
+        probs = answer.probs
+        for publish in steps:
+            probs = publish(probs)
+        return Answer(probs.argmax(1), probs)
+
+    def received(
+        self, outputs: Mapping[str, codec.Tensor], rows: int, width: int, scored: bool | None
+    ) -> Answer:
+        """From `labels`, or scores as `probs`."""
+        probs = None
+        if (scores := outputs.get("probs")) is not None and scored is not False:
+            fits = scores.shape == (rows, width) and scores.dtype.kind == "f"
+            probs = _probabilities(scores) if fits else None
+        labels = outputs.get("labels", None if probs is None else probs.argmax(1))
+        if labels is None or labels.shape not in [(rows,), (rows, 1)] or (scored and probs is None):
+            given = {name: f"{tensor.dtype}{list(tensor.shape)}" for name, tensor in outputs.items()}
+            wanted = f"labels of shape [{rows}] {'and' if scored else 'or'} scores of shape [{rows}, {width}]"
+            raise Invalid(f"expected {wanted}, got {given}")
+        if not (labels.min() >= 0 and labels.max() < width and (labels % 1 == 0).all()):
+            raise Invalid(f"it has a label that is not a whole number from 0 to {width - 1}")
+        return Answer(labels.ravel().astype(np.int64), probs)
+
+    def guess(self, logits: Tensor, scored: bool) -> Answer:
+        return Answer(logits.argmax(1).numpy(), logits.softmax(1).numpy() if scored else None)
+
     def predict(self, logits: Tensor) -> Tensor:
         return logits.argmax(1)
 
     def loss(self, logits: Tensor, target: Tensor, reduction: Literal["mean", "none"] = "mean") -> Tensor:
-        return F.cross_entropy(logits, target, reduction=reduction)
+        from torch.nn.functional import cross_entropy  # the HTTP client does without torch
+
+        return cross_entropy(logits, target, reduction=reduction)
 
     def agreement(self, predicted: Tensor, reference: Tensor) -> float:
         return int((predicted == reference).sum()) / len(reference)
 
     def baseline(self, reference: Tensor) -> float:
         return int(reference.bincount().max()) / len(reference)
+
+
+@np.errstate(all="ignore")  # the result is checked
+def _probabilities(scores: codec.Tensor) -> codec.Tensor:
+    """From probabilities, log-probabilities or logits."""
+    if not (scores.min() >= 0 and np.abs(scores.sum(1) - 1).max() <= 0.02):
+        scores = np.exp(scores - scores.max(1, keepdims=True))
+        scores /= scores.sum(1, keepdims=True)
+    if not np.isfinite(scores).all():
+        raise Invalid("its scores are not finite")
+    return scores.astype(np.float32)

@@ -91,7 +91,9 @@ def _fewer_edges(query: Query, random: np.random.Generator) -> Query:
 def _more_edges(query: Query, random: np.random.Generator) -> Query:
     assert query.batch is not None
     sources = np.flatnonzero(random.random(len(query.batch)) < 0.05)
-    return query.with_edges(np.hstack([query.edges, [sources, others_in_graph(query.batch, sources, random)]]))
+    return query.with_edges(
+        np.hstack([query.edges, [sources, others_in_graph(query.batch, sources, random)]])
+    )
 
 
 def others_in_graph(batch: Ints, nodes: Ints, random: np.random.Generator) -> Ints:

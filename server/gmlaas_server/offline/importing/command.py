@@ -61,7 +61,12 @@ def import_model(
             factory=factory, arguments=_as_stored(arguments or {}), returns=returns or "logits", floor=floor
         )
         spec = Spec(
-            task=data.task, arch=factory, features=data.x.shape[1], classes=data.classes, layers=layers
+            task=data.task,
+            kind=data.kind,
+            arch=factory,
+            features=data.x.shape[1],
+            classes=data.classes,
+            layers=layers,
         )
 
         def fresh(code: Code) -> ImportedNetwork:
