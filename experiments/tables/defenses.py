@@ -22,8 +22,8 @@ def _answered(group: Group) -> str:
     return f"{group.mean('queries'):,.0f}{note}"
 
 
-def _by_policy(name: str) -> list[Row]:
-    """Of a study on one dataset."""
+def twenty_keys() -> list[Row]:
+    name = "guard-keys"
     rows: dict[str, dict[str, object]] = {}
     for group in study(name):
         names = group.cell.names
@@ -34,12 +34,18 @@ def _by_policy(name: str) -> list[Row]:
     return [*rows.values(), {"attacker": "(majority class)", **majority, "queries under guard": ""}]
 
 
-def twenty_keys() -> list[Row]:
-    return _by_policy("guard-keys")
-
-
 def graphs() -> list[Row]:
-    return _by_policy("guard-graphs")
+    return [
+        {
+            "dataset": (names := group.cell.names).dataset,
+            "attacker": names.attack,
+            "none": _best(get("guard-graphs", dataset=names.dataset, policy="none", attack=names.attack)),
+            "guard": _best(group),
+            "majority class": mean_score(group, "majority_fidelity"),
+            "queries under guard": _answered(group),
+        }
+        for group in select("guard-graphs", policy="guard")
+    ]
 
 
 def data_free() -> list[Row]:

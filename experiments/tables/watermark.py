@@ -18,6 +18,7 @@ def power() -> list[Row]:
         dataset, task, attack, budget, rate = case["plan"]
         first = {"victim": f"{dataset}, {task}", "attack": attack, "queries": f"{budget:,}"}
         row = rows.setdefault((dataset, task, attack, budget), first)
+        row.setdefault("mean fidelity", f"{100 * mean(case['fidelities']):.1f}")
         row[f"traced at {100 * rate:g}%"] = str(sum(verdict["trained_on"] for verdict in case["own"]))
     return list(rows.values())
 

@@ -193,9 +193,9 @@ def test_edited_data_is_not_answered_from_the_cache(tmp_path):
     assert victim_accuracy("not", lambda i: i // 100) < 0.7
 
 
-def test_another_release_runs_its_cells_again(finished, tmp_path, monkeypatch):
+def test_other_code_of_gmlaas_runs_its_cells_again(finished, tmp_path, monkeypatch):
     out, asked = shutil.copytree(finished[0] / "out", tmp_path / "out"), []
-    monkeypatch.setattr("gmlaas.experiments.versions", lambda: {"gmlaas": "99"})
+    monkeypatch.setattr("gmlaas.experiments.own_revision", lambda: "edited")
     monkeypatch.setattr("gmlaas.experiments.run_cells", lambda cells, *_: asked.extend(cells) or sys.exit())
     with pytest.raises(SystemExit):
         gmlaas.experiment(write(tmp_path, STUDY), out=out)

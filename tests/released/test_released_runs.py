@@ -5,6 +5,8 @@ import json
 import pytest
 
 import gmlaas
+from gmlaas.experiments import _is_current
+from gmlaas.experiments.cell import read_record
 
 
 def assert_holds(now, then, where="the record"):
@@ -74,3 +76,9 @@ def test_an_experiments_record_is_used_whole_and_not_run_again(stored, tmp_path)
     [record] = gmlaas.experiment(folder / "study.toml", out=tmp_path / "results", cache=folder / "cache")
     assert_holds(record.model_dump(mode="json"), then)
     assert [path.name for path in (folder / "cache").iterdir()] == ["cells"]  # no victim was trained
+
+
+def test_an_experiments_record_of_the_old_detector_is_not_taken_for_todays(stored):
+    [record] = map(read_record, (stored / "experiment/cache/cells").iterdir())
+    defended = record.cell.model_copy(update={"policy": {"defense": ["decoy"]}})
+    assert _is_current(record) and not _is_current(record.model_copy(update={"cell": defended}))

@@ -9,8 +9,10 @@ from gmlaas.experiments.cell import Cell, Record, read_record
 from gmlaas.experiments.execution import Storage, run_cells
 from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import OPTIONAL, write_report
+from gmlaas.experiments.sources import own_revision
 from gmlaas.experiments.study import Study, read_study
-from gmlaas_attacker.runs.folder import versions
+from gmlaas_server.defenses import build_defense
+from gmlaas_server.settings import exact_settings
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.storage.claims import claim
 from gmlaas_shared.storage.folders import new_folder, publish, require_free, scratch_folder, write_json
@@ -64,8 +66,7 @@ def _records(study: Study, cells: list[Cell], storage: Storage, jobs: int, dask:
         return storage.cache / CELLS / f"{cell.id}.json"
 
     stored = {cell.id: read_record(path(cell)) for cell in cells if path(cell).exists()}
-    release = versions()["gmlaas"]  # another's attacks and defenses may give other results
-    done = {name: record for name, record in stored.items() if record.versions.get("gmlaas") == release}
+    done = {name: record for name, record in stored.items() if _is_current(record)}
     todo = list({cell.id: cell for cell in cells if cell.id not in done}.values())
     print(f"{study.title}: {len(todo)} cells to run, {len(done)} already finished", file=sys.stderr)
     with closing(run_cells(todo, storage, jobs, dask)) as finishing:
@@ -78,6 +79,14 @@ def _records(study: Study, cells: list[Cell], storage: Storage, jobs: int, dask:
             print(f"[{count}/{len(todo)}] {record.cell}: {outcome}", file=sys.stderr)
     # A cached cell may come from a study that names it otherwise.
     return [done[cell.id].model_copy(update={"cell": cell}) for cell in cells]
+
+
+def _is_current(record: Record) -> bool:
+    if "source" in record.versions:
+        return record.versions["source"] == own_revision()
+    # From 0.1.0, whose results still hold except against the defenses that judge keys.
+    defenses = exact_settings(**record.cell.policy).active_defenses()
+    return not any(build_defense(name, settings).judges_keys for name, settings in defenses.items())
 
 
 def _replace_report(out: Path, study: Study, records: list[Record]) -> None:

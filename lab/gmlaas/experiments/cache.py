@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock
 
 from gmlaas.experiments.cell import Cell, fingerprint
-from gmlaas.experiments.sources import source_revision
+from gmlaas.experiments.sources import own_revision, source_revision
 from gmlaas.trials.honest import HonestCost, honest_cost
 from gmlaas.trials.hosting import Deployment
 from gmlaas.trials.processes import ProcessPool
@@ -90,6 +90,7 @@ def _versioned(source: str | None) -> str | None:
 
 
 def _once(path: Path, make: Callable[[Path], object]) -> Path:
+    path = path.with_name(f"{path.name}-{own_revision()}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):
         if not path.exists():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gmlaas.experiments.cache import cached_honest_cost, defended_victim
 from gmlaas.experiments.cell import Cell, Record
+from gmlaas.experiments.sources import own_revision
 from gmlaas.trials.hosting import Deployment
 from gmlaas.trials.processes import ProcessPool, as_finished, one_line_error
 from gmlaas.trials.runner import PRELOAD, Trial, run_trial
@@ -49,7 +50,7 @@ def run_cell(processes: ProcessPool, cell: Cell, storage: Storage) -> Record:
         result = run_trial(processes, trial)
         return Record(
             cell=cell,
-            versions=versions() | {"python": platform.python_version()},
+            versions=versions() | {"python": platform.python_version(), "source": own_revision()},
             result=result.evaluation,
             refused=result.refused,
             utility=cached_honest_cost(processes, cell, deployment, storage.cache) if cell.utility else None,

@@ -1,4 +1,4 @@
-"""Noticing that a user's own attack or defense was edited, so that no stale result comes from the cache."""
+"""Noticing that gmlaas, or a user's own attack or defense, was edited, so that no cached result is stale."""
 
 import ast
 import hashlib
@@ -7,7 +7,9 @@ import re
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import ModuleSpec
+from importlib.resources import files
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
@@ -16,6 +18,13 @@ from pydantic import BaseModel
 BUILT_IN = ("gmlaas", "gmlaas_shared", "gmlaas_server", "gmlaas_attacker")
 LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
 NAMED_MODULE = re.compile(r'"(\w[\w.]*):\w[\w.]*"')  # of a setting such as "package.module:Class"
+
+
+@cache
+def own_revision() -> str:
+    """A checksum of gmlaas's own code. Any part of it may change a result."""
+    paths = [path for package in BUILT_IN for path in sorted(Path(str(files(package))).rglob("*.py"))]
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
 def source_revision(plugin: BaseModel) -> str:

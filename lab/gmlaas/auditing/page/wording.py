@@ -94,8 +94,8 @@ def _unproven(report: Report) -> Iterator[str]:
     if short:
         bests = listed(f"{percent(control.undefended[name])} with {HOLDING[name]}" for name in short)
         yield (
-            f"Without defenses or budget, the best copy also reaches only {bests}. So the horizon alone may "
-            "be what holds: audit again with a larger --budget."
+            f"Without defenses or budget, the best copy also reaches only {bests}. So the attacks may only "
+            "have had too few queries: audit again with a larger --budget."
         )
 
 
