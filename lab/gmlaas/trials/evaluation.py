@@ -120,8 +120,8 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
 
 
 def _check_victim(card: Card, victim: Path, referee: Referee) -> None:
-    actual = referee.spec.model_dump() | {"hosted_nodes": len(referee.data.x) if card.hosted_nodes else 0}
-    for name in ("task", "features", "classes", "hosted_nodes"):
+    actual = dict(referee.spec) | {"hosted_nodes": len(referee.data.x) if card.hosted_nodes else 0}
+    for name in ("task", "kind", "features", "classes", "hosted_nodes"):
         if getattr(card, name) != actual[name]:
             attacked = f"{name} {getattr(card, name)}"
             raise BadSetting(f"the run attacked a model with {attacked}, but {victim} has {actual[name]}")
