@@ -67,7 +67,7 @@ def deployed(victim, tmp_path_factory, free_port, wait_for):
 
 @pytest.mark.parametrize("server", REQUIREMENTS)
 def test_it_serves_the_victim(deployed, server, victim):
-    graph = stored_dataset(victim).arrays()
+    graph = stored_dataset(victim).graph.arrays()
     inputs = [
         entry | {"shape": graph[entry["name"]].shape, "data": graph[entry["name"]].flatten().tolist()}
         for entry in INPUTS
