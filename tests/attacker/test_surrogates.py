@@ -34,7 +34,7 @@ def test_scales_are_folded_into_surrogates_of_link_and_graph_models(monkeypatch,
     torch.manual_seed(0)
     rows = {"pairs": torch.randint(30, (2, 9))} if task == "link" else {"batch": torch.zeros(30).long()}
     graph = Graph((torch.randn(30, 6) + 4) * SCALES, torch.randint(25, (2, 40)), **rows)
-    card, every = SimpleNamespace(task=task, features=6, classes=2), torch.arange(graph.rows)
+    card, every = SimpleNamespace(task=task, kind="classes", features=6, classes=2), torch.arange(graph.rows)
     for form in networks.network_forms(card, FeatureScales.of(graph.x)).values():
         form.set_graph(graph)
         assert torch.allclose(
