@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from gmlaas.cli import attacker, keys, owner, reports
+from gmlaas.cli import attacker, keys, models, reports, serving, verify
 from gmlaas_shared.errors import GmlaasError
 
 app = typer.Typer(
@@ -20,16 +20,16 @@ app = typer.Typer(
 for command in (
     reports.demo,
     reports.audit,
-    owner.train,
-    owner.defend,
-    owner.serve,
+    models.train,
+    serving.defend,
+    serving.serve,
     attacker.attack,
     attacker.evaluate,
-    owner.verify,
+    verify.verify,
     reports.experiment,
 ):
     app.command()(command)
-app.command("import")(owner.import_model)
+app.command("import")(models.import_model)
 app.add_typer(keys.app, name="keys")
 
 

@@ -6,6 +6,7 @@ from typer import Context, Option
 
 from gmlaas_shared.errors import BadSetting
 
+Device = Annotated[str, Option(help="auto, cpu or cuda.", envvar="GMLAAS_DEVICE")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A method's setting.")]
 
 
