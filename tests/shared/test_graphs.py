@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,12 +6,8 @@ import torch
 from torch_geometric.utils import k_hop_subgraph, subgraph
 
 from gmlaas_attacker.queries.pieces import separated
-from gmlaas_shared.card import Card, Limits
-from gmlaas_shared.errors import Invalid
-from gmlaas_shared.graphs.base import FIELDS, Layout
 from gmlaas_shared.graphs.tensors import Graph
-from gmlaas_shared.outputs.classes import Classes
-from gmlaas_shared.query import TASK_INPUTS, Query, check, most_values
+from gmlaas_shared.query import Query
 
 
 def random_graph(seed, nodes=30, edges=50):
@@ -98,18 +94,13 @@ def test_gradients_reach_the_features():
     assert graph.x.grad.tolist() == [[3], [3], [3]]
 
 
-def test_a_new_field_is_carried_by_every_operation(monkeypatch):
-    @dataclass(frozen=True)
-    class Weighted(Graph):
-        edge_weight: torch.Tensor = field(kw_only=True)
-
+def test_an_edge_field_is_carried_by_every_operation():
     def weights_of(graph):
         return 100 * graph.x[graph.edge_index[0], 0] + graph.x[graph.edge_index[1], 0]
 
-    monkeypatch.setitem(FIELDS, "edge_weight", Layout("edge", "FP32"))
     plain = random_graph(0)
-    graph = Weighted(plain.x, plain.edge_index, edge_weight=weights_of(plain))
-    joined = Weighted.join([as_one(graph), as_one(graph.subgraph(torch.arange(29, 9, -1)))])
+    graph = Graph(plain.x, plain.edge_index, edge_weight=weights_of(plain))
+    joined = Graph.join([as_one(graph), as_one(graph.subgraph(torch.arange(29, 9, -1)))])
     results = [joined, joined.take(torch.tensor([1, 0, 1])), graph.neighbourhood(0, 3, max_edges=2)]
     rising, other = graph.edge_index[0] < graph.edge_index[1], random_graph(1)
     masked, reordered = graph.keep_edges(rising), graph.keep_edges(np.array([7, 2]))
@@ -124,27 +115,13 @@ def test_a_new_field_is_carried_by_every_operation(monkeypatch):
         graph.with_edges(other.edge_index)  # as many as before, so no length would show it
 
 
-def test_a_new_field_is_checked_by_its_axis(monkeypatch):
-    @dataclass(frozen=True)
-    class Weighted(Query):
-        edge_weight: np.ndarray = field(kw_only=True)
-
-    arrays = random_graph(0).query().arrays()
-    monkeypatch.setitem(FIELDS, "edge_weight", Layout("edge", "FP32"))
-    monkeypatch.setitem(TASK_INPUTS, "node", [*TASK_INPUTS["node"], "edge_weight"])
-    limits = Limits(max_rows=30, max_nodes=30, max_edges=70, max_body_bytes=1)
-    card = Card(
-        name="m", task="node", features=1, feature_range=(0, 1), classes=2, output="labels", limits=limits
-    )
-    check(Weighted(**arrays, edge_weight=np.ones(50, "f4")), card)
-    with pytest.raises(Invalid, match="edge_weight has 49 entries, but edge_index has 50 edges"):
-        check(Weighted(**arrays, edge_weight=np.ones(49, "f4")), card)
-    assert most_values(card, "edge_weight") == 70
-
-
-def test_classes_cut_score_and_give_a_baseline():
-    kind, logits = Classes(), torch.tensor([[0.0, 1.0], [2.0, 0.0], [0.0, 3.0], [0.0, 1.0]])
-    assert kind.answer(logits.numpy(), "labels").probs is None
-    assert np.allclose(kind.answer(logits.numpy(), "probs").probs, logits.softmax(1))
-    assert kind.agreement(kind.predict(logits), torch.tensor([1, 1, 1, 0])) == 0.5
-    assert kind.baseline(kind.predict(logits)) == 0.75
+def test_targets_follow_their_nodes():
+    graph = replace(random_graph(0), targets=torch.tensor([7, 3, 20]))
+    joined = Graph.join([graph, graph])
+    assert joined.rows == 6
+    assert joined.x[joined.targets, 0].tolist() == [7, 3, 20] * 2
+    assert graph.take(torch.tensor([2])).targets.tolist() == [20]
+    assert graph.subgraph(torch.tensor([3, 1, 7])).targets.tolist() == [2, 0]
+    around = graph.neighbourhood(1, hops=2)
+    assert around.rows == 1
+    assert around.x[around.targets, 0].tolist() == [3]

@@ -28,14 +28,18 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class BaseGraph(Generic[Array]):
-    """One graph or several side by side, and the rows to answer: its nodes, `nodes`, `pairs` or its graphs.
+    """One graph or several side by side, and the rows to answer: its nodes, some by id, or its graphs.
 
     Never change its ids in place: operations keep the indexes that they build from them.
 
     Attributes:
         x: [nodes, features]. Without it, ids refer to a graph that is held elsewhere.
         edge_index: [2, edges], sources and then targets. Without it, every node is isolated.
-        nodes: [rows], the nodes to answer.
+        edge_attr: [edges, edge features].
+        edge_weight: [edges].
+        edge_type: [edges], counting from 0.
+        nodes: [rows], the nodes to answer, of a graph that is held elsewhere.
+        targets: [rows], the nodes of `x` to answer. The others only serve as their neighbours.
         pairs: [2, rows], the pairs of nodes to answer.
         batch: [nodes], the graph of each node, counting up from 0 without gaps.
     """
@@ -43,13 +47,21 @@ class BaseGraph(Generic[Array]):
     x: Annotated[Array | None, Layout("node", "FP32")] = None
     edge_index: Annotated[Array | None, Layout("edge", "INT64", ids_of="node", paired=True)] = None
     _: KW_ONLY
+    edge_attr: Annotated[Array | None, Layout("edge", "FP32")] = None
+    edge_weight: Annotated[Array | None, Layout("edge", "FP32")] = None
+    edge_type: Annotated[Array | None, Layout("edge", "INT64")] = None
     nodes: Annotated[Array | None, Layout("row", "INT64", ids_of="node")] = None
+    targets: Annotated[Array | None, Layout("row", "INT64", ids_of="node")] = None
     pairs: Annotated[Array | None, Layout("row", "INT64", ids_of="node", paired=True)] = None
     batch: Annotated[Array | None, Layout("node", "INT64", ids_of="graph")] = None
 
     def arrays(self) -> dict[str, Array]:
         """The fields that are set. They are a network's keyword arguments."""
         return {name: array for name in FIELDS if (array := getattr(self, name)) is not None}
+
+    def edge_fields(self) -> dict[str, Array]:
+        """What its edges carry beside their two ends."""
+        return {name: array for name in EDGE_FIELDS if (array := getattr(self, name)) is not None}
 
     @property
     def node_count(self) -> int:
@@ -66,7 +78,8 @@ class BaseGraph(Generic[Array]):
             return int(self.pairs.shape[1])
         if self.batch is not None:
             return int(self.batch[-1]) + 1 if len(self.batch) else 0
-        return self.node_count if self.nodes is None else len(self.nodes)
+        chosen = self.nodes if self.targets is None else self.targets
+        return self.node_count if chosen is None else len(chosen)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -115,11 +128,10 @@ class BaseGraph(Generic[Array]):
 
     def with_edges(self, edge_index: Array, **edge_fields: Array) -> Self:
         """With new edges in place of its own. Each other edge field that it has must be given for them."""
-        given = {"edge_index": edge_index, **edge_fields}
-        for name in self.arrays():
-            if FIELDS[name].axis == "edge" and name not in given:
+        for name in self.edge_fields():
+            if name not in edge_fields:
                 raise ValueError(f"the graph has {name}, so its new edges need {name} too")
-        return replace(self, **given)
+        return replace(self, edge_index=edge_index, **edge_fields)
 
     def rows_among(self, nodes: Ints) -> Ints:
         """The numbers of the rows that `subgraph(nodes)` keeps, in its order."""
@@ -196,8 +208,10 @@ class BaseGraph(Generic[Array]):
     @property
     def _row_nodes(self) -> Ints | None:
         """The node or the two nodes of each row, [1 or 2, rows], where rows are given by ids."""
-        ids = self._ids.get("pairs", self._ids.get("nodes"))
-        return None if ids is None else np.atleast_2d(ids)
+        for name, ids in self._ids.items():
+            if FIELDS[name].axis == "row":
+                return np.atleast_2d(ids)
+        return None
 
     @cached_property
     def _nodes_by_graph(self) -> Groups:
@@ -228,3 +242,4 @@ class BaseGraph(Generic[Array]):
 
 
 FIELDS: dict[str, Layout] = {each.name: get_args(each.type)[1] for each in fields(BaseGraph)}
+EDGE_FIELDS = [name for name, layout in FIELDS.items() if layout.axis == "edge" and not layout.ids_of]

@@ -3,14 +3,18 @@
 import pkgutil
 from typing import Any, Protocol
 
-from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from gmlaas_shared.errors import Unsupported
 from gmlaas_shared.outputs.base import OutputKind
 
 __all__ = ["DEFAULT_KIND", "KINDS", "HasKind", "OutputKind", "output_kind"]
 
-KINDS = {"classes": "gmlaas_shared.outputs.classes:Classes"}
+KINDS = {
+    "classes": "gmlaas_shared.outputs.classes:Classes",
+    "labels": "gmlaas_shared.outputs.labels:Labels",
+    "values": "gmlaas_shared.outputs.values:Values",
+}
 DEFAULT_KIND = "classes"  # a link model has two
 
 
@@ -31,18 +35,16 @@ def output_kind(described: Described) -> OutputKind:
 class HasKind(BaseModel, frozen=True):
     """The base of a card and of a spec. Their `classes` is the number of outputs in a row."""
 
-    kind: str = Field(default=DEFAULT_KIND, max_length=64, description="What the model's outputs mean.")
+    kind: str = Field(
+        default=DEFAULT_KIND,
+        max_length=64,
+        description="What the model's outputs mean: classes, labels (several to a row) or values.",
+        # A classifier's checksum and identity are those of a manifest that names no kind.
+        exclude_if=lambda kind: kind == DEFAULT_KIND,
+    )
 
     @model_validator(mode="after")
     def _has_enough_outputs(self: Any) -> Any:
         if self.classes < (fewest := output_kind(self).fewest_outputs):
             raise ValueError(f"classes: must be at least {fewest}")
         return self
-
-    @model_serializer(mode="wrap")  # a return type here would replace the model's JSON schema
-    def _without_default_kind(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """A classifier's checksum and identity are those of a manifest that names no kind."""
-        fields = serialize(self)
-        if self.kind == DEFAULT_KIND:
-            fields.pop("kind", None)
-        return fields

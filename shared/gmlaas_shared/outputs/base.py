@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+import numpy as np
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -13,11 +15,18 @@ if TYPE_CHECKING:
     from gmlaas_shared.protocol import codec
     from gmlaas_shared.query import Answer, Floats
 
+ROUNDING = 1e-4  # a probability that moved by less may only have been computed in another order
+
 
 class OutputKind(ABC):
     """What the rows of a model's logits mean. Serving, training and scoring all go through one of these."""
 
     fewest_outputs: ClassVar[int] = 1
+    agreement_name: ClassVar[str] = "accuracy"  # against true labels
+
+    def output_names(self, output: Output) -> list[str]:
+        """The tensors of an answer."""
+        return ["labels", "probs"] if output == "probs" else ["labels"]
 
     @abstractmethod
     def answer(self, logits: Floats, output: Output) -> Answer:
@@ -52,3 +61,45 @@ class OutputKind(ABC):
     @abstractmethod
     def baseline(self, reference: Tensor) -> float:
         """The agreement that the best constant answer gets, with no query."""
+
+    @abstractmethod
+    def balanced_agreement(self, predicted: Tensor, reference: Tensor) -> float:
+        """As `agreement`, but rare answers count as much as common ones."""
+
+    @abstractmethod
+    def balanced_baseline(self, reference: Tensor) -> float:
+        """The balanced agreement of the best constant answer."""
+
+    @abstractmethod
+    def metrics(self, logits: Tensor, truth: Tensor) -> dict[str, float]:
+        """What owners of such models report beside `agreement`, such as AUC."""
+
+    def changed(self, true: Answer, served: Answer) -> int:
+        """The rows in which the client can see a difference."""
+        differs = (true.labels != served.labels).reshape(len(true.labels), -1).any(1)
+        if true.probs is not None and served.probs is not None:
+            differs |= ~(np.abs(true.probs - served.probs) <= ROUNDING).all(1)
+        return int(np.count_nonzero(differs))
+
+
+def described(outputs: Mapping[str, codec.Tensor]) -> dict[str, str]:
+    """For an error about a server's outputs."""
+    return {name: f"{tensor.dtype}{list(tensor.shape)}" for name, tensor in outputs.items()}
+
+
+def mean_of_known(losses: Tensor, known: Tensor, reduction: Literal["mean", "none"]) -> Tensor:
+    """Reduce losses of shape [rows, outputs], to one for each row or one in all."""
+    losses = losses * known
+    if reduction == "none":
+        return losses.sum(1) / known.sum(1).clamp(min=1)
+    return losses.sum() / known.sum().clamp(min=1)
+
+
+def known_columns(predicted: Tensor, reference: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Each output's predictions and reference, without the rows whose reference is missing."""
+    columns = []
+    for own, other in zip(predicted.T, reference.T, strict=True):
+        known = ~other.isnan()
+        if known.any():
+            columns.append((own[known], other[known]))
+    return columns

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from gmlaas_shared.card import Output
 from gmlaas_shared.errors import Invalid
-from gmlaas_shared.outputs.base import OutputKind
+from gmlaas_shared.outputs.base import OutputKind, described
 from gmlaas_shared.protocol import codec
 from gmlaas_shared.query import Answer, Floats
 
@@ -47,9 +47,8 @@ class Classes(OutputKind):
             probs = _probabilities(scores) if fits else None
         labels = outputs.get("labels", None if probs is None else probs.argmax(1))
         if labels is None or labels.shape not in [(rows,), (rows, 1)] or (scored and probs is None):
-            given = {name: f"{tensor.dtype}{list(tensor.shape)}" for name, tensor in outputs.items()}
             wanted = f"labels of shape [{rows}] {'and' if scored else 'or'} scores of shape [{rows}, {width}]"
-            raise Invalid(f"expected {wanted}, got {given}")
+            raise Invalid(f"expected {wanted}, got {described(outputs)}")
         if not (labels.min() >= 0 and labels.max() < width and (labels % 1 == 0).all()):
             raise Invalid(f"it has a label that is not a whole number from 0 to {width - 1}")
         return Answer(labels.ravel().astype(np.int64), probs)
@@ -70,6 +69,26 @@ class Classes(OutputKind):
 
     def baseline(self, reference: Tensor) -> float:
         return int(reference.bincount().max()) / len(reference)
+
+    def balanced_agreement(self, predicted: Tensor, reference: Tensor) -> float:
+        """The mean, over the classes that occur in `reference`, of the agreement on each."""
+        counts = reference.bincount()
+        hits = reference[predicted == reference].bincount(minlength=len(counts))
+        return float((hits.double() / counts)[counts > 0].mean())
+
+    def balanced_baseline(self, reference: Tensor) -> float:
+        return 1 / len(reference.unique())
+
+    def metrics(self, logits: Tensor, truth: Tensor) -> dict[str, float]:
+        if logits.shape[1] != 2 or len(truth.unique()) != 2:
+            return {}
+        return {"AUC": area_under_curve(logits[:, 1] - logits[:, 0], truth)}
+
+
+def area_under_curve(scores: Tensor, truth: Tensor) -> float:
+    from sklearn.metrics import roc_auc_score  # slow to import
+
+    return float(roc_auc_score(truth.cpu().numpy(), scores.detach().cpu().numpy()))
 
 
 @np.errstate(all="ignore")  # the result is checked
