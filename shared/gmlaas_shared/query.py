@@ -32,7 +32,7 @@ class Query(BaseGraph[NDArray[Any]]):
         """A query with no edges may leave out the edge fields that the model takes. This adds them, empty."""
         if self.x is None or self.edge_count or not schema.edge_inputs:
             return self
-        empty: dict[str, NDArray[Any]] = {
+        empty: dict[str, Any] = {
             "edge_attr": np.empty((0, schema.edge_features), np.float32),
             "edge_weight": np.empty(0, np.float32),
             "edge_type": np.empty(0, np.int64),
