@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from experiments.honest.simulation import Requests
 from tests.server.guarded import TASKS, one_by_one
 
 from gmlaas_server.defenses import build_defense
+from gmlaas_server.defenses.guard.replay import ScoredRequests
 from gmlaas_server.evidence import ENOUGH_REAL, ITEM, MAX_ITEMS, SUSPECTS
 from gmlaas_server.http.examples import example_queries
 from gmlaas_server.inference.predictor import Predictor
@@ -152,7 +152,7 @@ def test_the_simulation_agrees_with_the_service(fit_for, host, task, attacked):
     outcomes = set()
     for order in orders:
         attack(server := host(fitted), SUSPECTS * attacked)
-        simulated = Requests(fitted.defense, queries, server.secret)
+        simulated = ScoredRequests(fitted.defense.detector, queries, server.secret)
         limits = np.log(fitted.defense.watch().thresholds)
         flags = [
             (simulated.highest_wealth(order[:end]) >= limits)[: 1 + attacked].any()
@@ -257,7 +257,7 @@ def test_the_items_that_it_learned_from_are_not_flagged(fit_for):
     data = replace(fitted.data, train=learned[:100], val=learned[100:], test=hidden)
     victim, guard = Predictor(fitted.plain.network, data.with_fields(x=words)), build_defense("guard", {})
     guard.attach(victim, guard.fit(victim, None))
-    sent = Requests(guard, one_by_one(words[learned].numpy()), b"secret")
+    sent = ScoredRequests(guard.detector, one_by_one(words[learned].numpy()), b"secret")
     assert np.all(np.exp(sent.highest_wealth(np.arange(150))) < guard.watch().thresholds)
 
 

@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 from gmlaas_server.defenses.base import Context, State
 from gmlaas_server.defenses.guard import Guard
-from gmlaas_server.defenses.guard.detector import Detector
 from gmlaas_server.defenses.guard.fitting import MAX_REAL, fit_detector
 from gmlaas_server.defenses.guard.parts import Array, Part
 from gmlaas_server.inference.predictor import Predictor
@@ -49,7 +48,7 @@ class Decoy(Guard, frozen=True):
         if "depth" not in state:  # a fit of format 2, which holds another detector
             state = fit_detector(victim, self.missing)
             outliers = 0 if outliers == FORMAT_2_OUTLIERS else outliers
-        self._detector = Detector(victim.data, state, self.slack, outliers)
+        self._attach_detector(victim, state, outliers)
 
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
         if self.action != "decoy" or not (context.flagged or context.outliers is not None):

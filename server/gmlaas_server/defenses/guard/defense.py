@@ -1,6 +1,7 @@
 """Refusing the keys that send made-up inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
@@ -8,6 +9,7 @@ from pydantic import Field, PositiveFloat
 from gmlaas_server.defenses.base import Defense, State
 from gmlaas_server.defenses.guard.detector import Detector
 from gmlaas_server.defenses.guard.fitting import fit_detector
+from gmlaas_server.defenses.guard.tuning import least_tolerance
 from gmlaas_server.evidence import Evidence, Watch
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.errors import BadSetting
@@ -32,6 +34,9 @@ class Guard(Defense, frozen=True):
     slack: float = Field(
         default=2, ge=1, description="An honest key may send only the strangest 1 / slack of real items."
     )
+    tolerance: float = Field(
+        default=1, ge=1, description="Divides the evidence of every item. An audit tunes it; 40 flags nobody."
+    )
     across_keys: bool = Field(
         default=True, description="Test new keys more strictly while several are suspect."
     )
@@ -40,8 +45,11 @@ class Guard(Defense, frozen=True):
         default=0, ge=0, lt=1, description="The share of features that honest keys leave at 0, if over 0.1."
     )
 
-    adjustable: ClassVar = frozenset({"action", "false_alarm", "across_keys", "slack", "throttle_rate"})
+    adjustable: ClassVar = frozenset(
+        {"action", "false_alarm", "across_keys", "slack", "tolerance", "throttle_rate"}
+    )
     _detector: Detector
+    _detector_at: Callable[[float], Detector]  # by tolerance
 
     @classmethod
     def as_candidate(cls, queries_per_key: int) -> dict[str, Any]:
@@ -58,7 +66,15 @@ class Guard(Defense, frozen=True):
         return fit_detector(victim, self.missing)
 
     def attach(self, victim: Predictor, state: State) -> None:
-        self._detector = Detector(victim.data, state, self.slack)
+        self._attach_detector(victim, state)
+
+    def _attach_detector(self, victim: Predictor, state: State, outliers: float = 0) -> None:
+        self._detector_at = partial(Detector, victim.data, state, self.slack, outliers=outliers)
+        self._detector = self._detector_at(self.tolerance)
+
+    def tuned_to(self, customers: Iterable[Sequence[Query]]) -> dict[str, Any]:
+        """The settings to change so that it spares these honest clients, each given by its requests."""
+        return {"tolerance": least_tolerance(self._detector_at, self.watch(), customers, self.tolerance)}
 
     def watch(self) -> Watch:
         signals = self._detector.signals

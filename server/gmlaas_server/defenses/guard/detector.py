@@ -13,6 +13,7 @@ from gmlaas_server.defenses.guard.parts import Array
 from gmlaas_server.defenses.guard.prints import Prints, exact_hashes, min_hashes, secret_words
 from gmlaas_server.defenses.guard.rows import RowScorer
 from gmlaas_server.evidence import (
+    EDIT_E,
     ENOUGH_REAL,
     FEATURE,
     MAX_ITEMS,
@@ -48,17 +49,20 @@ class Judged(NamedTuple):
 
 
 class Detector:
-    def __init__(self, data: Dataset, state: State, slack: float, outliers: float = 0) -> None:
+    def __init__(
+        self, data: Dataset, state: State, slack: float, tolerance: float, outliers: float = 0
+    ) -> None:
         """`outliers` is the share of real items that `evidence` marks as such."""
         self._scorer = scorer_for(data).load(state, "scorer")
         self._calibration, self._depth = Calibration.load(state, "calibration"), int(state["depth"])
         self.signals = tuple(self._scorer.FORGERIES)
         self._example = np.array(example_features(data.feature_range, data.x.shape[1]), np.float32)
-        self._divisor = self._calibration.divisor(slack)
+        self._divisor = tolerance * self._calibration.divisor(slack)
+        self._strict_divisor = tolerance * float(self._calibration.worst)
         real = np.log(self._calibration.real / self._divisor)
         self._outlying = np.quantile(real, 1 - outliers) - 1e-6 if outliers else None
         # A key is spared the rule on edits once it has sent items that look real, so most real ones must.
-        self._counts_edits = bool(np.median(real) < REAL_LOG_E)
+        self._counts_edits = tolerance < EDIT_E and bool(np.median(real) < REAL_LOG_E)
 
     def evidence(self, queries: Sequence[Query], secret: bytes) -> list[Evidence]:
         return [
@@ -114,7 +118,7 @@ class Detector:
         if queries[0].batch is None:
             source, target = np.hstack([each.edges + at for each, at in zip(queries, starts, strict=True)])
             weights[target[source != target]] *= self._calibration.worth
-        strict_log_e = np.log1p(STAKE * (odds / self._calibration.worst - 1))
+        strict_log_e = np.log1p(STAKE * (odds / self._strict_divisor - 1))
         return Scores(prints, weights * np.log(odds / self._divisor), signals, weights * strict_log_e)
 
     def _features(self, query: Query, rows: Ints, secret: bytes) -> list[Array]:
