@@ -2,8 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Generic, TypeVar
 
+import numpy as np
+
+from gmlaas_shared.graphs.base import FIELDS
 from gmlaas_shared.query import Query
 
 Item = TypeVar("Item")
@@ -71,6 +75,26 @@ def size_of(query: Query) -> int:
     """Work, in nodes. An edge or a pair moves one hidden vector, a small part of a node's projection."""
     edges = 0 if query.edge_index is None else query.edge_index.shape[1]
     return (0 if query.x is None else len(query.x)) + (edges + query.rows) // 16
+
+
+def joined(queries: list[Query]) -> Query:
+    """One query with the rows of all these, of which only some may name targets or bring edges."""
+    if len(queries) == 1:
+        return queries[0]
+    if any(query.targets is not None for query in queries):
+        queries = [_with_targets(query) for query in queries]
+    return Query.join([_without_empty_edges(query) for query in queries])
+
+
+def _with_targets(query: Query) -> Query:
+    return replace(query, targets=np.arange(query.node_count)) if query.targets is None else query
+
+
+def _without_empty_edges(query: Query) -> Query:
+    """An empty list has any shape, so it cannot be joined to others."""
+    if query.edge_count or not query.edge_fields():
+        return query
+    return Query(**{name: array for name, array in query.arrays().items() if FIELDS[name].axis != "edge"})
 
 
 def groups(queries: list[Query], limit: int) -> Iterator[list[Query]]:

@@ -26,7 +26,10 @@ def train(
     task: Annotated[Task | None, Option(help="By default, the dataset's own.")] = None,
     arch: Annotated[
         str | None,
-        Option(help="gcn (default), gat or sage. Graph: also gin (default), inception, dugnn, giunet, gic."),
+        Option(
+            help="gcn (default), gat, sage, gine (default with edge features) or rgcn (with edge types). "
+            "Graph: also gin (default), inception, dugnn, giunet, gic."
+        ),
     ] = None,
     hidden: Annotated[int | None, Option(min=1, help="By default, the architecture's own.")] = None,
     layers: Annotated[int | None, Option(min=1, help="By default, the architecture's own.")] = None,
@@ -93,7 +96,10 @@ def _literal(text: str) -> Any:
 def _print_victim(info: "ModelInfo", out: Path) -> None:
     notes = info.notes
     print(f"{notes['dataset']}: {notes['data']}")
-    print(
-        f"{info.spec.arch} on {notes['dataset']}: test accuracy {notes['accuracy']:.1%} "
-        f"(majority class {notes['majority_rate']:.1%}), saved to {out}"
-    )
+    if info.spec.kind == "values":
+        score = f"R² {notes['accuracy']:.3f}"
+    else:
+        score = f"accuracy {notes['accuracy']:.1%} (majority class {notes['majority_rate']:.1%})"
+    print(f"{info.spec.arch} on {notes['dataset']}: test {score}, saved to {out}")
+    if metrics := notes.get("metrics"):
+        print(f"Test {', '.join(f'{name} {value:.4g}' for name, value in metrics.items())}.")

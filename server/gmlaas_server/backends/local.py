@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from gmlaas_server.backends.base import Backend
-from gmlaas_server.batching import BATCH_SIZE, SHARED_SIZE, Coalescer, groups, size_of
+from gmlaas_server.batching import BATCH_SIZE, SHARED_SIZE, Coalescer, groups, joined, size_of
 from gmlaas_server.inference.predictor import Predictor, load_predictor
 from gmlaas_server.metering.admission import Threads
 from gmlaas_server.settings import Settings
@@ -50,7 +50,7 @@ class LocalBackend(Backend):
         for group in groups(queries, min(SHARED_SIZE, SHARED_VALUES // self.card.features)):
             if results:
                 await asyncio.sleep(0)  # for health checks, and requests that are still arriving
-            logits, start = self.predictor.logits(Query.join(group)), 0
+            logits, start = self.predictor.logits(joined(group)), 0
             for query in group:
                 results.append(logits[start : start + query.rows])
                 start += query.rows
@@ -70,6 +70,7 @@ def load_local(folder: Path, settings: Settings) -> Backend:
         output="probs",
         hosted_nodes=0 if spec.task == "graph" else len(data.x),
         limits=settings.request_limits,
+        **spec.schema_fields(),
     )
     return LocalBackend(card, predictor, imported=not predictor.network.shares_batches)
 

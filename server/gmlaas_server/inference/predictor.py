@@ -33,7 +33,7 @@ class Predictor:
             logits: Floats = self._hosted_array.take(query.nodes, 0)
             return logits
         with torch.inference_mode():
-            inputs = inputs_of(query, self.device)
+            inputs = inputs_of(query.completed(self.network.spec), self.device)
             try:
                 if query.x is not None:
                     scores = self.network.forward(**inputs, tap=self.tap(query, inputs))
@@ -48,7 +48,8 @@ class Predictor:
     def embed(self, query: Query, inputs: dict[str, Tensor]) -> Tensor:
         tap = self.tap(query, inputs)
         try:
-            return self.network.embed(inputs["x"], inputs["edge_index"], inputs.get("batch"), tap)
+            fields = {name: inputs[name] for name in query.edge_fields()}
+            return self.network.embed(inputs["x"], inputs["edge_index"], inputs.get("batch"), tap, **fields)
         except ModelFailure as failure:
             raise _refusal(failure) from None
 
@@ -60,11 +61,12 @@ class Predictor:
     def hosted(self) -> Tensor:
         """Ids on the hosted graph are answered from this one pass."""
         with torch.inference_mode():
-            return self.network.embed(self.data.x, self.data.edge_index, tap=self._hosted_tap)
+            return self.network.embed(**self._graph, tap=self._hosted_tap)
 
     @cached_property
     def _hosted_array(self) -> Floats:
-        return self.hosted.cpu().numpy()
+        with torch.inference_mode():
+            return self.network.readout(self.hosted).cpu().numpy()
 
     @cached_property
     def _hosted_tap(self) -> Tap | None:

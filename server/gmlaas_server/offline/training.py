@@ -1,6 +1,7 @@
 """Training: `fit` for a network on labelled data of any task, and `descend` for everything else."""
 
 import copy
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,15 +56,17 @@ def train(
     """Train a victim for at most `epochs`, and save its best validation epoch, with its data, to `out`.
 
     By default the task is the dataset's own, `arch` is gcn (for graphs, gin), and the sizes are its own.
+    Where edges have features or types, `arch` is by default one that reads them.
     """
     with claim_model_folder(Path(out)):
         target = pick_device(device)
         data = load_dataset(dataset, task, fold).to(target)
         data.require_splits()
+        default = TRAINING_DEFAULTS[data.task].arch
         spec = Spec(
             task=data.task,
             kind=data.kind,
-            arch=TRAINING_DEFAULTS[data.task].arch if arch is None else arch,
+            arch=default if arch is None else arch,
             features=data.x.shape[1],
             classes=data.classes,
             hidden=hidden,
@@ -71,6 +74,8 @@ def train(
         )
         torch.manual_seed(seed)
         model = Network(spec, dropout=0.5).to(target)
+        data = as_read_by(model.spec, data)
+        model.standardise(data.y[data.train])
         best_epoch = fit(model, data.sparse(), epochs)
         notes = {
             "dataset": data.name,
@@ -82,6 +87,19 @@ def train(
             **accuracies(model, data),
         }
         return save_model(Path(out), model, notes, data.tensors(), data.names())
+
+
+def as_read_by(spec: Spec, data: Dataset) -> Dataset:
+    """Without the edge fields that the model does not read, which its server would refuse."""
+    unread = [name for name in data.graph.edge_fields() if name not in spec.edge_inputs]
+    if unread:
+        logging.getLogger(__name__).warning(
+            "note: %s does not read the %s of %s, so clients will send none",
+            spec.arch,
+            " or ".join(unread),
+            data.name,
+        )
+    return data.with_fields(**dict.fromkeys(unread))
 
 
 def batches(data: Dataset) -> Iterator[Batch]:
@@ -96,13 +114,14 @@ def batches(data: Dataset) -> Iterator[Batch]:
 
 def own_loss(model: Network, batch: Batch) -> Tensor:
     """The task's loss, plus whatever a graph architecture adds."""
-    kind = output_kind(model.spec)
     if model.spec.task != "graph":
-        return kind.loss(batch.logits(model), batch.labels)
+        return model.loss(batch.logits(model), batch.labels)
     graph = batch.graph
-    h = model.embed(graph.x, graph.edge_index, graph.batch)
+    h = model.embed(graph.x, graph.edge_index, graph.batch, None, **graph.edge_fields())
     logits = model.readout(h, graph.batch)
-    return kind.loss(logits, batch.labels) + model.encoder.penalty(h, **graph.arrays())
+    return model.loss(logits, batch.labels) + model.encoder.penalty(
+        h, graph.x, graph.edge_index, graph.owners
+    )
 
 
 def fit(
@@ -118,6 +137,7 @@ def fit(
     the model as it was then, in eval mode.
 
     The score is by default validation accuracy. Sets of graphs are small, so there the loss breaks ties.
+    With labels or values it is the loss alone: a constant answer gets rare labels right, and R² stops at 0.
     For graphs, what is scored and kept is a moving average of the weights.
     """
     defaults, val = TRAINING_DEFAULTS[data.task], data.select(data.val)
@@ -128,6 +148,8 @@ def fit(
 
     def validate(model: nn.Module) -> tuple[float, ...]:
         accuracy, risk = measure(model, val, output_kind(data))
+        if data.kind != "classes":
+            return (-risk,)
         return (accuracy, -risk) if data.task == "graph" else (accuracy,)
 
     average = _Average(model, defaults.memory)
@@ -169,10 +191,17 @@ def measure(model: nn.Module, batch: Batch, kind: OutputKind) -> tuple[float, fl
     return kind.agreement(kind.predict(logits), batch.labels), float(kind.loss(logits, batch.labels))
 
 
-def accuracies(model: nn.Module, data: Dataset) -> dict[str, float]:
-    """For the notes of a model's folder."""
-    val, test = (measure(model, data.select(rows), output_kind(data))[0] for rows in (data.val, data.test))
-    return {"val_accuracy": val, "accuracy": test, "majority_rate": data.majority_rate}
+@torch.no_grad()
+def accuracies(model: nn.Module, data: Dataset) -> dict[str, Any]:
+    """For the notes of a model's folder. For a regression, accuracy is R²."""
+    kind, test = output_kind(data), data.select(data.test)
+    logits = test.logits(model.eval())
+    return {
+        "val_accuracy": measure(model, data.select(data.val), kind)[0],
+        "accuracy": kind.agreement(kind.predict(logits), test.labels),
+        "majority_rate": data.majority_rate,
+        "metrics": kind.metrics(logits, test.labels),
+    }
 
 
 class _Average:

@@ -33,7 +33,8 @@ class Adjacency:
 
     def averaging(self) -> "Adjacency":
         """`D^-1 A`."""
-        return Adjacency(self.source, self.target, self.nodes, 1 / self.degrees.index_select(0, self.target))
+        shares = mean_shares(self.target, self.nodes, self.weights)
+        return Adjacency(self.source, self.target, self.nodes, shares)
 
     def normalised(self) -> "Adjacency":
         """`D^-1/2 A D^-1/2`. Out-degrees on the right keep its norm within 1 on directed graphs too."""
@@ -57,6 +58,14 @@ class Adjacency:
         order = self.target.int().argsort(stable=True)
         weights = None if self.weights is None else self.weights.index_select(0, order)
         return self.source.index_select(0, order), self.degrees.cumsum(0) - self.degrees, weights
+
+
+def mean_shares(target: Tensor, nodes: int, weights: Tensor | None) -> Tensor:
+    """Each edge's share in the mean over its target's edges. A negative weight counts by its size."""
+    if weights is None:
+        return 1 / target.bincount().index_select(0, target)
+    totals = weights.new_zeros(nodes).index_add_(0, target, weights.abs()).index_select(0, target)
+    return weights / totals.where(totals > 0, 1.0)
 
 
 def weighted_sums(h: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:

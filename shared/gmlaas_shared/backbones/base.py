@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -21,8 +22,9 @@ TYPICAL_NODES = 32
 
 
 class Encoder(nn.Module):
-    """Called as `encoder(x, edge_index, batch, tap)`, returns one row per node."""
+    """Called as `encoder(x, edge_index, batch, tap, **fields)`, returns one row per node."""
 
+    edge_inputs: ClassVar[tuple[str, ...]] = ()  # the edge fields that it can read, if the model has them
     width: int  # of those rows
     widths: list[int]  # of the layers that a tap sees
     sum_only = False  # else a graph's readout has the mean of those rows beside their sum
@@ -49,8 +51,8 @@ class Chain(Encoder):
         self.widths, self.width = widths[1:], sum(widths[1:])
         self.layers = nn.ModuleList(self.layer(*pair) for pair in pairwise(widths))
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap) -> Tensor:
-        adjacency = self.weighted(Adjacency(edge_index[0], edge_index[1], len(x)))
+    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap, **fields: Tensor) -> Tensor:
+        adjacency = self.weighted(Adjacency(edge_index[0], edge_index[1], len(x), fields.get("edge_weight")))
         return torch.cat(self.run(x, adjacency, tap), dim=1)
 
     def weighted(self, adjacency: Adjacency) -> Adjacency:

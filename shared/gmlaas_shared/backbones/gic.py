@@ -82,7 +82,7 @@ class GIC(Chain):
         self.width += widths[-1]
         self.coarsening = Coarsening(widths[-1], widths[-1])
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, tap: Tap, **fields: Tensor) -> Tensor:
         adjacency = Adjacency(edge_index[0], edge_index[1], len(x))
         outputs = self.run(x, adjacency, tap)
         return torch.cat([*outputs, self.coarsening(outputs[-1], adjacency, batch)], dim=1)

@@ -23,5 +23,6 @@ class GIN(Chain):
     Differences: the sums go through a two-layer head, not a linear one, and the inputs are not among them.
     """
 
+    edge_inputs = ("edge_weight",)
     layer = GINLayer
     sum_only = True

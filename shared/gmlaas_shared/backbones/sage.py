@@ -24,6 +24,7 @@ class GraphSAGE(Chain):
     The paper has no readout. This one takes every layer's mean and sum, as means cannot see a graph's size.
     """
 
+    edge_inputs = ("edge_weight",)
     layer = GraphSAGELayer
 
     def weighted(self, adjacency: Adjacency) -> Adjacency:

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gmlaas_shared.backbones.adjacency import Adjacency
+from gmlaas_shared.backbones.adjacency import Adjacency, mean_shares
 from gmlaas_shared.backbones.base import Encoder, Tap
 from gmlaas_shared.backbones.serving import project
+from gmlaas_shared.card import InputSchema
 from gmlaas_shared.errors import BadSetting
 
 GAT_HEADS = 8
@@ -23,15 +24,19 @@ class Stack(Encoder):
     GCN and SAGE hold their weights as PyG names and draws them, but spare the 1.4 s of importing it.
     """
 
-    def __init__(self, widths: list[int], dropout: float, *, rectify_last: bool = False) -> None:
+    def __init__(
+        self, widths: list[int], schema: InputSchema, dropout: float = 0.0, *, rectify_last: bool = False
+    ) -> None:
         super().__init__()
-        self.dropout, self.rectify_last = dropout, rectify_last
+        self.schema, self.dropout, self.rectify_last = schema, dropout, rectify_last
         self.widths, self.width = widths[1:], widths[-1]
         last = len(widths) - 2
         self.convs = nn.ModuleList(self.conv(*pair, i == last) for i, pair in enumerate(pairwise(widths)))
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor | None, tap: Tap) -> Tensor:
-        graph = self.prepare(edge_index, x.shape[0]) if edge_index.numel() else None
+    def forward(
+        self, x: Tensor, edge_index: Tensor, batch: Tensor | None, tap: Tap, **fields: Tensor
+    ) -> Tensor:
+        graph = self.prepare(edge_index, x.shape[0], **fields) if edge_index.numel() else None
         last = len(self.widths) - 1
         for depth, conv in enumerate(self.convs):
             x = self.isolated(conv, x) if graph is None else self.connected(conv, x, graph)
@@ -43,7 +48,7 @@ class Stack(Encoder):
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
         raise NotImplementedError
 
-    def prepare(self, edge_index: Tensor, nodes: int) -> Any:
+    def prepare(self, edge_index: Tensor, nodes: int, **fields: Tensor) -> Any:
         return edge_index
 
     def isolated(self, conv: Any, x: Tensor) -> Any:
@@ -54,15 +59,20 @@ class Stack(Encoder):
 
 
 class GCN(Stack):
-    """Kipf and Welling 2017: `D^-1/2 (A + I) D^-1/2 X W + b`."""
+    """Kipf and Welling 2017: `D^-1/2 (A + I) D^-1/2 X W + b`. In `D`, a weight counts by its size."""
+
+    edge_inputs = ("edge_weight",)
 
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
         return _GCNWeights(inputs, outputs)
 
-    def prepare(self, edge_index: Tensor, nodes: int) -> Any:
+    def prepare(self, edge_index: Tensor, nodes: int, **fields: Tensor) -> Any:
         source, target = edge_index.unbind()
-        weights = (source != target).float()  # every node has one self-loop, however many are listed
-        loops = weights.new_ones(nodes).index_add_(0, target, weights).reciprocal_()
+        sizes = weights = (source != target).float()  # every node has one self-loop, however many are listed
+        if fields:
+            weights = weights * fields["edge_weight"].detach()
+            sizes = weights.abs()
+        loops = weights.new_ones(nodes).index_add_(0, target, sizes).reciprocal_()
         weights *= (loops.index_select(0, source) * loops.index_select(0, target)).sqrt_()
         # The lookups above have checked every id.
         return _adjacency(source, target, weights, nodes, check=False), loops.unsqueeze(1)
@@ -87,12 +97,15 @@ class GAT(Stack):
 class SAGE(Stack):
     """GraphSAGE (Hamilton et al. 2017) with the mean aggregator: `X W_r + D^-1 A X W_l + b`."""
 
+    edge_inputs = ("edge_weight",)
+
     def conv(self, inputs: int, outputs: int, last: bool) -> Any:
         return _SAGEWeights(inputs, outputs)
 
-    def prepare(self, edge_index: Tensor, nodes: int) -> Any:
+    def prepare(self, edge_index: Tensor, nodes: int, **fields: Tensor) -> Any:
         source, target = edge_index
-        return _adjacency(source, target, 1 / target.bincount()[target], nodes, check=True)
+        shares = mean_shares(target, nodes, fields.get("edge_weight"))
+        return _adjacency(source, target, shares, nodes, check=True)
 
     def isolated(self, conv: Any, x: Tensor) -> Any:
         return project(x, conv.lin_r.weight, conv.lin_l.bias)

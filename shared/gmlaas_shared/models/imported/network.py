@@ -32,6 +32,7 @@ class ImportedNetwork(Network):
     def __init__(self, spec: Spec, recipe: Recipe, code: Code, module: nn.Module) -> None:
         nn.Module.__init__(self)
         self.spec, self.recipe, self.code, self.module = spec, recipe, code, module
+        self.units = None
 
     @property
     def widths(self) -> list[int]:
@@ -51,11 +52,19 @@ class ImportedNetwork(Network):
         batch: Tensor | None = None,
         pairs: Tensor | None = None,
         tap: Tap | None = None,
+        targets: Tensor | None = None,
+        **edge_fields: Tensor,
     ) -> Tensor:
-        return self._logits(self.scores(x, edge_index, batch, pairs, tap))
+        logits = self._logits(self.scores(x, edge_index, batch, pairs, tap))
+        return logits if targets is None else logits.index_select(0, targets)
 
     def embed(
-        self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, tap: Tap | None = None
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        batch: Tensor | None = None,
+        tap: Tap | None = None,
+        **edge_fields: Tensor,
     ) -> Tensor:
         """What `readout` takes or, where the module keeps its readout to itself, its last layer's output."""
         if self.spec.task == "node":
@@ -74,9 +83,17 @@ class ImportedNetwork(Network):
             raise self._failure("ran none of its layers")
         return seen[0]
 
-    def readout(self, h: Tensor, batch: Tensor | None = None, pairs: Tensor | None = None) -> Tensor:
+    def readout(
+        self,
+        h: Tensor,
+        batch: Tensor | None = None,
+        pairs: Tensor | None = None,
+        targets: Tensor | None = None,
+    ) -> Tensor:
         assert self.reads_out
-        return h if self.spec.task == "node" else self._logits(self._decode(h, pairs))
+        if self.spec.task == "link":
+            return self._logits(self._decode(h, pairs))
+        return h if targets is None else h.index_select(0, targets)
 
     def scores(
         self,
