@@ -97,7 +97,7 @@ def test_pickles_are_never_loaded(load, caplog):
         ({"edge_index": np.eye(3)}, "not (2, edges)"),
         ({"edge_index": None, **csr("adj_", ADJACENCY), "adj_indices": [1, 2, 9]}, "not a CSR matrix"),
         ({"y": Y[:4]}, "array 'y': its shape is (4,), where 5 values are needed"),
-        ({"y": np.ones((5, 2))}, "rows must be one-hot"),
+        ({"y": np.full((5, 2), np.inf)}, "a label is infinite"),
         ({"labels": Y}, "has both 'y' and 'labels'"),
         ({"test_mask": np.arange(5) > 1}, "array 'test_mask': row 2 is in two parts"),
         ({"batch": [0, 0, 1, 1, 1]}, "edge 1 joins two graphs"),

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gmlaas_shared.card import Task
-from gmlaas_shared.datasets.dataset import LABELLING, Batch, Dataset
+from gmlaas_shared.datasets.dataset import CODES, LABELLING, Batch, Dataset
 from gmlaas_shared.datasets.files.formats import find_source, revision
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.named import load_named
@@ -41,8 +41,9 @@ def stored_dataset(victim: Path) -> Dataset:
     tensors, info, names = read_tensors(victim, "data"), read_info(victim), read_names(victim)
     class_names, ids = (tuple(names.get(key, ())) for key in ("classes", "ids"))
     y, train, val, test = (tensors.pop(name) for name in LABELLING)
-    name, graph = info.notes["dataset"], Graph(**tensors)
-    return Dataset(name, info.spec.classes, graph, y, train, val, test, class_names, ids, info.spec.kind)
+    codes = [tuple(tensors.pop(name).tolist()) if name in tensors else () for name in CODES]
+    name, graph, spec = info.notes["dataset"], Graph(**tensors), info.spec
+    return Dataset(name, spec.classes, graph, y, train, val, test, class_names, ids, spec.kind, *codes)
 
 
 def _open(name: str, task: Task | None) -> Dataset:

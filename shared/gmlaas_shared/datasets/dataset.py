@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gmlaas_shared.card import Task
+from gmlaas_shared.card import InputSchema, Task
 from gmlaas_shared.errors import BadData
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.outputs import DEFAULT_KIND, output_kind
@@ -19,6 +19,7 @@ from gmlaas_shared.outputs import DEFAULT_KIND, output_kind
 SPLIT_SEED = 0
 UNLABELLED = -1
 LABELLING = ("y", "train", "val", "test")  # the tensors of a dataset beside its graph
+CODES = ("categories", "edge_categories")  # stored as tensors too, where it has them
 SPARSE = 0.03  # the share of non-zero features up to which skipping the zeros pays
 
 
@@ -38,9 +39,9 @@ class Dataset:
     """A graph and its labelled rows: nodes, or `pairs`, or the graphs of `batch`."""
 
     name: str
-    classes: int
+    classes: int  # or for the other kinds, the number of outputs
     graph: Graph
-    y: Tensor  # one label per row, or UNLABELLED
+    y: Tensor  # a class for each row, or UNLABELLED; for the other kinds [rows, outputs], NaN if missing
     train: Tensor  # the numbers of labelled rows, as are val and test
     val: Tensor
     test: Tensor
@@ -48,6 +49,8 @@ class Dataset:
     class_names: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()  # of the nodes, or for the graph task, of the graphs
     kind: str = DEFAULT_KIND  # of output
+    categories: tuple[int, ...] = ()  # these two as in `InputSchema`
+    edge_categories: tuple[int, ...] = ()
 
     @property
     def x(self) -> Tensor:
@@ -73,13 +76,31 @@ class Dataset:
     def feature_range(self) -> tuple[float, float]:
         return float(self.x.min()), float(self.x.max())
 
+    @cached_property
+    def schema(self) -> InputSchema:
+        """All that its nodes and edges carry. A model of it may take less."""
+        attr, types = self.graph.edge_attr, self.graph.edge_type
+        return InputSchema(
+            categories=self.categories,
+            edge_features=0 if attr is None else attr.shape[1],
+            edge_categories=self.edge_categories,
+            edge_range=None if attr is None or not len(attr) else (float(attr.min()), float(attr.max())),
+            edge_weights=self.graph.edge_weight is not None,
+            edge_types=0 if types is None else 1 + int(types.max()) if len(types) else 1,
+        )
+
+    @property
+    def labelled(self) -> Tensor:
+        return is_labelled(self.y)
+
     @property
     def majority_rate(self) -> float:
-        """The test accuracy of always answering the commonest class."""
+        """The test agreement of the best constant answer, such as the commonest class."""
         return output_kind(self).baseline(self.y[self.test])
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.graph.arrays() | {name: getattr(self, name) for name in LABELLING}
+        codes = {name: torch.tensor(counts) for name in CODES if (counts := getattr(self, name))}
+        return self.graph.arrays() | {name: getattr(self, name) for name in LABELLING} | codes
 
     def names(self) -> dict[str, tuple[str, ...]]:
         return {key: names for key, names in (("classes", self.class_names), ("ids", self.ids)) if names}
@@ -93,8 +114,11 @@ class Dataset:
             "nodes": len(self.x),
             "directed edges": self.edge_index.shape[1],
             "features": self.x.shape[1],
-            "classes": self.classes,
-            "unlabelled": int((self.y == UNLABELLED).sum()),
+            "edge features": self.schema.edge_features,
+            "edge weights": self.graph.edge_count * self.schema.edge_weights,
+            "edge types": self.schema.edge_types,
+            self.kind: self.classes,
+            "unlabelled": int((~self.labelled).sum()),
         }
         sizes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         return f"{sizes}; {len(self.train):,} train, {len(self.val):,} val, {len(self.test):,} test"
@@ -115,12 +139,22 @@ class Dataset:
         """With these fields of its graph replaced."""
         return replace(self, graph=replace(self.graph, **fields))
 
+    def for_model(self, schema: InputSchema) -> "Dataset":
+        """With only the edge fields that this spec or card takes, and with its counts of codes."""
+        own = self.graph.edge_fields()
+        if lacking := [name for name in schema.edge_inputs if name not in own]:
+            raise BadData(f"the model takes {lacking[0]}, but the edges of {self.name} have none")
+        data = self.with_fields(**{name: None for name in own if name not in schema.edge_inputs})
+        return replace(data, categories=schema.categories, edge_categories=schema.edge_categories)
+
     def rows_except(self, spared: Tensor) -> Tensor:
-        return torch.ones_like(self.y, dtype=torch.bool).index_fill(0, spared, False).nonzero().flatten()
+        return self.y.new_ones(len(self.y), dtype=torch.bool).index_fill(0, spared, False).nonzero().flatten()
 
     def sparse(self) -> "Dataset":
         """For a built-in network's many passes over one graph: six times as fast on bags of words."""
-        if self.batch is not None or not self.x.is_cpu or self.x.count_nonzero() > SPARSE * self.x.numel():
+        if self.batch is not None or self.categories or not self.x.is_cpu:
+            return self
+        if self.x.count_nonzero() > SPARSE * self.x.numel():
             return self
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls CSR a beta
             return self.with_fields(x=self.x.to_sparse_csr())
@@ -134,6 +168,11 @@ class Dataset:
     def to(self, device: torch.device) -> "Dataset":
         moved = {name: getattr(self, name).to(device) for name in LABELLING}
         return replace(self, graph=self.graph.to(device), **moved)
+
+
+def is_labelled(y: Tensor) -> Tensor:
+    """Which rows have a label, or at least one of their several."""
+    return y != UNLABELLED if y.ndim == 1 else ~y.isnan().all(1)
 
 
 def random_split(rows: int, train: float, val: float) -> list[Tensor]:

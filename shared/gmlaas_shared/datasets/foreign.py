@@ -1,11 +1,13 @@
 """Another dataset as a model's input: the one rule for its features, and the items that it shares."""
 
 from collections import Counter
+from dataclasses import replace
 from hashlib import blake2b
 
 import torch
 from torch import Tensor
 
+from gmlaas_shared.card import InputSchema
 from gmlaas_shared.datasets.dataset import Dataset
 from gmlaas_shared.graphs.tensors import Graph
 
@@ -20,6 +22,24 @@ def fit_features(x: Tensor, features: int) -> Tensor:
     """
     columns = torch.arange(x.shape[1], device=x.device).remainder(features).expand_as(x)
     return x.new_zeros(len(x), features).scatter_reduce_(1, columns, x, "amax", include_self=False)
+
+
+def fit_graph(graph: Graph, features: int, schema: InputSchema) -> Graph:
+    """As a model with this spec or card takes it: with valid codes, and with its edge fields and no others.
+
+    Where the graph lacks a field, its edges get features of 0, a weight of 1 or type 0.
+    """
+    own, edges = graph.edge_fields(), graph.edge_count
+    fields: dict[str, Tensor | None] = dict.fromkeys(own)
+    if schema.edge_features:
+        attr = fit_features(own.get("edge_attr", graph.x.new_zeros(edges, 1)), schema.edge_features)
+        fields["edge_attr"] = _fit_codes(attr, schema.edge_categories)
+    if schema.edge_weights:
+        fields["edge_weight"] = own.get("edge_weight", graph.x.new_ones(edges))
+    if schema.edge_types:
+        fields["edge_type"] = own.get("edge_type", graph.edge_index.new_zeros(edges)) % schema.edge_types
+    x = _fit_codes(fit_features(graph.x, features), schema.categories)
+    return replace(graph, x=x, **fields)  # type: ignore[arg-type]
 
 
 def overlap(first: str | None, second: str | None) -> bool:
@@ -71,6 +91,14 @@ def are_held(data: Dataset, rows: Tensor, keys: Tensor) -> Tensor:
     if data.pairs is not None:
         held |= torch.isin(node_keys(data)[data.pairs[:, rows]], keys).all(0)
     return held
+
+
+def _fit_codes(values: Tensor, categories: tuple[int, ...]) -> Tensor:
+    """In each coded column, the nearest code."""
+    if not categories:
+        return values
+    counts = values.new_tensor(categories)
+    return torch.where(counts > 0, values.round().clamp(min=0).minimum(counts - 1), values)
 
 
 def _hash(content: bytes) -> int:

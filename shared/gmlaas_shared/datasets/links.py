@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from gmlaas_shared.datasets.dataset import SPLIT_SEED, Dataset, distinct_edges, random_split
+from gmlaas_shared.datasets.edges import add_reverses, merge_repeats
 from gmlaas_shared.errors import BadData
+from gmlaas_shared.graphs.tensors import Graph
 
 
 def links_of(data: Dataset) -> Tensor:
@@ -28,7 +30,7 @@ def link_dataset(data: Dataset, split: list[Tensor] | None = None) -> Dataset:
         kind="classes",
         classes=2,
         class_names=(),
-        graph=replace(data.graph.with_edges(distinct_edges(edges[:, train], nodes)), pairs=pairs),
+        graph=replace(_only_links(data.graph, edges[:, train]), pairs=pairs),
         y=torch.tensor([1, 0]).repeat_interleave(count),
         train=torch.cat([train, train + count]),
         val=torch.cat([val, val + count]),
@@ -43,6 +45,13 @@ def with_fresh_negatives(data: Dataset) -> Dataset:
     rows, pairs = data.train[data.y[data.train] == 0], data.pairs.clone()
     pairs[:, rows] = torch.randint(len(data.x), (2, len(rows)), device=pairs.device)
     return data.with_fields(pairs=pairs)
+
+
+def _only_links(graph: Graph, links: Tensor) -> Graph:
+    """With the edges that join these pairs, in both directions and with their fields."""
+    (low, high), nodes = graph.edge_index.sort(0).values, graph.node_count
+    kept = torch.isin(low * nodes + high, links[0] * nodes + links[1])
+    return add_reverses(merge_repeats(graph.keep_edges(kept)))
 
 
 def _non_edges(edges: Tensor, nodes: int) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gmlaas_shared.datasets.dataset import SPLIT_SEED, UNLABELLED, Dataset
+from gmlaas_shared.datasets.dataset import SPLIT_SEED, UNLABELLED, Dataset, is_labelled
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 
@@ -52,6 +52,8 @@ def with_classes(data: Dataset, listed: str) -> Dataset:
 
     Each graph stays in its part of the split, so a pool cut from any subset misses every subset's test set.
     """
+    if data.kind != "classes":
+        raise BadSetting(f"{data.name}:{listed} asks for some classes, but {data.name} has {data.kind}")
     names = listed.split(",")
     known = set(map(str, range(data.classes)))
     if len(names) < 2 or len(set(names)) != len(names) or not set(names) <= known:
@@ -66,11 +68,14 @@ def with_classes(data: Dataset, listed: str) -> Dataset:
     graphs, y = data.graph.take(kept.nonzero().flatten()), labels[data.y[kept]]
     class_names = tuple(data.class_names[int(name)] for name in names if data.class_names)
     ids = tuple(compress(data.ids, kept.tolist()))
-    return Dataset(f"{data.name}:{listed}", len(names), graphs, y, train, val, test, class_names, ids)
+    subset = Dataset(f"{data.name}:{listed}", len(names), graphs, y, train, val, test, class_names, ids)
+    return replace(subset, categories=data.categories, edge_categories=data.edge_categories)
 
 
 def fold_split(y: Tensor, fold: int) -> list[Tensor]:
-    """Each class is shuffled and dealt into the tenths in turn."""
+    """Each class is shuffled and dealt into the tenths in turn. Other kinds are dealt as one class."""
+    if y.ndim > 1:
+        y = torch.where(is_labelled(y), 0, UNLABELLED)
     shuffled = torch.randperm(len(y), generator=torch.Generator().manual_seed(SPLIT_SEED))
     place = shuffled[y[shuffled].argsort(stable=True)].argsort()
     tenth = (place - (y == UNLABELLED).sum() - fold) % FOLDS

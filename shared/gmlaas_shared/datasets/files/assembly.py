@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gmlaas_shared.card import Limits
-from gmlaas_shared.datasets.dataset import UNLABELLED, Dataset, distinct_edges, random_split
+from gmlaas_shared.datasets.dataset import Dataset, is_labelled, random_split
+from gmlaas_shared.datasets.edges import add_reverses, merge_repeats
 from gmlaas_shared.datasets.files.labels import Labels
 from gmlaas_shared.datasets.files.options import DatasetOptions, note
 from gmlaas_shared.datasets.files.splits import split_of
@@ -30,15 +31,25 @@ def weightless(weights: NDArray[Any], name: str, path: Path, options: DatasetOpt
     return zero
 
 
-def tidy_edges(edges: Tensor, nodes: int, path: Path, options: DatasetOptions) -> Tensor:
+def with_weights(graph: Graph, weights: Tensor, name: str, path: Path, options: DatasetOptions) -> Graph:
+    """Without the edges of weight 0. Weights that are all 1, or all 0, say nothing."""
+    zero = weightless(weights.numpy(), name, path, options)
+    if ((weights != 0) & (weights != 1)).any():
+        graph = replace(graph, edge_weight=weights)
+    return graph.keep_edges(np.flatnonzero(~zero)) if zero.any() else graph
+
+
+def tidy_edges(graph: Graph, path: Path, options: DatasetOptions) -> Graph:
     """Each edge once in each direction, or as listed if the graph is said to be directed."""
-    listed = distinct_edges(edges, nodes, undirected=False)
-    if not listed.numel():
+    listed = merge_repeats(graph)
+    if not listed.edge_count:
         note(f"{path}: there are no edges")
+    if graph.edge_weight is not None and (repeats := graph.edge_count - listed.edge_count):
+        note(f"{path}: {repeats:,} edges are listed again, so their weights were added up")
     if options.directed:
         return listed
-    both = distinct_edges(listed, nodes)
-    if options.directed is None and (added := both.shape[1] - listed.shape[1]):
+    both = add_reverses(listed)
+    if options.directed is None and (added := both.edge_count - listed.edge_count):
         hint = options.hint("directed = true")
         note(f"{path}: added the reverse of {added:,} edges; if the graph is directed, {hint}")
     return both
@@ -65,8 +76,10 @@ def assemble(
     if batch is not None and (batch.diff() < 0).any():
         graph = graph.subgraph(batch.argsort(stable=True))
         source, target = graph.edge_index
-        graph = graph.keep_edges((source * len(x) + target).argsort())  # sorted again, by the new ids
-    labelled = labels.y != UNLABELLED
+        graph = graph.keep_edges(
+            (source * len(x) + target).argsort(stable=True)
+        )  # sorted again, by the new ids
+    labelled = is_labelled(labels.y)
     if parts is not None:
         train, val, test = split_of(parts, labelled, str(path))
     elif batch is not None:
@@ -74,5 +87,4 @@ def assemble(
     else:
         rows = labelled.nonzero().flatten()
         train, val, test = (rows[part] for part in random_split(len(rows), 0.1, 0.1))
-    y, names = labels
-    return Dataset(name, len(names), graph, y, train, val, test, names, ids)
+    return Dataset(name, labels.outputs, graph, labels.y, train, val, test, labels.names, ids, labels.kind)

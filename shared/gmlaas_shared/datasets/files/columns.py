@@ -53,7 +53,7 @@ class ColumnRoles:
 
     def __init__(self, path: Path, headers: Sequence[str], options: DatasetOptions) -> None:
         self._path, self._headers, self._options = path, headers, options
-        ignored = set(_matching(headers, options.ignore))
+        ignored = set(matching(headers, options.ignore))
         self._left = [header for header in headers if header not in ignored]
 
     @property
@@ -93,10 +93,10 @@ class ColumnRoles:
 
     def features(self) -> list[str]:
         if (patterns := self._options.features) is not None:
-            if unmatched := [pattern for pattern in patterns if not _matching(self._left, [pattern])]:
+            if unmatched := [pattern for pattern in patterns if not matching(self._left, [pattern])]:
                 cause = f"{self._options.file} lists the feature {unmatched[0]!r}"
                 raise BadData(f"{self._path}: {cause}, but no such column is free for one")
-            return _matching([*self.rest, *(name for name in self._left if name in patterns)], patterns)
+            return matching([*self.rest, *(name for name in self._left if name in patterns)], patterns)
         for header in self.rest:
             words = _words(header)
             if any(map(SUSPECT.fullmatch, words[:1] + words[-1:])) or plain(header) in NEVER_FEATURES:
@@ -128,7 +128,7 @@ class ColumnRoles:
         return [header for header in labels if plain(header) != "y"]
 
 
-def _matching(headers: Sequence[str], patterns: Iterable[str]) -> list[str]:
+def matching(headers: Sequence[str], patterns: Iterable[str]) -> list[str]:
     """In the order of the patterns."""
     found = (
         header

@@ -26,7 +26,9 @@ def refuse_label_copies(
     headers: Sequence[str] = (),
 ) -> None:
     """Unless the user has listed the features. `headers` are those of `x`'s columns, if each has its own."""
-    if options.features is not None or not (columns := _label_copies(x, y, batch)[:SHOWN]):
+    if options.features is not None or y.ndim > 1:
+        return
+    if not (columns := _label_copies(x, y, batch)[:SHOWN]):
         return
     if headers:
         names = ", ".join(f'"{headers[column]}"' for column in columns)

@@ -26,7 +26,12 @@ MinusOne = Literal["class", "no label"] | None  # what -1 is, where the file for
 
 class Labels(NamedTuple):
     y: Tensor
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # of the classes, or of the outputs if they have any
+    kind: str = "classes"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.names) if self.y.ndim == 1 else self.y.shape[1]
 
 
 def unlabelled(rows: int) -> Labels:
@@ -60,7 +65,7 @@ def labels_of(text: pl.Series, where: str, options: DatasetOptions, minus_one: M
 
 def missing_among(found: list[str], where: str, options: DatasetOptions, minus_one: MinusOne) -> list[str]:
     """Those of these labels that stand for none. A guess is noted, whichever way it goes."""
-    words = [name for name in found if name != "-1" and _is_placeholder(name)]
+    words = [name for name in found if name != "-1" and is_placeholder(name)]
     if options.missing is not None:
         # An empty list says that every label is a class. Any other may just have left one out.
         if options.missing and (kept := [name for name in words if name not in options.missing]):
@@ -80,7 +85,7 @@ def missing_among(found: list[str], where: str, options: DatasetOptions, minus_o
     return guessed + settled
 
 
-def _is_placeholder(name: str) -> bool:
+def is_placeholder(name: str) -> bool:
     letters = re.sub(r"[\s_./<>()\[\]#?-]", "", name.lower())
     return name.lower() in PLACEHOLDERS or letters in UNKNOWN or not name.strip("?-.")
 

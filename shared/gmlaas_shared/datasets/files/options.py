@@ -5,14 +5,17 @@ import tomllib
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from gmlaas_shared.errors import BadData, one_line
+
+LONGEST_QUOTE = 40
 
 
 class Options(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """None leaves a matter to the files, with a note or an error where they leave it open."""
 
+    kind: Literal["classes", "labels", "values"] | None = None
     directed: bool | None = None
     missing: list[str] | None = None  # labels that stand for none
     decimal: Literal[".", ","] | None = None
@@ -26,6 +29,9 @@ class Options(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
     target: str | None = None
     features: list[str] | None = None  # these two take wildcards
     ignore: list[str] = []
+    # Columns of codes, perhaps each with its count. In an array, columns are known by their numbers.
+    categories: list[str] | dict[str, PositiveInt] | None = None
+    edge_categories: list[str] | dict[str, PositiveInt] | None = None
 
 
 class DatasetOptions(Options, frozen=True):
@@ -53,6 +59,12 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         row = error.object.count(b"\n", 0, error.start) + 1
         raise BadData(f"{path}, row {row}: the text is not UTF-8; save the file as UTF-8") from None
+
+
+def quoted(cell: object) -> str:
+    """For a message, cut short."""
+    text = str(cell)
+    return repr(text if len(text) <= LONGEST_QUOTE else text[: LONGEST_QUOTE - 3] + "...")
 
 
 def note(message: str) -> None:

@@ -19,6 +19,7 @@ FORMATS = {
     "table_folder": "a folder with nodes.csv and edges.csv (or .parquet)",
     "npz_file": "an .npz file",
     "tu_folder": "a TU folder",
+    "ogb_folder": "an OGB folder",
 }
 
 

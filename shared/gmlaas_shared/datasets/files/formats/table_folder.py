@@ -86,7 +86,7 @@ def read_tables(name: str, files: dict[str, Path], options: DatasetOptions, task
         _note_counters(nodes, headers, x)
     # The link task has no direction, so there is nothing to ask about.
     rules = options.model_copy(update={"directed": False}) if task == "link" else options
-    whole_graph = Graph(x, tidy_edges(ends, len(x), edges.path, rules), batch=batch)
+    whole_graph = tidy_edges(Graph(x, ends, batch=batch), edges.path, rules)
     data = assemble(name, whole_graph, labels, path=nodes.path, options=options, parts=parts, ids=tuple(ids))
     if task != "link":
         return data
@@ -170,7 +170,7 @@ def _graph_table(graphs: Table, nodes: Table, graph: str, ids: pl.Series) -> Tar
     graphs.require_distinct(key, keys)
     nodes.lookup(graph, nodes.keys(graph), keys, "graph")
     order = graphs.lookup(key, keys, ids, "graph, with no nodes:").to_torch().argsort()
-    (y, names), parts = _targets(graphs, columns)
+    (y, names, _), parts = _targets(graphs, columns)
     if columns.rest:
         note(f"{graphs.path}: {', '.join(map(repr, columns.rest))} not read: only nodes have features")
     return Labels(y[order], names), None if parts is None else parts[order]

@@ -59,8 +59,8 @@ def read_tu(name: str, files: dict[str, Path], options: DatasetOptions, task: Ta
     if "graph_labels" in files:
         table = read("graph_labels", len(graphs), "graphs")
         labels = labels_of(table.text("1"), str(table.path), options, minus_one="class")
-    edges = tidy_edges(edges[:, edges[0] != edges[1]], len(batch), files["A"], options)
-    graph, ids = Graph(torch.cat(blocks, dim=1), edges, batch=batch), tuple(map(str, graphs.tolist()))
+    graph = Graph(torch.cat(blocks, dim=1), edges[:, edges[0] != edges[1]], batch=batch)
+    graph, ids = tidy_edges(graph, files["A"], options), tuple(map(str, graphs.tolist()))
     return assemble(name, graph, labels, path=files["A"].parent, options=options, ids=ids)
 
 

@@ -1,0 +1,61 @@
+"""Merging repeated edges and adding reverse ones, with the fields that they carry."""
+
+import numpy as np
+import torch
+
+from gmlaas_shared.graphs.groups import Ints
+from gmlaas_shared.graphs.tensors import Graph
+
+
+def merge_repeats(graph: Graph) -> Graph:
+    """Sorted by source and then target. Repeats become one edge, whose weight is the sum of theirs.
+
+    Edges between the same nodes are no repeats if their types or features differ.
+    """
+    codes = _codes(graph)
+    if (codes[1:] > codes[:-1]).all():
+        return graph
+    if not (fields := graph.edge_fields()):
+        return _of_codes(graph, codes)
+    order = codes.argsort(kind="stable")
+    if np.diff(codes[order]).all():
+        return graph.keep_edges(order)
+    weights = fields.pop("edge_weight", None)
+    keys = np.column_stack([graph.edge_index.T, *fields.values()])
+    _, firsts, merged = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    graph = graph.keep_edges(firsts)
+    if weights is None:
+        return graph
+    sums = weights.new_zeros(len(firsts)).index_add_(0, torch.from_numpy(merged.ravel()), weights)
+    return graph.with_edges(graph.edge_index, **graph.edge_fields() | {"edge_weight": sums})
+
+
+def add_reverses(graph: Graph) -> Graph:
+    """Where no edge leads back, a copy does. `graph` comes from `merge_repeats`, and stays sorted."""
+    codes, reverses = _codes(graph), _codes(graph, reverse=True)
+    if np.array_equal(np.sort(reverses), codes):
+        return graph
+    if not graph.edge_fields():
+        return _of_codes(graph, np.concatenate([codes, reverses]))
+    found = codes.take(codes.searchsorted(reverses), mode="clip")
+    lacking = np.flatnonzero(found != reverses)
+    both = np.concatenate([codes, reverses[lacking]])
+    order = both.argsort(kind="stable")
+    copies = graph.keep_edges(np.concatenate([np.arange(len(codes)), lacking])[order])
+    return copies.with_edges(_ends(both[order], graph.node_count), **copies.edge_fields())
+
+
+def _codes(graph: Graph, *, reverse: bool = False) -> Ints:
+    """One number for each edge's two ends. numpy sorts them several times as fast as torch."""
+    source, target = graph.edge_index.numpy()[:: -1 if reverse else 1]
+    return np.asarray(source * graph.node_count + target)
+
+
+def _of_codes(graph: Graph, codes: Ints) -> Graph:
+    codes = np.sort(codes)
+    return graph.with_edges(_ends(codes[np.diff(codes, prepend=-1) > 0], graph.node_count))
+
+
+def _ends(codes: Ints, nodes: int) -> torch.Tensor:
+    sources = codes // nodes
+    return torch.from_numpy(np.stack([sources, codes - sources * nodes]))
