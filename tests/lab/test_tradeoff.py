@@ -1,5 +1,7 @@
 """Studies of defenses: several keys, refusals, and the plot of honest accuracy against fidelity."""
 
+import re
+
 import pytest
 
 from gmlaas.experiments.execution import Storage, run_cell
@@ -38,6 +40,10 @@ def test_keys_add_budget_and_a_refusal_is_an_outcome(processes, tmp_path):
 
     write_report(study, records, tmp_path)
     assert "a defense refused" in (tmp_path / "summary.md").read_text("utf-8")
+    matrix = (tmp_path / "matrix.tex").read_text("utf-8")
+    assert re.search(r"defense & .*honest.* & .*boundary.*10,000.* & .*mimic.* & dilute \(4\)", matrix)
+    figures = [spread.utility.accuracy, spread.result.best_fidelity, diluted.result.best_fidelity]
+    assert " & {:.1f} & refused & {:.1f} & {:.1f} ".format(*(100 * each for each in figures)) in matrix
     assert (tmp_path / "tradeoff.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -64,4 +70,5 @@ def test_a_study_scores_a_flagged_attack_and_says_so(processes, tmp_path, rows):
     write_report(study, records, tmp_path)
     assert "| seeds | flagged | fidelity |" in (tmp_path / "summary.md").read_text("utf-8")
     assert (tmp_path / "results.csv").read_text("utf-8").count(",flagged,") == 2
+    assert (tmp_path / "matrix.tex").read_text("utf-8").count("dagger") == 3  # two cells and the caption
     assert (tmp_path / "fidelity.png").exists()

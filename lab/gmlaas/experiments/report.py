@@ -8,12 +8,13 @@ import orjson
 from gmlaas.experiments import tables
 from gmlaas.experiments.bound import fit_bound, plot_bound
 from gmlaas.experiments.cell import RECORDS, Cell, Record
+from gmlaas.experiments.matrix import matrices
 from gmlaas.experiments.plots import plot_curves
 from gmlaas.experiments.study import Study
 from gmlaas.experiments.summary import Group, groups_of, spread
 from gmlaas.experiments.tradeoff import plot_tradeoff
 
-OPTIONAL = ("summary.tex", "fidelity.png", "accuracy.png", "bound.png", "tradeoff.png")
+OPTIONAL = ("summary.tex", "matrix.tex", "fidelity.png", "accuracy.png", "bound.png", "tradeoff.png")
 
 
 def write_report(study: Study, records: list[Record], out: Path) -> None:
@@ -35,6 +36,7 @@ def write_report(study: Study, records: list[Record], out: Path) -> None:
         text += f"Percent on the {study.split} split: mean ± sample deviation over seeds.\n\n"
         text += tables.markdown(rows)
         (out / "summary.tex").write_text(tables.latex(rows), "utf-8")
+        (out / "matrix.tex").write_text(matrices(records), "utf-8")
         if study.curves:
             plot_curves(out / "fidelity.png", groups, "fidelity", "majority_fidelity")
             plot_curves(out / "accuracy.png", groups, "accuracy", "majority_rate")
