@@ -11,6 +11,11 @@ Knowledge = Literal["data-free", "statistics", "foreign data", "real data"]
 Output = Literal["labels", "probs"]
 
 
+def _optional(default: Any, description: str) -> Any:
+    """Not written while it has its default, so that a model without it keeps its checksum and identity."""
+    return Field(default=default, description=description, exclude_if=lambda value: value == default)
+
+
 class Limits(BaseModel, frozen=True):
     """What one request may hold, and what the calling key may spend."""
 
@@ -22,11 +27,7 @@ class Limits(BaseModel, frozen=True):
     rate: float | None = Field(default=None, description="Queries per second.")
     burst: int | None = Field(default=None, description="Queries that an idle key may send at once.")
     budget: int | None = None
-
-
-def _optional(default: Any, description: str) -> Any:
-    """Not written while it has its default, so that a model without it keeps its checksum and identity."""
-    return Field(default=default, description=description, exclude_if=lambda value: value == default)
+    targets: bool = _optional(False, "Whether a node model takes `targets`.")
 
 
 class InputSchema(BaseModel, frozen=True):
