@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 TALLY := .venv/tally/bin/tally
 
 .PHONY: demo test lint lint-containers benchmark benchmark-defenses fleet paper reprogramming matrix boundary install
@@ -61,9 +62,14 @@ boundary: install
 
 install: .venv/installed
 
+# PyPI's torch for Linux brings 3 GB of CUDA, so it is taken only with GPU=1, or where PyTorch's index is out of reach.
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint requirements.lock uv
+ifndef GPU
+	$(INSTALL) --no-deps --torch-backend cpu torch || echo "Taking torch from PyPI instead."
+endif
+	$(INSTALL) --editable '.[dev]'
 	touch $@
 
 # In an environment of its own, so that it stays out of the lock file.

@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import psutil
 import torch
@@ -62,7 +62,6 @@ PRELOAD = [
     "torch_geometric",
     "torch._dynamo",
 ]
-T = TypeVar("T")
 
 
 class Job(NamedTuple):
@@ -150,7 +149,7 @@ def _connected(victim: Path, server: RunningServer | None) -> Iterator[Transport
             yield HttpTransport(connection, victim.name)
 
 
-def _clocked(function: Callable[..., T], totals: dict[str, float], name: str) -> Callable[..., T]:
+def _clocked[T](function: Callable[..., T], totals: dict[str, float], name: str) -> Callable[..., T]:
     def clocked(*arguments: Any) -> T:
         began = time.perf_counter()
         result = function(*arguments)

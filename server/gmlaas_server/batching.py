@@ -3,15 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from gmlaas_shared.graphs.base import FIELDS
 from gmlaas_shared.query import Query
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 FULL = 64  # items, past which waiting for more gains nothing
 # A pass of this size takes about a millisecond. Up to it, queries share a pass on the event loop;
@@ -20,7 +16,7 @@ BATCH_SIZE = 512
 SHARED_SIZE = 8 * BATCH_SIZE  # of the queries in one scoring or pass
 
 
-class Coalescer(Generic[Item, Result]):
+class Coalescer[Item, Result]:
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[Result]]], patience: int = 0) -> None:
         """A first batch gathers until `patience` turns of the loop, microseconds each, bring no more."""
         self._run, self._patience = run, patience

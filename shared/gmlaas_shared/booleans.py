@@ -1,18 +1,17 @@
 """pydantic takes `false` for 0 and `true` for 1, so `after = false` would mean "from the start"."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-Model = TypeVar("Model", bound=BaseModel)
 Location = tuple[str | int, ...]
 
 SEQUENCES = list, tuple, set, frozenset
 
 
-def without_booleans(model: Model, given: Mapping[str, Any]) -> Model:
+def without_booleans[Model: BaseModel](model: Model, given: Mapping[str, Any]) -> Model:
     """`model`, as it was validated from `given`. A ValidationError if a boolean became a number in it."""
     if places := list(_turned_into_numbers(given, model, ())):
         cause = PydanticCustomError("boolean", 'expected a number (or "off", where allowed), not a boolean')

@@ -3,17 +3,17 @@
 import pkgutil
 import sys
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from gmlaas_shared.booleans import without_booleans
 from gmlaas_shared.errors import BadSetting, one_line
 
-Plugin = TypeVar("Plugin", bound=BaseModel)
 
-
-def build(base: type[Plugin], registry: Mapping[str, str], name: str, settings: Mapping[str, Any]) -> Plugin:
+def build[Plugin: BaseModel](
+    base: type[Plugin], registry: Mapping[str, str], name: str, settings: Mapping[str, Any]
+) -> Plugin:
     kind, target = base.__name__.lower(), registry.get(name, name)
     if ":" not in target:
         raise BadSetting(

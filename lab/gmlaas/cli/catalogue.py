@@ -3,7 +3,7 @@
 import pkgutil
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Literal, get_args, get_origin
 
 import orjson
 from pydantic import ValidationError
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from gmlaas_attacker.attacks import Attack
     from gmlaas_server.defenses import Defense
 
-Method = TypeVar("Method", "Attack", "Defense")
 WIDTH = 100
 
 
@@ -48,7 +47,7 @@ def _defense_traits(defense: "Defense") -> list[str]:
     return [trait for trait, holds in traits.items() if holds]
 
 
-def _show(
+def _show[Method: ("Attack", "Defense")](
     name: str | None,
     built_in: Iterable[str],
     build: Callable[[str, dict[str, object]], Method],
@@ -67,7 +66,9 @@ def _show(
         _entry(f"{setting} {' '.join(_values(field))}", field.description or "")
 
 
-def _with_defaults(name: str, build: Callable[[str, dict[str, object]], Method]) -> Method:
+def _with_defaults[Method: ("Attack", "Defense")](
+    name: str, build: Callable[[str, dict[str, object]], Method]
+) -> Method:
     try:
         return build(name, {})
     except BadSetting as error:

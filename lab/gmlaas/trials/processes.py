@@ -83,7 +83,7 @@ class ProcessPool:
         self._threads.shutdown(cancel_futures=True)
 
 
-def as_finished(
+def as_finished[Result](
     futures: Collection[Future[Result]], meanwhile: Callable[[], object] = lambda: None
 ) -> Iterator[Future[Result]]:
     """Like `as_completed`, but it hears Ctrl-C, and calls `meanwhile` several times a second."""

@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, cast, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast, get_args
 
 import numpy as np
 
 from gmlaas_shared.graphs.groups import Groups, Ints, starts_of
 
-Array = TypeVar("Array", bound=Any)  # a numpy array or a tensor
 Axis = Literal["node", "edge", "row"]  # a row is one of the answer
 
 
@@ -27,7 +26,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BaseGraph(Generic[Array]):
+class BaseGraph[Array: Any]:  # numpy arrays or tensors
     """One graph or several side by side, and the rows to answer: its nodes, some by id, or its graphs.
 
     Never change its ids in place: operations keep the indexes that they build from them.

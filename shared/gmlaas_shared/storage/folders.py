@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 from pydantic import BaseModel, ValidationError
@@ -15,7 +15,6 @@ from pydantic import BaseModel, ValidationError
 from gmlaas_shared.errors import BadFolder, BadSetting, OutputTaken, one_line
 from gmlaas_shared.storage.claims import LOCK, claim, hidden_path
 
-Manifest = TypeVar("Manifest", bound=BaseModel)
 SCRATCH = ".partial"
 
 
@@ -84,7 +83,7 @@ def write_json(path: Path, document: Any, *, private: bool = False) -> None:
     write_file(path, content, private=private)
 
 
-def read_manifest(path: Path, schema: type[Manifest], kind: str) -> Manifest:
+def read_manifest[Manifest: BaseModel](path: Path, schema: type[Manifest], kind: str) -> Manifest:
     """Read the JSON file that describes a stored folder. `schema` has the newest `format` as its default."""
     if not path.is_file():
         raise BadFolder(f"{path.parent} is not a {kind} folder: it has no {path.name}")
