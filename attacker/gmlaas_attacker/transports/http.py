@@ -69,7 +69,9 @@ class HttpTransport:
 
     def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]:
         # Other servers have no optional inputs, so a graph always comes with its edges.
-        tensors = query.arrays() | ({} if query.x is None else {"edge_index": query.edges})
+        tensors = query.completed(self.card).arrays() | (
+            {} if query.x is None else {"edge_index": query.edges}
+        )
         head = {"parameters": {"binary_data_output": True}} if self._binary else {}
         body, headers = codec.encode(head, "inputs", tensors, tensors if self._binary else ())
         reply, cost = self._connection.exchange(

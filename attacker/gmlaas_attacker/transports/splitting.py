@@ -12,12 +12,14 @@ from gmlaas_shared.errors import TooLarge
 from gmlaas_shared.query import Answer, Ints, Query
 
 HEADER_BYTES = 512  # room for the JSON ahead of the tensors
+ENTRY_BYTES = 128  # more, for each tensor beyond the usual three
 
 
 def split_to_limits(query: Query, limits: Limits) -> Iterator[tuple[Ints, Query]]:
     """Requests that together ask `query`, each with the rows of the answer that it covers."""
     rows = np.arange(query.rows)
     size = HEADER_BYTES + sum(array.nbytes for array in query.arrays().values())
+    size += ENTRY_BYTES * (len(query.edge_fields()) + (query.targets is not None))
     if (
         len(rows) <= limits.max_rows
         and query.node_count <= limits.max_nodes
@@ -43,11 +45,12 @@ def join_answers(parts: Sequence[tuple[Ints, Answer]]) -> Answer:
 
 
 def _halves(query: Query, too_many_rows: bool) -> list[tuple[Ints, Query]]:
-    # Each half of the pairs takes the whole graph along, which helps only against the limit on rows.
-    by_rows = query.x is None or (query.pairs is not None and too_many_rows)
+    groups = node_groups(query)
+    # Half of the pairs or targets take the whole graph along, which helps only against the limit on rows.
+    connected_targets = query.targets is not None and len(np.unique(groups[query.targets])) == 1
+    by_rows = query.x is None or (too_many_rows and (query.pairs is not None or connected_targets))
     if by_rows and query.rows > 1:
         return [(rows, query.take(rows)) for rows in np.array_split(np.arange(query.rows), 2)]
-    groups = node_groups(query)
     if not groups.any():
         raise TooLarge(f"a connected query of {len(groups)} nodes does not fit the server's limits")
     first = groups <= groups.max() // 2

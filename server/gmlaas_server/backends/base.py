@@ -30,6 +30,9 @@ class Backend(ABC):
     def open(self, secret: bytes) -> None:  # noqa: B027
         """Get ready to serve, once the defenses are attached. It may be called again."""
 
+    async def close(self) -> None:  # noqa: B027
+        """Let go of any connections."""
+
     def is_quick(self, query: Query) -> bool:
         """Whether work on this query may run in the event loop."""
         return size_of(query) <= BATCH_SIZE

@@ -8,17 +8,16 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from gmlaas_shared.errors import Invalid
+from gmlaas_shared.errors import Invalid, TooLarge
 from gmlaas_shared.protocol.jsontext import Body, parse_object, to_array
 
 Tensor = NDArray[Any]
 
 HEADER_LENGTH = "inference-header-content-length"
 DTYPES: dict[str, np.dtype[Any]] = {
-    "FP32": np.dtype("<f4"),
-    "FP64": np.dtype("<f8"),
-    "INT32": np.dtype("<i4"),
-    "INT64": np.dtype("<i8"),
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }
 DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
@@ -54,7 +53,7 @@ def decode(
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The JSON part of a message, and the tensors that its `section` lists.
 
-    `most` gives, by a tensor's name, the number of values at which to stop parsing it.
+    `most` gives, by a tensor's name, how many values it may have.
     """
     offset = len(body) if header_length is None else _json_length(header_length, len(body))
     document = parse_object(body[:offset])
@@ -77,6 +76,8 @@ def decode(
                 raise Invalid(f"{name} of shape {shape} takes {needed} bytes, not {size!r:.20}")
             if offset + needed > len(body):
                 raise Invalid(f"the body is truncated: {name} lacks {offset + needed - len(body)} bytes")
+            if most and count > most(name):
+                raise TooLarge(f"{name} has too many values; the limit is {most(name)} per request")
             values = np.frombuffer(body, DTYPES[datatype], count, offset)
             if not values.flags.behaved:  # aligned and writable
                 values = values.copy()

@@ -48,8 +48,8 @@ def parse_object(body: Body) -> dict[str, Any]:
 
 def to_array(name: str, data: object, dtype: np.dtype[Any], most: int | None = None) -> NDArray[Any]:
     """A list of numbers, or of equally long lists, with `most` in all. No string or boolean is coerced."""
-    whole = dtype.kind == "i"
-    only_numbers = f"{name} must hold only " + (f"INT{8 * dtype.itemsize} integers" if whole else "numbers")
+    wanted = "numbers" if dtype.kind == "f" else f"{dtype.name.upper()} integers"
+    only_numbers = f"{name} must hold only {wanted}"
     if not isinstance(data, list | memoryview):
         raise Invalid(f"{name} must be a list")
     try:
@@ -101,7 +101,7 @@ def _numbers(name: str, text: bytes | memoryview, values: NDArray[Any]) -> tuple
             raise _Stray(repr(piece[max(0, piece.index(stray[:1]) - 8) :][:24].decode(errors="replace")))
         before, depth = depth, depth + own.count(b"[") - own.count(b"]")
         array: Any = parser.parse(b"[" * before + piece + b"]" * depth)
-        if dtype.kind == "i":
+        if dtype.kind != "f":
             wide: NDArray[Any] = np.frombuffer(array.as_buffer(of_type="i"), np.int64)
         else:
             wide = np.frombuffer(array.as_buffer(of_type="d"), np.float64)
@@ -111,7 +111,7 @@ def _numbers(name: str, text: bytes | memoryview, values: NDArray[Any]) -> tuple
             raise TooLarge(f"{name} has too many values; the limit is {len(values)} per request")
         with np.errstate(over="ignore"):  # a float that is too large becomes infinite, and is refused later
             narrow[:] = wide
-        if dtype == np.int32 and (narrow != wide).any():
+        if dtype.kind != "f" and dtype != np.int64 and (narrow != wide).any():
             raise ValueError
         marks += own + b","
     return values[:count], marks

@@ -1,7 +1,9 @@
 """What every route shares: keys and bodies in, answers and problem documents out."""
 
+import asyncio
 import math
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -24,6 +26,9 @@ Headers = Mapping[bytes, bytes]  # as ASGI gives them, which is quicker than Sta
 Reply = tuple[bytes, dict[str, str]]  # body and headers
 Encoder = Callable[[Answer], Reply]
 Decoder = Callable[[Headers, Body, Card], tuple[Query, Encoder]]
+
+WINDOW_BITS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}  # how zlib names each format
+INFLATED_PIECE = 2**18  # bytes, which take about a millisecond
 
 
 def bearer(request: Request) -> str:
@@ -86,9 +91,39 @@ def _json_bytes(path: str, headers: Headers, size: int) -> int:
 
 
 async def _read(headers: Headers, receive: Receive, limit: int, slot: QueueSlot | None = None) -> memoryview:
+    """The body, inflated if it came compressed. `limit` holds both before and after."""
+    encoding = headers.get(b"content-encoding", b"identity").strip().lower()
+    if encoding != b"identity" and encoding not in WINDOW_BITS:
+        raise Invalid("Content-Encoding must be gzip or deflate, or be left out")
+    body = await _receive(headers, receive, limit, slot)
+    return body if encoding == b"identity" else await _inflate(body, WINDOW_BITS[encoding], limit, slot)
+
+
+async def _inflate(body: memoryview, window_bits: int, limit: int, slot: QueueSlot | None) -> memoryview:
+    """A piece at a time, so that a small body can neither fill the memory nor hold up other requests."""
+    inflater, inflated, taken = zlib.decompressobj(window_bits), bytearray(), 0
+    while True:
+        piece = body[taken : taken + INFLATED_PIECE]
+        try:
+            inflated += (more := inflater.decompress(piece, INFLATED_PIECE))
+        except zlib.error:
+            raise Invalid("the body is not compressed as its Content-Encoding says") from None
+        if len(inflated) > limit:
+            raise TooLarge(f"the body, once inflated, is larger than the limit of {limit} bytes")
+        if slot:
+            slot.grow(len(inflated))
+        if inflater.eof:
+            if taken + len(piece) - len(inflater.unused_data) < len(body):
+                raise Invalid("the body goes on after the end of its compressed data")
+            return memoryview(inflated)
+        if not (piece or more):
+            raise Invalid("the compressed body is truncated")
+        taken += len(piece) - len(inflater.unconsumed_tail)
+        await asyncio.sleep(0)
+
+
+async def _receive(headers: Headers, receive: Receive, limit: int, slot: QueueSlot | None) -> memoryview:
     """A declared length is judged before any of the body is read, and a chunked body as it grows."""
-    if headers.get(b"content-encoding", b"identity") != b"identity":
-        raise Invalid("compressed bodies (Content-Encoding) are not accepted")
     size, filled, chunk, more = int(headers.get(b"content-length", 0)), 0, b"", True
     body = memoryview(b"")
     while (size := max(size, end := filled + len(chunk))) <= limit:

@@ -17,7 +17,11 @@ class ShortcutApp(FastAPI):
     def __init__(self, service: Service, **options: Any) -> None:
         super().__init__(**options)
         self._service = service
-        decoders = {"/v1/models/{}/predict": v1.decode, "/v2/models/{}/infer": v2.decode}
+        decoders = {
+            "/v1/models/{}/predict": v1.decode,
+            "/v2/models/{}/infer": v2.decode,
+            f"/v2/models/{{}}/versions/{v2.VERSION}/infer": v2.decode,
+        }
         self._shortcuts = {
             path.format(name): (name, decode) for path, decode in decoders.items() for name in service.cards
         }

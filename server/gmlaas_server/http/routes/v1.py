@@ -18,7 +18,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.post("/models/{name}/predict", name="predict", openapi_extra=openapi.predict(service.cards))
     async def predict_json(request: Request) -> Response:
-        """Classify node ids, or a graph that you send. Each row of the answer costs one query."""
+        """Answer for node ids, or a graph that you send. Each row of the answer costs one query."""
         return await respond(service, request, decode)
 
     @routes.get("/models", openapi_extra=openapi.CLIENT)

@@ -4,6 +4,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 from fastapi import APIRouter, Request, Response
 
 from gmlaas_server.http.routes import openapi
@@ -11,14 +12,21 @@ from gmlaas_server.http.routes.exchange import Encoder, Headers, Reply, bearer, 
 from gmlaas_server.service import Service
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid
+from gmlaas_shared.outputs import output_kind
 from gmlaas_shared.protocol import codec
 from gmlaas_shared.protocol.jsontext import Body
 from gmlaas_shared.query import INPUTS, Answer, Query, inputs_taken, most_values
+
+VERSION = "1"  # the only one that a model has
+OUTPUTS = {"labels": "INT64", "probs": "FP32", "values": "FP32"}
 
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
+    versioned = "/models/{name}/versions/" + VERSION
+
+    @routes.post(f"{versioned}/infer", include_in_schema=False)
     @routes.post("/models/{name}/infer", openapi_extra=openapi.infer(service.cards))
     async def infer(request: Request) -> Response:
         """The same queries as `/v1`. With `Inference-Header-Content-Length`, tensors follow the JSON raw."""
@@ -38,19 +46,23 @@ def router(service: Service) -> APIRouter:
         await service.store.ping()
         return {"ready": True}
 
+    @routes.get(f"{versioned}/ready", include_in_schema=False)
     @routes.get("/models/{name}/ready", openapi_extra=openapi.named(service.cards) | {"security": []})
     async def model_ready(request: Request) -> dict[str, Any]:
         return {"name": service.card(request.path_params["name"]).name, **await ready()}
 
+    @routes.get(versioned, include_in_schema=False)
     @routes.get("/models/{name}", openapi_extra=openapi.named(service.cards))
     async def model_metadata(request: Request) -> dict[str, Any]:
-        await service.usage(bearer(request))
-        card = service.card(request.path_params["name"])
+        card = service.card(request.path_params["name"], await service.usage(bearer(request)))
         shapes = {
             "x": [-1, card.features],
             "edge_index": [2, -1],
+            "edge_attr": [-1, card.edge_features],
             "pairs": [2, -1],
+            "labels": [-1] if card.kind == "classes" else [-1, card.classes],
             "probs": [-1, card.classes],
+            "values": [-1, card.classes],
         }
 
         def describe(name: str, datatype: str) -> dict[str, Any]:
@@ -58,27 +70,22 @@ def router(service: Service) -> APIRouter:
 
         return {
             "name": card.name,
+            "versions": [VERSION],
             "platform": "gmlaas",
             "inputs": [describe(name, INPUTS[name]) for name in inputs_taken(card)],
-            "outputs": [describe(*output) for output in _outputs(card).items()],
+            "outputs": [
+                describe(name, OUTPUTS[name]) for name in output_kind(card).output_names(card.output)
+            ],
         }
 
     return routes
-
-
-def _outputs(card: Card) -> dict[str, str]:
-    return {"labels": "INT64", "probs": "FP32"} if card.output == "probs" else {"labels": "INT64"}
 
 
 def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
     length = headers.get(codec.HEADER_LENGTH.encode())
     declared = None if length is None else length.decode("latin-1")
     document, tensors = codec.decode(body, declared, "inputs", partial(most_values, card))
-    for name, tensor in tensors.items():
-        if name not in INPUTS:
-            raise Invalid(f"unknown input {name!r}; the inputs are {', '.join(INPUTS)}")
-        if codec.DATATYPES[tensor.dtype] != INPUTS[name]:
-            raise Invalid(f"{name} must be {INPUTS[name]}, not {codec.DATATYPES[tensor.dtype]}")
+    query = Query(**{name: _as_input(name, tensor) for name, tensor in tensors.items()})
     head = {"model_name": card.name}
     if "id" in document:
         if not isinstance(document["id"], str):
@@ -91,12 +98,25 @@ def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
         binary = [name for name in wanted if wanted[name]]
         return codec.encode(head, "outputs", {name: arrays[name] for name in wanted}, binary)
 
-    return Query(**tensors), encode
+    return query, encode
+
+
+def _as_input(name: str, tensor: codec.Tensor) -> codec.Tensor:
+    """In the type that models take. Features may come as any numbers, and ids as any integers."""
+    if name not in INPUTS:
+        raise Invalid(f"unknown input {name!r}; the inputs are {', '.join(INPUTS)}")
+    if tensor.dtype == (wanted := codec.DTYPES[INPUTS[name]]):
+        return tensor
+    if not np.can_cast(tensor.dtype, wanted, "same_kind"):
+        raise Invalid(f"{name} must be INT64 or another integer type, not {codec.DATATYPES[tensor.dtype]}")
+    with np.errstate(over="ignore"):  # a float that is too large becomes infinite, and is refused later
+        return tensor.astype(wanted)
 
 
 def _wanted(document: dict[str, Any], card: Card) -> dict[str, bool]:
     """Each output to send, and whether in binary."""
-    binary, offered = codec.parameters(document).get("binary_data_output", False), _outputs(card)
+    binary = codec.parameters(document).get("binary_data_output", False)
+    offered = output_kind(card).output_names(card.output)
     entries = document.get("outputs") or [{"name": name} for name in offered]
     if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
         raise Invalid("outputs must be a list of objects")
