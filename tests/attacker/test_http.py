@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from tests.faults.standin import Clock, listening, reply
 
-from gmlaas_attacker.transports import connection
-from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import Hints, HttpTransport
-from gmlaas_attacker.transports.waiting import retry_after
 from gmlaas_shared.errors import GmlaasError, ServerError
+from gmlaas_shared.protocol import connection
+from gmlaas_shared.protocol.connection import Connection
+from gmlaas_shared.protocol.waiting import retry_after
 from gmlaas_shared.query import Query
 
 METADATA = {"inputs": [{"name": "x", "shape": [-1, 2]}], "outputs": [{"name": "out", "datatype": "FP32"}]}

@@ -8,8 +8,8 @@ import pytest
 from tests.faults.standin import listening, reply
 
 import gmlaas
-from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import Hints, HttpTransport
+from gmlaas_shared.protocol.connection import Connection
 from gmlaas_shared.query import Query
 
 RIGHT, WRONG = np.array([[0.25, 0.5, 0.25], [0.75, 0.125, 0.125]], "f4"), np.eye(3, dtype="f4")[[2, 2]]

@@ -73,5 +73,5 @@ class Clock:
     def of_the_client(cls, monkeypatch):
         clock = cls()
         for module in ("connection", "waiting"):
-            monkeypatch.setattr(f"gmlaas_attacker.transports.{module}.time", clock)
+            monkeypatch.setattr(f"gmlaas_shared.protocol.{module}.time", clock)
         return clock

@@ -15,8 +15,7 @@ from tests.faults.standin import Clock, listening, reply
 import gmlaas
 from gmlaas.cli import app
 from gmlaas_attacker.runs.folder import read_run
-from gmlaas_attacker.transports import connection
-from gmlaas_shared.protocol import codec
+from gmlaas_shared.protocol import codec, connection
 
 KEY = "sk-0123456789-not-for-logs"
 ESCAPES = "\x1b[2J\x1b]0;owned\x07\x9b31m\r\n\u202e"
@@ -168,7 +167,7 @@ BAD_DESCRIPTIONS = {
     "task": ({"models": cards(task=KEY)}, "malformed card: task"),
     "no models": ({"models": reply({"models": []})}, "publishes no card"),
     "a list": ({"v2": reply([])}, "does not speak the Open Inference Protocol"),
-    "deep": ({"v2": reply(b"[" * 1000 + b"]" * 1000)}, "did not answer /v2 with JSON"),
+    "deep": ({"models": reply(b"[" * 1000 + b"]" * 1000)}, "did not answer /v1/models with JSON"),
     "usage": ({"usage": reply(USAGE | {"queries": KEY})}, "malformed usage: queries"),
     "remaining": ({"usage": reply(USAGE | {"remaining": -5})}, "negative or absurd"),
 }

@@ -64,7 +64,7 @@ def test_a_damaged_array_is_refused_unless_it_is_still_a_tensor(nested, at, lost
         ("[[[1], [2]], [[3], [4]]]", "two deep"),
         ("[1" + " " * 100 + "]", "only numbers"),
         ("[1, 2, 3], " + '"y": NaN', "not valid JSON"),
-        ("[1, 2, 3], " + '"y": ' + '{"a":' * 1020 + "1" + "}" * 1020, "too deeply"),
+        ("[1, 2, 3], " + '"y": ' + '{"a":' * 1030 + "1" + "}" * 1030, "depth limit"),
     ],
     ids=lambda value: value[:24],
 )

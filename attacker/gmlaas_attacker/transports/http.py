@@ -1,60 +1,46 @@
 """The HTTP transport: the Open Inference Protocol, spoken to gmlaas or to any server that has it."""
 
-from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from gmlaas_attacker.oracle import Cost, with_limits
-from gmlaas_attacker.transports.connection import Connection, Reply
-from gmlaas_attacker.transports.foreign_outputs import Ambiguous, chosen_outputs, numeric_outputs
+from gmlaas_attacker.oracle import with_limits
+from gmlaas_attacker.transports.hints import NO_HINTS, Hints, plain_card
 from gmlaas_attacker.transports.replies import check_card
-from gmlaas_shared.card import Card, Limits, Usage
-from gmlaas_shared.errors import BadSetting, Invalid, NotFound, Refusal, Unsupported, one_line
+from gmlaas_shared.card import Card, Usage
+from gmlaas_shared.errors import BadSetting, Invalid, NotFound, Refusal, Unauthorized, Unsupported, one_line
 from gmlaas_shared.outputs import output_kind
 from gmlaas_shared.protocol import codec
-from gmlaas_shared.query import Answer, Query
+from gmlaas_shared.protocol.connection import Connection, Cost, Reply
+from gmlaas_shared.protocol.inputs import Input, own_inputs
+from gmlaas_shared.protocol.interface import Interface, model_name, read_metadata, reply_room, takes_binary
+from gmlaas_shared.protocol.outputs import Ambiguous, Reading, find_reading, numeric_outputs
+from gmlaas_shared.query import INPUTS, Answer, Query
 
-# A server with no card states no limits, so requests stay modest.
-PLAIN_LIMITS = Limits(max_rows=1000, max_nodes=1000, max_edges=100_000, max_body_bytes=4 * 2**20)
+__all__ = ["Hints", "HttpTransport"]
+
 JSON_GROWTH = 4  # a float32 takes up to 16 characters as text
-BYTES_PER_SCORE = 64  # of an answer, at most: room for indented JSON
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user says about a model whose server publishes no card."""
-
-    classes: int | None = None
-    feature_range: tuple[float, float] | None = None
-    features: int | None = None
-    output: str | None = None  # the name of the one that holds the labels or scores
-
-
-NO_HINTS = Hints()
 
 
 class HttpTransport:
+    """`model` is a name, or NAME/versions/N. `hints` count only where the server publishes no card."""
+
     def __init__(self, connection: Connection, model: str | None = None, hints: Hints = NO_HINTS) -> None:
-        self._connection, self._output = connection, hints.output
+        self._connection, self._hints = connection, hints
+        self._reading: Reading | None = None  # of a server with no card, as its first answer shows
+        binary = takes_binary(connection)
         try:
-            self._binary = "binary_tensor_data" in (connection.json("GET", "/v2").get("extensions") or [])
-            cards = self._cards()
-            self._metered = cards is not None
-            card = self._plain_card(model, hints) if cards is None else self._choose(cards, model)
+            card, inputs = self._describe(model)
             check_card(card)
         except ValidationError as error:
             raise BadSetting(f"cannot describe the model at {connection.url}: {one_line(error)}") from None
         except (Invalid, Unsupported) as error:
             raise connection.fault(f"has a model that cannot be attacked: {error}") from None
-        except (AttributeError, LookupError, TypeError):
-            raise connection.fault("does not speak the Open Inference Protocol") from None
-        if not self._binary:
+        if not binary:
             card = with_limits(card, max_body_bytes=card.limits.max_body_bytes // JSON_GROWTH)
         self.card: Card = card
         self._kind = output_kind(card)
-        self._gives_probs = card.output == "probs" if self._metered else None  # else as the first answer does
+        self._interface = Interface(model=model or card.name, binary=binary, inputs=inputs)
 
     def usage(self) -> Usage | None:
         if not self._metered:
@@ -68,46 +54,64 @@ class HttpTransport:
         return usage
 
     def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]:
-        # Other servers have no optional inputs, so a graph always comes with its edges.
-        tensors = query.completed(self.card).arrays() | (
-            {} if query.x is None else {"edge_index": query.edges}
-        )
-        head = {"parameters": {"binary_data_output": True}} if self._binary else {}
-        body, headers = codec.encode(head, "inputs", tensors, tensors if self._binary else ())
+        if query.targets is not None and not self._metered:
+            raise Unsupported(f"{self._connection.url} publishes no card, so it cannot be sent targets")
+        body, headers = self._interface.request(query.completed(self.card))
         reply, cost = self._connection.exchange(
             "POST",
-            f"/v2/models/{quote(self.card.name, safe='')}/infer",
+            self._interface.path,
             body,
             headers | {"idempotency-key": idempotency_key},
             patient=True,
-            room=BYTES_PER_SCORE * query.rows * (self.card.classes + 1),
+            room=reply_room(query.rows, self.card.classes),
         )
         try:
-            outputs = self._outputs(reply, query.rows)
-            answer = self._kind.received(outputs, query.rows, self.card.classes, self._gives_probs)
+            return self._answer(reply, query.rows), cost
         except Ambiguous as error:  # not a ServerError, since resuming as it is cannot help
             raise Ambiguous(str(self._connection.fault(str(error)))) from None
         except Refusal as error:
             raise self._connection.fault(f"sent a malformed answer: {error}") from None
-        self._gives_probs = answer.probs is not None
-        return answer, cost
 
-    def _outputs(self, reply: Reply, rows: int) -> dict[str, codec.Tensor]:
-        header_length = reply.headers.get(codec.HEADER_LENGTH)
+    def _answer(self, reply: Reply, rows: int) -> Answer:
+        card, hints, header_length = self.card, self._hints, reply.headers.get(codec.HEADER_LENGTH)
         if self._metered:
-            return codec.decode(reply.body, header_length, "outputs")[1]
-        outputs = numeric_outputs(reply.body, header_length)
-        return chosen_outputs(outputs, rows, self.card.classes, self._output)
+            outputs = codec.decode(reply.body, header_length, "outputs")[1]
+            return self._kind.received(outputs, rows, card.classes, card.output == "probs")
+        outputs = numeric_outputs(reply.body, header_length, rows)
+        reading = self._reading or find_reading(outputs, rows, card, hints.output, hints.returns)
+        logits = reading.logits(outputs, rows, card)
+        answer = self._kind.answer(logits, "labels" if reading.returns == "labels" else "probs")
+        if reading.labels is not None:  # they may follow a threshold of the owner's
+            own = Reading(output=reading.labels, returns="labels").logits(outputs, rows, card)
+            answer = Answer(self._kind.answer(own, "labels").labels, answer.probs)
+        self._reading = reading
+        return answer
 
-    def _cards(self) -> list[Card] | None:
+    def _describe(self, model: str | None) -> tuple[Card, dict[str, Input]]:
+        """The card, and the input that takes each field."""
+        connection, hints = self._connection, self._hints
+        listed, absence = connection.optional("/v1/models")
+        cards = self._cards(listed)
+        self._metered = bool(cards)
+        if cards:
+            card = self._choose(cards, model and model_name(model))
+            return card, own_inputs([name for name in INPUTS if name != "batch" or card.task == "graph"])
+        if missing := hints.missing(model):
+            if isinstance(absence, Unauthorized):
+                raise absence
+            why = "" if absence is None or isinstance(absence, NotFound) else f" ({absence})"
+            raise BadSetting(f"{connection.url} publishes no card{why}, so give {' and '.join(missing)}")
+        assert model is not None
+        return plain_card(model, read_metadata(connection, model, required=not hints.features), hints)
+
+    def _cards(self, listed: Any) -> list[Card]:
         try:
-            listed = self._connection.json("GET", "/v1/models")["models"]
             # KServe has a /v1/models of its own.
-            return [Card.model_validate(card) for card in listed if "limits" in dict(card)] or None
+            return [Card.model_validate(card) for card in listed["models"] if "limits" in dict(card)]
         except ValidationError as error:
             raise self._connection.fault(f"sent a malformed card: {one_line(error)}") from None
-        except (NotFound, LookupError, TypeError, ValueError):
-            return None
+        except (LookupError, TypeError, ValueError):
+            return []
 
     def _choose(self, cards: list[Card], model: str | None) -> Card:
         matches = [card for card in cards if model in (None, card.name)]
@@ -116,24 +120,3 @@ class HttpTransport:
             names = ", ".join(card.name for card in cards)
             raise self._connection.fault(f"has {problem}; choose with --model: {names}")
         return matches[0]
-
-    def _plain_card(self, model: str | None, hints: Hints) -> Card:
-        needed = {"--model": model, "--classes": hints.classes, "--feature-range": hints.feature_range}
-        if missing := [flag for flag, value in needed.items() if value is None]:
-            raise BadSetting(f"{self._connection.url} publishes no card, so give {' and '.join(missing)}")
-        metadata = self._connection.json("GET", f"/v2/models/{quote(str(model), safe='')}")
-        inputs = {entry["name"]: entry["shape"] for entry in metadata.get("inputs") or []}
-        listed = metadata.get("outputs") or []
-        outputs = {entry["datatype"][:2] for entry in listed if hints.output in (None, entry.get("name"))}
-        features = hints.features or inputs.get("x", [-1])[-1]
-        if features < 1:
-            raise BadSetting(f"the metadata of {model} gives no width for input x, so give --features")
-        described: dict[str, Any] = {
-            "name": model,
-            "task": "link" if "pairs" in inputs else "graph" if "batch" in inputs else "node",
-            "features": features,
-            "feature_range": hints.feature_range,
-            "classes": hints.classes,
-            "output": "probs" if "FP" in outputs else "labels",
-        }
-        return Card(**described, limits=PLAIN_LIMITS)

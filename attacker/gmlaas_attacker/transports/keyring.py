@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from gmlaas_attacker.oracle import Cost, Transport, request_number, with_limits
 from gmlaas_attacker.runs.journal import LastSender
-from gmlaas_attacker.transports.waiting import ThrottledTooLong
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import BudgetSpent, Flagged, GmlaasError, Unauthorized
+from gmlaas_shared.protocol.waiting import ThrottledTooLong
 from gmlaas_shared.query import Answer, Query
 
 REQUESTS_PER_BUDGET = 10  # at least, so that little of a key's budget is left too small to use

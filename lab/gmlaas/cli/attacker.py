@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from rich import box
 from rich.console import Console
@@ -11,10 +11,33 @@ from typer import Argument, Exit, Option
 
 import gmlaas
 from gmlaas.cli.options import Assignments, ListFlag, settings_of
-from gmlaas_shared.errors import ServerError
+from gmlaas_shared.card import Task
+from gmlaas_shared.errors import BadSetting, ServerError
+from gmlaas_shared.models.imported import Returns
 
-NO_CARD = "For a server with no card."
 DEFAULT_METHOD = "boundary"
+
+Headers = Annotated[
+    list[str] | None,
+    Option("--header", metavar="'NAME: VALUE'", help="One that the server needs, such as x-api-key or Host."),
+]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="FIELD=NAME", help="The server's input for x, edge_index, ... (detected)"),
+]
+OutputName = Annotated[
+    str | None, Option(metavar="NAME", help="The server's output with the labels or scores. (detected)")
+]
+
+
+def input_names(assignments: list[str] | None) -> dict[str, str]:
+    if bad := [text for text in assignments or [] if "=" not in text]:
+        raise BadSetting(f"--input takes FIELD=NAME, such as x=features, not {bad[0]!r}")
+    return settings_of(assignments)
+
+
+def _no_card(description: str, **options: Any) -> Any:
+    return Option(help=description, rich_help_panel="For a server with no card", **options)
 
 
 def attack(
@@ -24,7 +47,9 @@ def attack(
     method: Annotated[
         str | None, Option(help=f"One from --list, or package.module:Class. [{DEFAULT_METHOD}]")
     ] = None,
-    model: Annotated[str | None, Option(help="Needed where the server has several.")] = None,
+    model: Annotated[
+        str | None, Option(help="Needed where the server has several. Or NAME/versions/N.")
+    ] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
     settings: Assignments = None,
     pool: Annotated[str | None, Option(metavar="NAME|PATH", help="Data, for methods that use some.")] = None,
@@ -35,12 +60,20 @@ def attack(
         bool, Option("--resume", help="Continue the run in --out, paying for nothing twice.")
     ] = False,
     key_file: Annotated[Path | None, Option(help="Keys, one a line, in place of GMLAAS_API_KEY.")] = None,
-    classes: Annotated[int | None, Option(help=NO_CARD)] = None,
-    feature_range: Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help=NO_CARD)] = None,
-    features: Annotated[int | None, Option(help="For a server whose metadata gives no width for x.")] = None,
-    output: Annotated[
-        str | None, Option(metavar="NAME", help="For a server with several outputs: the labels or scores.")
+    headers: Headers = None,
+    inputs: Inputs = None,
+    output: OutputName = None,
+    classes: Annotated[int | None, _no_card("How many classes, labels or values. Needed.")] = None,
+    feature_range: Annotated[tuple[float, float] | None, _no_card("Needed.", metavar="LOW HIGH")] = None,
+    features: Annotated[int | None, _no_card("If its metadata gives no width for x.")] = None,
+    task: Annotated[Task | None, _no_card("If its inputs do not show it.")] = None,
+    kind: Annotated[Literal["classes", "labels", "values"], _no_card("What it predicts.")] = "classes",
+    returns: Annotated[Returns | None, _no_card("What its scores are. (detected)")] = None,
+    edge_features: Annotated[int | None, _no_card("If its metadata gives no width for edge_attr.")] = None,
+    edge_range: Annotated[
+        tuple[float, float] | None, _no_card("Of edge_attr. By default, the features'.", metavar="LOW HIGH")
     ] = None,
+    edge_types: Annotated[int | None, _no_card("How many, if it takes edge_type.")] = None,
     resplit: Annotated[
         bool,
         Option("--resplit", help="Split a request that no key can pay for, or send it without its edges."),
@@ -55,6 +88,7 @@ def attack(
         show_attacks(method)
         return
     options |= {"method": method or DEFAULT_METHOD, "settings": settings_of(settings)}
+    options["inputs"] = input_names(inputs)
     try:
         run = gmlaas.attack(**options)
     except KeyboardInterrupt:

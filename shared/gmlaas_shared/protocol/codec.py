@@ -62,30 +62,35 @@ def decode(
         raise Invalid(f"the body must have a list of {section}")
     tensors: dict[str, Tensor] = {}
     for entry in entries:
-        name, datatype, shape = _describe(entry)
+        name, tensor = read_tensor(entry, memoryview(body)[offset:], most)
         if name in tensors:
             raise Invalid(f"{name} is given twice")
-        count, size = math.prod(shape), parameters(entry).get("binary_data_size")
-        if size is None:
-            values = from_lists(f"the data of {name}", entry.get("data"), datatype, most and most(name))
-            if values.size != count or (values.ndim > 1 and list(values.shape) != shape):
-                raise Invalid(f"{name} has shape {shape}, but its data has shape {list(values.shape)}")
-        else:
-            needed = count * DTYPES[datatype].itemsize
-            if size != needed:
-                raise Invalid(f"{name} of shape {shape} takes {needed} bytes, not {size!r:.20}")
-            if offset + needed > len(body):
-                raise Invalid(f"the body is truncated: {name} lacks {offset + needed - len(body)} bytes")
-            if most and count > most(name):
-                raise TooLarge(f"{name} has too many values; the limit is {most(name)} per request")
-            values = np.frombuffer(body, DTYPES[datatype], count, offset)
-            if not values.flags.behaved:  # aligned and writable
-                values = values.copy()
-            offset += needed
-        tensors[name] = values.reshape(shape)
+        tensors[name] = tensor
+        if parameters(entry).get("binary_data_size") is not None:
+            offset += tensor.nbytes
     if offset != len(body):
         raise Invalid(f"the body has {len(body) - offset} bytes more than its tensors' shapes account for")
     return document, tensors
+
+
+def read_tensor(entry: Any, raw: Body, most: Callable[[str], int] | None = None) -> tuple[str, Tensor]:
+    """One entry's name and tensor. If it is in binary, `raw` starts with its bytes."""
+    name, datatype, shape = _describe(entry)
+    count, size = math.prod(shape), parameters(entry).get("binary_data_size")
+    if size is None:
+        values = from_lists(f"the data of {name}", entry.get("data"), datatype, most and most(name))
+        if values.size != count or (values.ndim > 1 and list(values.shape) != shape):
+            raise Invalid(f"{name} has shape {shape}, but its data has shape {list(values.shape)}")
+        return name, values.reshape(shape)
+    needed = count * DTYPES[datatype].itemsize
+    if size != needed:
+        raise Invalid(f"{name} of shape {shape} takes {needed} bytes, not {size!r:.20}")
+    if needed > len(raw):
+        raise Invalid(f"the body is truncated: {name} lacks {needed - len(raw)} bytes")
+    if most and count > most(name):
+        raise TooLarge(f"{name} has too many values; the limit is {most(name)} per request")
+    values = np.frombuffer(raw, DTYPES[datatype], count).reshape(shape)
+    return name, values if values.flags.behaved else values.copy()  # aligned and writable
 
 
 def parameters(entry: dict[str, Any]) -> dict[str, Any]:

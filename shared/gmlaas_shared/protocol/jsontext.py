@@ -40,10 +40,8 @@ def parse_object(body: Body) -> dict[str, Any]:
         raise Invalid("the body must be a JSON object")
     if not arrays:
         return document
-    try:  # orjson has refused any NaN of the sender's, so each one here stands for an array
-        return dict(json.loads(b"NaN".join(rest), parse_constant=lambda _: arrays.pop(0)))
-    except RecursionError:
-        raise Invalid("the body is nested too deeply") from None
+    # orjson has refused deep nesting and any NaN of the sender's, so each NaN here stands for an array.
+    return dict(json.loads(b"NaN".join(rest), parse_constant=lambda _: arrays.pop(0)))
 
 
 def to_array(name: str, data: object, dtype: np.dtype[Any], most: int | None = None) -> NDArray[Any]:

@@ -31,19 +31,17 @@ def checked_url(url: str) -> httpx.URL:
 
 
 def route_to(base: httpx.URL) -> httpx.HTTPTransport:
-    """Only HTTPS goes through a proxy, which then sees no header. With plain HTTP it would read the key.
-
-    It is no `httpx.Client`, which would keep cookies and log each status line, with any key echoed in it.
-    """
+    """It is no `httpx.Client`, which keeps cookies and logs each status line, with any key echoed in it."""
     if base.scheme == "https":
-        return httpx.HTTPTransport(proxy=_proxy_for(base.host))
+        return httpx.HTTPTransport(proxy=proxy_for(base))
     # Loading the certificate authorities is slow, and plain HTTP has no use for them.
     return httpx.HTTPTransport(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
 
-def _proxy_for(host: str) -> httpx.URL | None:
+def proxy_for(base: httpx.URL) -> httpx.URL | None:
+    """Only HTTPS goes through a proxy, which then sees no header. With plain HTTP it would read the key."""
     named = urllib.request.getproxies().get("https")
-    if not named or host in LOOPBACK or urllib.request.proxy_bypass(host):
+    if base.scheme != "https" or not named or base.host in LOOPBACK or urllib.request.proxy_bypass(base.host):
         return None
     with suppress(httpx.InvalidURL):
         proxy = httpx.URL(named if "://" in named else f"http://{named}")

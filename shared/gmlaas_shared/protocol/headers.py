@@ -1,0 +1,64 @@
+"""The headers that a user gives for a server, and keeping their values out of all that is shown or stored."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gmlaas_shared.errors import BadSetting
+from gmlaas_shared.protocol.address import GMLAAS_KEY
+from gmlaas_shared.protocol.keyfile import _find
+
+USUAL = {"user-agent": "gmlaas", "accept-encoding": "identity"}
+PUBLIC = {"host", *USUAL}  # any other header may be a credential
+OF_THE_BODY = {"content-length", "content-type", "content-encoding", "transfer-encoding"}
+LINE = re.compile(r"([!#$%&'*+.^`|~\w-]+):[ \t]*([!-~][ -~]*)", re.ASCII)
+SHORTEST_SECRET = 8  # a shorter one is a placeholder, which may occur in any text
+MAX_MESSAGE = 500
+HIDDEN = "[key]"
+# C0 and C1 controls drive terminals, and the rest break or reorder lines.
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def find_headers(variable: str, given: Iterable[str] = ()) -> dict[str, str]:
+    """The lines in `variable` or in the file that `variable`_FILE names, and then those given."""
+    text, source = _find(variable, None) or ("", variable)
+    return _parsed(text.splitlines(), source) | _parsed(given, "--header")
+
+
+def _parsed(lines: Iterable[str], source: str) -> dict[str, str]:
+    """Checked here because an HTTP library's own complaint would quote the value."""
+    headers = {}
+    for line in filter(None, map(str.strip, lines)):
+        if not (match := LINE.fullmatch(line)):
+            raise BadSetting(f"{source} must give each header as one line of ASCII, `Name: value`")
+        if (name := match[1].lower()) in OF_THE_BODY:
+            raise BadSetting(f"{source} cannot set {name}, which depends on each request's body")
+        headers[name] = match[2]
+    return headers
+
+
+class Redactor:
+    """Cleans what a server says of control characters, and of the credentials that it was sent."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        values = [value for name, value in headers.items() if name not in PUBLIC]
+        # A part may be echoed alone, such as the token of `Bearer TOKEN`.
+        parts = {*values, *(part for value in values for part in re.split("[ ;,=]", value))}
+        secrets = [part for part in parts if len(part) >= SHORTEST_SECRET]
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    def message(self, text: str) -> str:
+        """Cut last, since half a key would not be recognised."""
+        return GMLAAS_KEY.sub(HIDDEN, self.clean(text))[:MAX_MESSAGE]
+
+    def clean(self, value: Any) -> Any:
+        """Text, or each text in a JSON document."""
+        if isinstance(value, str):
+            value = CONTROLS.sub("", value)
+            for secret in self._secrets:
+                value = value.replace(secret, HIDDEN)
+        elif isinstance(value, dict):
+            value = {name: self.clean(item) for name, item in value.items()}
+        elif isinstance(value, list):
+            value = [self.clean(item) for item in value]
+        return value
