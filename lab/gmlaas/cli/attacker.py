@@ -10,30 +10,13 @@ from rich.table import Table
 from typer import Argument, Exit, Option
 
 import gmlaas
+from gmlaas.cli.deployments import Headers, Inputs, OutputName, input_names
 from gmlaas.cli.options import Assignments, ListFlag, settings_of
 from gmlaas_shared.card import Task
-from gmlaas_shared.errors import BadSetting, ServerError
+from gmlaas_shared.errors import ServerError
 from gmlaas_shared.models.imported import Returns
 
 DEFAULT_METHOD = "boundary"
-
-Headers = Annotated[
-    list[str] | None,
-    Option("--header", metavar="'NAME: VALUE'", help="One that the server needs, such as x-api-key or Host."),
-]
-Inputs = Annotated[
-    list[str] | None,
-    Option("--input", metavar="FIELD=NAME", help="The server's input for x, edge_index, ... (detected)"),
-]
-OutputName = Annotated[
-    str | None, Option(metavar="NAME", help="The server's output with the labels or scores. (detected)")
-]
-
-
-def input_names(assignments: list[str] | None) -> dict[str, str]:
-    if bad := [text for text in assignments or [] if "=" not in text]:
-        raise BadSetting(f"--input takes FIELD=NAME, such as x=features, not {bad[0]!r}")
-    return settings_of(assignments)
 
 
 def _no_card(description: str, **options: Any) -> Any:

@@ -44,8 +44,12 @@ class Upstream(BaseModel, frozen=True):
     def gives_scores(self) -> bool:
         return self.reading.returns != "labels"
 
+    @property
+    def headers_variable(self) -> str:
+        return VARIABLES + self.variable
+
     def headers(self) -> dict[str, str]:
-        found = find_headers(variable := VARIABLES + self.variable)
+        found = find_headers(variable := self.headers_variable)
         if missing := [name for name in self.credentials if name not in found]:
             raise BadSetting(
                 f"{self.url} needs the header {missing[0]}: "
