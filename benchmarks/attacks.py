@@ -35,9 +35,9 @@ from gmlaas_attacker.runs.checkpointing import Checkpoints
 from gmlaas_attacker.runs.folder import versions
 from gmlaas_attacker.runs.journal import Journal
 from gmlaas_attacker.runs.runner import run_attack
-from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import HttpTransport
 from gmlaas_shared.card import Task
+from gmlaas_shared.protocol.connection import Connection
 
 RESULTS = ROOT / "experiments/results/timings/attacks.json"
 POLICY = {"rate": "off", "secret": "benchmark", "device": "cpu"}

@@ -83,6 +83,14 @@ class Unavailable(Refusal):
     status, type = 503, "urn:gmlaas:unavailable"  # with Retry-After
 
 
+class BadGateway(Refusal):
+    status, type = 502, "urn:gmlaas:bad-gateway"  # the upstream failed
+
+
+class GatewayTimeout(Refusal):
+    status, type = 504, "urn:gmlaas:gateway-timeout"
+
+
 def problem(status: int, detail: str, kind: str = "about:blank") -> dict[str, str | int]:
     """An RFC 9457 problem document, plus the `error` member that inference-protocol clients read."""
     title = HTTPStatus(status).phrase
