@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import venv
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -36,6 +35,7 @@ REQUIREMENTS = {
     ],
     "litserve": ["litserve==0.2.19"],
 }
+PYTHONS = {"mlserver": ">=3.11,<3.13", "litserve": sys.executable}  # MLServer runs on no newer one
 LITSERVE_SETUPS: list[dict[str, object]] = [
     {},
     {"max_batch_size": 16, "batch_timeout": 0.005},
@@ -50,13 +50,13 @@ LITSERVE_SETUPS: list[dict[str, object]] = [
 def environment(peer: str) -> Path:
     """The folder of its programs. It is built on first use, with this environment's torch and PyG."""
     folder = ROOT / ".venv/peers" / peer
-    same = [f"{name}=={version(name).split('+')[0]}" for name in ("torch", "torch-geometric", "numpy")]
+    same = [f"{name}=={version(name).split('+')[0]}" for name in ("torch", "torch-geometric")]
     wanted, stamp = [*REQUIREMENTS[peer], *same], folder / "installed"
     if not stamp.exists() or stamp.read_text().split() != wanted:
         print(f"installing {peer} in {folder}", file=sys.stderr)
-        venv.create(folder, symlinks=True)
-        pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python")]
-        subprocess.run([*pip, "install", "--quiet", "--no-compile", *wanted], check=True)
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python", PYTHONS[peer], folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--python", folder / "bin/python", *wanted], check=True)
         stamp.write_text("\n".join(wanted))
     return folder / "bin"
 

@@ -79,6 +79,22 @@ def defended_times(results: Results) -> list[Row]:
     ]
 
 
+def devices(results: Results) -> list[Row]:
+    rows: list[Row] = []
+    for workload, connections in _loads(results):
+        cpu, gpu = (_best(results, workload, connections, device) for device in ("cpu", "cuda"))
+        rows.append(
+            {
+                "workload": f"{results.datasets[WORKLOADS[workload].task]}, {workload}",
+                "connections": connections,
+                "CPU, requests/s": f"{cpu.median():,.0f}",
+                "GPU, requests/s": f"{gpu.median():,.0f}",
+                "GPU over CPU": f"{gpu.median() / cpu.median():.2f}x",
+            }
+        )
+    return rows
+
+
 def method(results: Results) -> list[Row]:
     timings = [timing for cell in results.cells for timing in cell.rounds]
     busiest = max(timing.generator_seconds / timing.seconds for timing in timings)
