@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import gmlaas
+from gmlaas.cli import deployments
 from gmlaas.cli.options import Device, settings_of
 from gmlaas_shared.card import Task
 from gmlaas_shared.models.imported import Returns
@@ -47,11 +48,14 @@ def train(
 
 def import_model(
     factory: Annotated[
-        str, Argument(metavar="package.module:factory", help="A class or function, such as model:Net.")
+        str, Argument(metavar="package.module:factory|URL", help="A class, such as model:Net, or a server.")
     ],
-    weights: Annotated[Path, Option(metavar="FILE", help="safetensors, or a state dict from torch.save.")],
     dataset: Annotated[str, Option(metavar="NAME|PATH", help="The data that the model was trained on.")],
     out: NewModel,
+    weights: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="safetensors, or a state dict from torch.save. Not for a URL."),
+    ] = None,
     task: Annotated[Task | None, Option(help="By default, the dataset's own.")] = None,
     arguments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="An argument of the factory.")
@@ -70,15 +74,25 @@ def import_model(
     layers: Annotated[
         int | None, Option(min=1, help="Hops in an honest client's neighbourhood. [the model's, at most 3]")
     ] = None,
+    model: deployments.ModelName = None,
+    headers: deployments.Headers = None,
+    inputs: deployments.Inputs = None,
+    output: deployments.OutputName = None,
+    max_nodes: deployments.MaxNodes = None,
 ) -> None:
     """Make a victim of a model that was trained elsewhere."""
     options = dict(locals())
     options["arguments"] = {name: _literal(text) for name, text in settings_of(arguments).items()}
     options["classes"] = [name.strip() for name in next(csv.reader([classes], skipinitialspace=True))]
-    info = gmlaas.import_model(**options)
+    if "://" in factory:
+        info = gmlaas.import_deployment(factory, **deployments.options_for_url(options))
+    else:
+        info = gmlaas.import_model(**deployments.options_for_module(options))
     _print_victim(info, out)
-    assert info.imported is not None
-    print(f"It returns {info.imported.returns}. Code copied: {', '.join(info.imported.code) or 'none'}.")
+    if info.upstream is not None:
+        print(deployments.summary(info.upstream, info.spec.layers))
+    if info.imported is not None:
+        print(f"It returns {info.imported.returns}. Code copied: {', '.join(info.imported.code) or 'none'}.")
     if checked := info.notes.get("predictions_checked"):
         print(f"It reproduces all {checked:,} predictions in {predictions}.")
     if split is None:

@@ -59,8 +59,13 @@ class LocalBackend(Backend):
 
 def load_local(folder: Path, settings: Settings) -> Backend:
     predictor = load_predictor(folder, settings.device)
+    card = card_of(folder, predictor, settings)
+    return LocalBackend(card, predictor, imported=not predictor.network.shares_batches)
+
+
+def card_of(folder: Path, predictor: Predictor, settings: Settings) -> Card:
     spec, data = predictor.network.spec, predictor.data
-    card = Card(
+    return Card(
         name=model_name(folder),
         task=spec.task,
         kind=spec.kind,
@@ -72,7 +77,6 @@ def load_local(folder: Path, settings: Settings) -> Backend:
         limits=settings.request_limits,
         **spec.schema_fields(),
     )
-    return LocalBackend(card, predictor, imported=not predictor.network.shares_batches)
 
 
 def replacement_for(victim: Backend, predictor: Predictor) -> Backend:

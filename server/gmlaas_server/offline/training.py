@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gmlaas_server.inference.predictor import pick_device
-from gmlaas_shared.backbones import Network, Spec
+from gmlaas_shared.backbones import Network, Spec, edge_arch
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Batch, Dataset, load_dataset, revision
 from gmlaas_shared.datasets.links import with_fresh_negatives
@@ -62,7 +62,7 @@ def train(
         target = pick_device(device)
         data = load_dataset(dataset, task, fold).to(target)
         data.require_splits()
-        default = TRAINING_DEFAULTS[data.task].arch
+        default = edge_arch(data.task, data.schema) or TRAINING_DEFAULTS[data.task].arch
         spec = Spec(
             task=data.task,
             kind=data.kind,
@@ -71,6 +71,7 @@ def train(
             classes=data.classes,
             hidden=hidden,
             layers=layers,
+            **data.schema.schema_fields(),
         )
         torch.manual_seed(seed)
         model = Network(spec, dropout=0.5).to(target)
@@ -99,7 +100,7 @@ def as_read_by(spec: Spec, data: Dataset) -> Dataset:
             " or ".join(unread),
             data.name,
         )
-    return data.with_fields(**dict.fromkeys(unread))
+    return data.for_model(spec)
 
 
 def batches(data: Dataset) -> Iterator[Batch]:

@@ -1,7 +1,7 @@
 """Model folders: `model.json`, `weights.safetensors` and, for a victim, `data.safetensors`.
 
 An imported model's also holds its owner's files in `code/`, and `witness.safetensors`: one input with the
-logits that it got at import.
+logits that it got at import. One on another server has no code, and its weights are the dataset's logits.
 """
 
 import os
@@ -15,6 +15,7 @@ from typing import Any
 import orjson
 import safetensors.torch
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from gmlaas_shared.backbones import Network, Spec
@@ -22,6 +23,8 @@ from gmlaas_shared.errors import BadFolder, BadModel, BadSetting, GmlaasError, U
 from gmlaas_shared.models.imported.code import Code
 from gmlaas_shared.models.imported.network import ImportedNetwork
 from gmlaas_shared.models.imported.recipe import Recipe, build
+from gmlaas_shared.models.remote import RemoteNetwork
+from gmlaas_shared.protocol.upstream import Upstream
 from gmlaas_shared.storage.claims import claim
 from gmlaas_shared.storage.folders import corrupt, new_folder, read_manifest, require_free, write_json
 from gmlaas_shared.storage.sealed import Sealed, read_checked, sha256
@@ -37,6 +40,7 @@ Names = Mapping[str, Sequence[str]]
 class ModelInfo(Sealed, frozen=True):
     spec: Spec
     imported: Recipe | None = None
+    upstream: Upstream | None = Field(default=None, exclude_if=lambda upstream: upstream is None)
     notes: dict[str, Any]  # how the model came about; nothing is rebuilt from these
     sha256: dict[str, str]
 
@@ -95,7 +99,8 @@ def write_model(
     if isinstance(model, ImportedNetwork):
         code = {name: write(f"{CODE}/{name}", blob) for name, blob in sorted(model.code.files.items())}
         recipe = model.recipe.model_copy(update={"code": code})
-    info = ModelInfo(spec=model.spec, imported=recipe, notes=dict(notes), sha256=sums)
+    upstream = model.upstream if isinstance(model, RemoteNetwork) else None
+    info = ModelInfo(spec=model.spec, imported=recipe, upstream=upstream, notes=dict(notes), sha256=sums)
     write_json(folder / MANIFEST, info.document())
     return info
 
@@ -120,9 +125,12 @@ def read_names(path: Path) -> dict[str, list[str]]:
 def load_model(path: Path | str) -> Network:
     """Open a victim's folder or a run's `surrogate` as a module in eval mode that returns logits.
 
-    Opening an imported model runs its owner's code.
+    Opening an imported model runs its owner's code. One on another server is asked whether it has changed.
     """
     info = read_info(path := Path(path))
+    if info.upstream is not None:
+        (remote := load_remote(path)).require_unchanged()
+        return remote
     if (recipe := info.imported) is None:
         return load_untrusted(path)
     files = tuple(
@@ -141,10 +149,20 @@ def load_model(path: Path | str) -> Network:
     return model
 
 
+def load_remote(path: Path) -> RemoteNetwork:
+    """Open a folder from `gmlaas import URL`, without asking its server anything."""
+    info = read_info(path)
+    assert info.upstream is not None
+    witness = read_tensors(path, "witness") if "witness" in info.sha256 else {}
+    return RemoteNetwork(info.spec, info.upstream, read_tensors(path, "weights"), witness).eval()
+
+
 def load_untrusted(path: Path) -> Network:
     """Open a folder that anyone may have made. Only built-in architectures do, so none of its code runs."""
     if (info := read_info(path)).imported is not None:
         raise Unsupported(f"{path} is an imported model, and opening it here would run code that it names")
+    if info.upstream is not None:
+        raise Unsupported(f"{path} only names a server, which opening it here would send requests to")
     return _with_weights(Network(info.spec), path)
 
 

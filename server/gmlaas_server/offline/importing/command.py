@@ -55,7 +55,7 @@ def import_model(
     """
     with claim_model_folder(Path(out)):
         factory, folder = locate_factory(factory)
-        saved, data = read_saved(Path(weights)), _data(dataset, task, classes, split)
+        saved, data = read_saved(Path(weights)), owners_data(dataset, task, classes, split)
         floor = float(data.x.min()) if normalize_features else None
         recipe = Recipe(
             factory=factory, arguments=_as_stored(arguments or {}), returns=returns or "logits", floor=floor
@@ -109,7 +109,7 @@ def import_model(
         return _save(Path(out), network, notes, data)
 
 
-def _data(
+def owners_data(
     source: str | Path, task: Task | None, classes: Sequence[str | int], split: Path | str | None
 ) -> Dataset:
     data = load_dataset(source, task)

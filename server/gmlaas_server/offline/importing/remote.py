@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gmlaas_server.offline.importing.command import _data as owners_data
+from gmlaas_server.offline.importing.command import owners_data
 from gmlaas_server.offline.importing.order import BestOrder
 from gmlaas_server.offline.training import accuracies
 from gmlaas_shared.backbones import Spec
