@@ -6,7 +6,7 @@ from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import CODES, LABELLING, Batch, Dataset
 from gmlaas_shared.datasets.files.formats import find_source, revision
 from gmlaas_shared.datasets.links import link_dataset
-from gmlaas_shared.datasets.named import load_named
+from gmlaas_shared.datasets.named import is_named, load_named
 from gmlaas_shared.datasets.wholegraphs import with_classes, with_fold
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
@@ -51,6 +51,10 @@ def _open(name: str, task: Task | None) -> Dataset:
         return stored_dataset(Path(name))
     if files := find_source(Path(name)):
         return files.load(task)
-    if Path(name).is_file() and find_source(folder := Path(name).parent):
-        raise BadSetting(f"{name} is one file of a dataset: name its folder, {folder}")
+    if Path(name).exists() and not is_named(name):
+        from gmlaas_shared.datasets.files.layout import (
+            explain,
+        )  # a dataset's name should not import the parsers
+
+        raise explain(Path(name))
     return load_named(name, task)

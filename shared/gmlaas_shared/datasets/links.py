@@ -19,9 +19,9 @@ def links_of(data: Dataset) -> Tensor:
     return both[:, both[0] < both[1]]
 
 
-def link_dataset(data: Dataset, split: list[Tensor] | None = None) -> Dataset:
-    """Split `links_of(data)`, by default 85/5/10, each beside one non-edge. Only training edges stay."""
-    nodes, edges = len(data.x), links_of(data)
+def link_dataset(data: Dataset, split: list[Tensor] | None = None, links: Tensor | None = None) -> Dataset:
+    """Split `links`, by default its own 85/5/10, each beside one non-edge. Only training edges stay."""
+    nodes, edges = len(data.x), links_of(data) if links is None else links
     count = edges.shape[1]
     train, val, test = split or random_split(count, 0.85, 0.05)
     pairs = torch.cat([edges, _non_edges(edges, nodes)], dim=1)

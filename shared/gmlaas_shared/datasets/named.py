@@ -29,13 +29,19 @@ def data_root() -> Path:
     return Path(os.environ.get("GMLAAS_DATA") or "~/.cache/gmlaas").expanduser()
 
 
+def is_named(wanted: str) -> bool:
+    return wanted.lower() in ("digits", *map(str.lower, LOADERS))
+
+
 def load_named(wanted: str, task: Task | None) -> Dataset:
     if wanted.lower() == "digits":
         return _digits(task)
     name = next((name for name in LOADERS if name.lower() == wanted.lower()), None)
     if name is None:
         formats, known = ", ".join(FORMATS.values()), ", ".join(["digits", *LOADERS])
-        raise BadData(f"no dataset {wanted!r}: give {formats}, a victim's folder or one of {known}")
+        raise BadData(
+            f"no dataset {wanted!r}, and no such path: give {formats}, a victim's folder or one of {known}"
+        )
     root = data_root()
     try:
         root.mkdir(parents=True, exist_ok=True)

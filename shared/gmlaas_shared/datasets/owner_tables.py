@@ -26,6 +26,8 @@ class Predictions(NamedTuple):
 
 def with_class_order(data: Dataset, names: Sequence[str]) -> Dataset:
     """The classes numbered as in `names`, which may have some that no row has."""
+    if data.kind != "classes":
+        raise BadSetting(f"a class order is for classes, but {data.name} has {data.kind}")
     known = _names(data.class_names, data.classes).to_list()
     if len(set(names)) != len(names) or not set(known) <= set(names):
         raise BadSetting(f"the class order must have each class of {data.name} once: {', '.join(known)}")
@@ -40,14 +42,19 @@ def with_split(data: Dataset, path: Path) -> Dataset:
         raise columns.lacks("split")
     if data.task == "link":
         return split_links(data, table, split[0], rows, split[1])
-    parts = torch.full_like(data.y, NO_PART).index_copy_(0, rows, split[1])
-    train, val, test = split_of(parts, data.y != UNLABELLED, str(path))
+    parts = torch.full((len(data.y),), NO_PART).index_copy_(0, rows, split[1])
+    train, val, test = split_of(parts, data.labelled, str(path))
     return replace(data, train=train, val=val, test=test)
 
 
 def read_predictions(path: Path, data: Dataset) -> Predictions:
-    """A table of ids, or of pairs, with the predicted class, a score for each class, or both."""
+    """A table of ids, or of pairs, with the predicted class, a score for each class, or both.
+
+    For labels and values it has a number for each output, which come as scores beside the true labels.
+    """
     table, columns, rows = _read(path, data)
+    if data.kind != "classes":
+        return Predictions(data.select(rows), _outputs(table, columns, data))
     names = _names(data.class_names, data.classes)
     predicted, label = columns.take("prediction"), columns.take("label")
     read_parts(table, columns)
@@ -68,6 +75,16 @@ def read_predictions(path: Path, data: Dataset) -> Predictions:
     if data.task == "link":
         return Predictions(Batch(replace(data.graph, pairs=rows), torch.arange(len(table)), labels), scores)
     return Predictions(data.select(rows)._replace(labels=labels), scores)
+
+
+def _outputs(table: Table, columns: ColumnRoles, data: Dataset) -> Tensor:
+    predicted, label = columns.take("prediction"), columns.take("label")
+    read_parts(table, columns)
+    named = data.class_names if set(data.class_names) <= set(columns.rest) else ()
+    scores = matrix(table, [predicted] if predicted else named or columns.rest or ([label] if label else []))
+    if scores.shape[1] != data.classes:
+        raise BadData(f"{table.path} has {scores.shape[1]} columns of scores, not {data.classes}")
+    return scores
 
 
 def _read(path: Path, data: Dataset) -> tuple[Table, ColumnRoles, Tensor]:

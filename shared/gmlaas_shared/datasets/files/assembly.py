@@ -31,10 +31,17 @@ def weightless(weights: NDArray[Any], name: str, path: Path, options: DatasetOpt
     return zero
 
 
+def say_something(weights: Tensor) -> bool:
+    """Weights that are all 1, or all 0, do not."""
+    return bool(((weights != 0) & (weights != 1)).any())
+
+
 def with_weights(graph: Graph, weights: Tensor, name: str, path: Path, options: DatasetOptions) -> Graph:
-    """Without the edges of weight 0. Weights that are all 1, or all 0, say nothing."""
+    """Without the edges of weight 0."""
     zero = weightless(weights.numpy(), name, path, options)
-    if ((weights != 0) & (weights != 1)).any():
+    if (weights < 0).any():
+        note(f"{path}: {name!r} not read, as a weight is negative; to use it, make it an edge feature")
+    elif say_something(weights):
         graph = replace(graph, edge_weight=weights)
     return graph.keep_edges(np.flatnonzero(~zero)) if zero.any() else graph
 
@@ -76,9 +83,8 @@ def assemble(
     if batch is not None and (batch.diff() < 0).any():
         graph = graph.subgraph(batch.argsort(stable=True))
         source, target = graph.edge_index
-        graph = graph.keep_edges(
-            (source * len(x) + target).argsort(stable=True)
-        )  # sorted again, by the new ids
+        order = (source * len(x) + target).argsort(stable=True)  # sorted again, by the new ids
+        graph = graph.keep_edges(order)
     labelled = is_labelled(labels.y)
     if parts is not None:
         train, val, test = split_of(parts, labelled, str(path))

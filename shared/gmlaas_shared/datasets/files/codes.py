@@ -46,7 +46,8 @@ def count_codes(
         what, hint = setting.replace("categories", "features"), options.hint(f"{setting} = []")
         note(f"{path}: read the {what.replace('_', ' ')} as codes of categories; if they are amounts, {hint}")
         return tuple(counts)
-    names, chosen = list(headers) or list(map(str, range(len(counts)))), [0] * len(counts)
+    names = list(headers if len(headers) == len(counts) else map(str, range(len(counts))))
+    chosen = [0] * len(counts)
     for pattern in listed:
         if not (found := matching(names, [pattern])):
             raise BadData(f"{path}: `{setting}` in {options.file} lists {pattern!r}, which is no feature")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-from gmlaas_shared.datasets.files.options import DatasetOptions
+from gmlaas_shared.datasets.files.options import DatasetOptions, quoted, some
 from gmlaas_shared.errors import BadData
 
 MASKS = ("train_mask", "val_mask", "test_mask")
@@ -29,6 +29,7 @@ NEVER_FEATURES = {"index", *(name for role in ROLES for name in HEADERS[role])} 
 INDEX = re.compile(r"unnamed\d+|index|level0|indexlevel0")  # as pandas and R write theirs
 # A feature whose header starts or ends with one of these is more likely to give the answer away.
 SUSPECT = re.compile(r"idx?|labels?|class|target|split|mask|fold|train|test|batch")
+NO_HEADER = "; it seems to have no header row, so "
 
 
 @lru_cache(2**16)
@@ -39,9 +40,17 @@ def plain(header: str) -> str:
 
 def is_key(header: str, options: DatasetOptions) -> bool:
     """Whether a column of this name may hold ids, labels or a split."""
-    given = (options.id, options.label, options.split, options.graph, options.source, options.target)
+    given = (options.id, *options.label_columns, options.split, options.graph, options.source, options.target)
     named = any(plain(header) == plain(name) for name in given if name)
     return named or plain(header) in KEYS or _ends_in_id(header)
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?", cell.strip()) is not None
+
+
+def lacks_header(headers: Sequence[str]) -> bool:
+    return 2 * sum(map(is_number, headers)) >= len(headers)
 
 
 def is_index(header: str) -> bool:
@@ -76,6 +85,21 @@ class ColumnRoles:
             raise BadData(f"{self._path}: both {found[0]!r} and {found[1]!r} could be the {role}; {hint}")
         return self._use(found[0]) if found else None
 
+    def labels(self) -> list[str]:
+        """One column, or those that dataset.toml lists, or none."""
+        given = self._options.label
+        if not isinstance(given, list):
+            if (found := self.take("label")) is None and given:
+                raise self.lacks("label")
+            return [found] if found else []
+        if absent := [pattern for pattern in given if not matching(self._left, [pattern])]:
+            raise BadData(f"{self._path} has no column {absent[0]!r}, which {self._options.file} lists")
+        return [self._use(header) for header in matching(self._left, given)]
+
+    def drop(self, headers: Iterable[str]) -> None:
+        for header in headers:
+            self._use(header)
+
     def id(self) -> str:
         """Failing the usual names, a first column like `paper_id`, or the index that pandas wrote."""
         if (header := self.take("id")) is not None:
@@ -102,17 +126,18 @@ class ColumnRoles:
             if any(map(SUSPECT.fullmatch, words[:1] + words[-1:])) or plain(header) in NEVER_FEATURES:
                 hint = self._options.hint(f'ignore = ["{header}"]')
                 raise BadData(
-                    f"{self._path}, column {header!r}: this looks like an id, a label or a split, which must "
-                    f"not become a feature; {hint}, or list the features there"
+                    f"{self._path}, column {quoted(header)}: this looks like an id, a label or a split, "
+                    f"which must not become a feature; {hint}, or list the features there"
                 )
         return self.rest
 
     def lacks(self, role: str) -> BadData:
         wanted = getattr(self._options, role, None) or role
-        shown = ", ".join(map(repr, self._headers[:6])) + ", ..." * (len(self._headers) > 6)
         hint = self._options.hint(f'{role} = "NAME"')
         fix = f"; add it, or {hint}" if hasattr(self._options, role) and wanted == role else ""
-        return BadData(f"{self._path} has no column {wanted!r}: its header is {shown}{fix}")
+        if self._options.header and lacks_header(self._headers):
+            fix = NO_HEADER + self._options.hint("header = false")
+        return BadData(f"{self._path} has no column {wanted!r}: its header is {some(self._headers)}{fix}")
 
     def _use(self, header: str) -> str:
         self._left.remove(header)

@@ -1,5 +1,6 @@
 """A table's columns as a matrix of finite numbers."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,12 +8,15 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from gmlaas_shared.datasets.files.columns import plain
+from gmlaas_shared.datasets.files.columns import is_number, matching, plain
+from gmlaas_shared.datasets.files.options import quoted
 from gmlaas_shared.datasets.files.table import Table, as_text, first
 
 TRUTH = {"true": "1", "false": "0"}
 VECTORS = ("x", "feat", "feats", "features", "embedding")  # whose cells may be lists without brackets
 THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # or a number with three decimals
+GROUPED = r"^\s*[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*$"  # a number like 1,234,567, and no list
+MOST_HOT = 100_000
 
 
 def matrix(table: Table, columns: Sequence[str], dtype: type[pl.DataType] = pl.Float32) -> Tensor:
@@ -34,10 +38,13 @@ def matrix(table: Table, columns: Sequence[str], dtype: type[pl.DataType] = pl.F
 
 def _unpacked(table: Table, cells: pl.Series) -> pl.Series:
     """A column of lists, as their items row after row. Any other stays as it is."""
+    if table.options.multi_hot and matching([cells.name], table.options.multi_hot):
+        return _multi_hot(table, cells)
     if cells.dtype == pl.String and len(cells):
         top = (cells[0] or "").strip()
         without_brackets = plain(cells.name) in VECTORS and top.count(",") > (table.separator != ",")
-        if top.startswith("[") or without_brackets:
+        several = top.count(",") > 1 and all(map(is_number, top.split(","))) and not re.match(GROUPED, top)
+        if top.startswith("[") or without_brackets or several:
             cells = cells.str.extract_all(r"[^\s,\[\]]+")
     if not isinstance(cells.dtype, pl.List | pl.Array) or cells.dtype.inner.is_nested():
         if cells.dtype.is_temporal() or cells.dtype.is_nested() or cells.dtype == pl.Binary:
@@ -46,8 +53,27 @@ def _unpacked(table: Table, cells: pl.Series) -> pl.Series:
     sizes = cells.cast(pl.List(cells.dtype.inner)).list.len().fill_null(0)
     if (at := first((sizes != sizes[0]) | (sizes == 0))) is not None:
         cause = f"{sizes[at]} values, where the first row has {sizes[0]}" if at else "the list is empty"
-        raise table.error(at, cells.name, cause)
+        hint = table.options.hint(f'multi_hot = ["{cells.name}"]')
+        raise table.error(at, cells.name, f"{cause}; if these are the numbers of features, {hint}")
     return cells.explode()
+
+
+def _multi_hot(table: Table, cells: pl.Series) -> pl.Series:
+    """Lists of the features that are 1, as all features row after row."""
+    if cells.name in table.origins and (at := first(table.origins[cells.name][1].is_null())) is not None:
+        raise table.error(at, cells.name, "this is empty")
+    if not cells.dtype.is_nested():
+        cells = as_text(cells).str.extract_all(r"[^\s,;|\[\]]+")
+    lists = cells.cast(pl.List(pl.Float64), strict=False)
+    sizes = lists.list.len().fill_null(0)
+    rows, numbers = np.arange(len(lists)).repeat(sizes), lists.filter(sizes > 0).explode().to_numpy()
+    if len(wrong := np.flatnonzero(~((numbers >= 0) & (numbers < MOST_HOT) & (numbers % 1 == 0)))):
+        raise table.error(
+            int(rows[wrong[0]]), cells.name, f"this must list numbers from 0 to {MOST_HOT - 1:,}"
+        )
+    hot = np.zeros((len(lists), int(numbers.max(initial=0)) + 1), np.float32)
+    hot[rows, numbers.astype(np.int64)] = 1
+    return pl.Series(cells.name, hot.ravel())
 
 
 def _decimal_mark(table: Table, columns: list[pl.Series]) -> str:
@@ -85,8 +111,10 @@ def _fault(table: Table, cells: pl.Series, at: int, value: float, mark: str) -> 
     if np.isinf(value):
         return f"{cell!r} is infinite, or too large for a 32-bit float"
     if not str(cell).strip("0123456789+-., "):
-        return f"{cell!r} is not a number: write it with {mark!r} before the decimals and no other separator"
-    return f"{cell!r} is not a number; {_leave_out(table, cells)}"
+        return f"{quoted(cell)} is not a number: write {mark!r} before the decimals and no other separator"
+    label = "" if table.options.label else f""", or if it is the label, `label = "{cells.name}"`"""
+    shown = quoted(cell) if isinstance(cell, str) else cell
+    return f"{shown} is not a number; {_leave_out(table, cells)}{label * (table.options.entry[0] == 'nodes')}"
 
 
 def _leave_out(table: Table, cells: pl.Series) -> str:

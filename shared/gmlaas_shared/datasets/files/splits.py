@@ -8,7 +8,7 @@ from gmlaas_shared.datasets.dataset import Dataset, random_split
 from gmlaas_shared.datasets.files.columns import MASKS, ColumnRoles
 from gmlaas_shared.datasets.files.labels import PLACEHOLDERS
 from gmlaas_shared.datasets.files.numbers import matrix
-from gmlaas_shared.datasets.files.options import note
+from gmlaas_shared.datasets.files.options import note, quoted
 from gmlaas_shared.datasets.files.table import Table, first
 from gmlaas_shared.datasets.links import link_dataset, links_of
 from gmlaas_shared.errors import BadData
@@ -33,9 +33,9 @@ def read_parts(table: Table, columns: ColumnRoles) -> tuple[str, Tensor] | None:
         lower = words.fill_null("").str.to_lowercase()
         found = lower.replace_strict(PARTS, default=None, return_dtype=pl.Int64)
         if (at := first(found.is_null())) is not None:
-            raise table.error(at, split, f"{words[at]!r} is not train, val, test or empty")
+            raise table.error(at, split, f"{quoted(words[at])} is not train, val, test or empty")
         return split, found.to_torch()
-    if table.options.split and table.path.stem.lower() != "edges" and not masks:
+    if table.options.split and table.options.entry[0] != "edges" and not masks:
         raise columns.lacks("split")
     parts = torch.full((len(table),), NO_PART)
     for part, name in masks.items():
@@ -51,7 +51,12 @@ def read_parts(table: Table, columns: ColumnRoles) -> tuple[str, Tensor] | None:
 
 
 def agreed(table: Table, column: str, values: Tensor, groups: Tensor, count: int, what: str) -> Tensor:
-    """One value for each of `count` groups, from rows that repeat it or have -1."""
+    """One value for each of `count` groups, from rows that repeat it or have -1, or NaN among floats."""
+    if values.is_floating_point():
+        distinct, codes = values.nan_to_num().unique(return_inverse=True)
+        codes = codes.masked_fill(values.isnan(), -1)
+        codes = torch.stack([agreed(table, column, each, groups, count, what) for each in codes.T], 1)
+        return distinct[codes].masked_fill(codes < 0, torch.nan)
     rows = (values >= 0).nonzero().flatten()
     earliest = torch.full((count,), len(values)).scatter_reduce_(0, groups[rows], rows, "amin")
     result = torch.cat([values, values.new_tensor([-1])])[earliest]

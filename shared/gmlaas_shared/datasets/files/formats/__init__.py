@@ -16,10 +16,12 @@ from gmlaas_shared.datasets.files.options import DatasetOptions, read_options
 
 # Each module, in the order in which they are tried, and how a message asks the user for its format.
 FORMATS = {
-    "table_folder": "a folder with nodes.csv and edges.csv (or .parquet)",
+    "table_folder": "a folder with nodes.csv and edges.csv or a dataset.toml",
     "npz_file": "an .npz file",
     "tu_folder": "a TU folder",
     "ogb_folder": "an OGB folder",
+    "graphml_file": "a .graphml file",
+    "torch_file": "PyG's tensors in a .pt file",
 }
 
 

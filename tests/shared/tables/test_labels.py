@@ -1,0 +1,117 @@
+"""Labels in a table, of every kind."""
+
+import polars as pl
+import pytest
+import torch
+
+from gmlaas import GmlaasError
+
+
+def animals(extra, rows=90):
+    """Three classes, a noisy feature, and the columns that `extra` makes of a row's number and class."""
+    records = [{"id": n, "label": n % 3, "size": n * n % 7, **extra(n, n % 3)} for n in range(rows)]
+    return {"nodes": pl.DataFrame(records).write_csv(), "edges": "source,target\n0,1\n"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "named"),
+    [
+        (lambda n, label: {"kind": 10 - label}, '"kind"'),
+        (lambda n, label: {"cat": label == 0, "dog": label == 1}, '"cat", "dog"'),
+        (lambda n, label: {"both": f"[{n % 2}, {label}]"}, "feature 2"),
+    ],
+)
+def test_a_copy_of_the_label_is_refused_until_it_is_listed(load, extra, named):
+    with pytest.raises(GmlaasError, match=f"the label can be read off {named}"):
+        load(**animals(extra))
+    assert load(**animals(extra), options='features = ["*"]').x.shape[1] > 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        animals(lambda n, label: {"feathers": label == 0}),
+        animals(lambda n, label: {"strong": label + (n == 5000)}, rows=12_000),
+        animals(lambda n, label: {"chance": label}, rows=9),
+    ],
+    ids=["marks one class", "has an exception", "too few rows to tell"],
+)
+def test_a_feature_that_is_only_good_is_kept(load, files):
+    assert load(**files).x.shape[1] == 2
+
+
+def labelled(*labels):
+    return "id,label,f\n" + "".join(
+        f"{row},{label},1\n" for row, label in enumerate(labels)
+    ), "u,v\n0,1\n1,0\n"
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "names", "y"),
+    [
+        (["10.0", "9.0", "", "10"], None, ("9", "10"), [1, 0, -1, 1]),
+        (["1", "-1", "1"], None, ("-1", "1"), [1, 0, 1]),
+        (["0", "-1", "1", "2"], None, ("0", "1", "2"), [0, -1, 1, 2]),
+        (["0", "-1", "1"], "missing = [-1]", ("0", "1"), [0, -1, 1]),
+        (["EU", "NA", "AS"], None, ("AS", "EU"), [1, -1, 0]),
+        (["EU", "NA", "AS"], "missing = []", ("AS", "EU", "NA"), [1, 2, 0]),
+        *(
+            (["2", word, "1"], None, ("1", "2"), [1, -1, 0])
+            for word in ("unknown", "[UNK]", "Unlabeled", "no_label", "Not Available", "n.a.", "??")
+        ),
+        (["2", "unknown", "1"], "missing = []", ("1", "2", "unknown"), [1, 2, 0]),
+        (["2", "other", "1"], 'missing = ["other"]', ("1", "2"), [1, -1, 0]),
+        (["unknown virus", "Na+", "+"], None, ("+", "Na+", "unknown virus"), [2, 1, 0]),
+    ],
+)
+def test_labels(load, caplog, labels, options, names, y):
+    data = load(*labelled(*labels), options=options)
+    assert (data.class_names, data.y.tolist()) == (names, y)
+    assert sorted(torch.cat([data.train, data.val, data.test]).tolist()) == [
+        i for i, c in enumerate(y) if c >= 0
+    ]
+    assert ("as no label" in caplog.text) == (options is None and -1 in y and "" not in labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"), [((-1, 0, 1), "may be a class or no label"), (range(30), "are not classes")]
+)
+def test_doubtful_labels_are_refused(load, labels, cause):
+    with pytest.raises(GmlaasError, match=cause):
+        load(*labelled(*labels))
+
+
+def test_a_placeholder_that_missing_leaves_out_is_pointed_out(load, caplog):
+    assert load(*labelled("a", "x", "Unknown"), options='missing = ["x"]').class_names == ("Unknown", "a")
+    assert "read 'Unknown' as a class" in caplog.text
+
+
+@pytest.mark.parametrize("other", ["Cat", "CAT", "cat.", "\uff43\uff41\uff54"])
+def test_another_spelling_of_a_class_is_that_class(load, caplog, other):
+    files = labelled(other, "cat", "dog", "cat")
+    data = load(*files)
+    assert (data.class_names, data.y.tolist()) == (("cat", "dog"), [0, 0, 1, 0])
+    assert "other spellings" in caplog.text
+    assert load(*files, options="exact_labels = true").classes == 3
+
+
+def test_case_tells_symbols_apart_and_width_does_not(load, caplog):
+    assert load(*labelled("Co", "CO", "1", "\uff11", "1.")).class_names == ("1", "CO", "Co")
+    assert "different classes: 'CO', 'Co'" in caplog.text
+
+
+def test_measurements_are_values_and_whole_numbers_have_to_be_said_to_be(load):
+    data = load(*labelled(*(n + 0.25 for n in range(9)), "NA"))
+    assert (data.kind, data.classes, data.y[:2].tolist()) == ("values", 1, [[0.25], [1.25]])
+    assert data.labelled.tolist() == [True] * 9 + [False]
+    assert load(*labelled(1, 2, 1)).kind == "classes"
+    assert load(*labelled(1, 2, 1), options='kind = "values"').y.tolist() == [[1], [2], [1]]
+
+
+def test_several_labels_in_columns_in_lists_or_by_name(load):
+    edges, y = "u,v\n0,1\n", [[1, 1], [0, 1], [1, 0]]
+    data = load("id,f,a,b\n0,1,1,yes\n1,1,0,1\n2,1,1,\n", edges, options='label = ["a", "b"]')
+    assert (data.kind, data.class_names) == ("labels", ("a", "b"))
+    assert data.y.nan_to_num(-1).tolist() == [*y[:2], [1, -1]]
+    assert load(*labelled(*(f'"{row}"' for row in y)), options="").y.tolist() == y
+    assert load(*labelled("a|b", "b", "a"), options='kind = "labels"').y.tolist() == y
