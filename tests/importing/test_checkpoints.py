@@ -119,7 +119,7 @@ SAVED = {
     "all wrappers": lambda s: prefixed("model._orig_mod.module.", s),
     "plain batch norm": lambda s: {name.replace("module.", ""): t for name, t in s.items()},
     "in a list": lambda s: [s, {"state": {}}, 3],
-    "twice the same": lambda s: {"last": s, "best": s},
+    "a part named twice": lambda s: prefixed("model.", s) | {"last.weight": s["head.weight"]},
     "part by part": lambda s: {
         part: {name.partition(".")[2]: t for name, t in s.items() if name.startswith(part)}
         for part in ("encoder", "norm", "head")

@@ -73,3 +73,8 @@ def test_weights_that_do_not_fit_are_left_out_unless_they_were_asked_for(load, c
     assert load(edges=edges).graph.edge_weight is None and "'weight' not read" in caplog.text
     with pytest.raises(GmlaasError, match="row 3, column 'weight'"):
         load(edges=edges, options='edge_weight = "weight"')
+
+
+def test_another_spelling_of_an_edge_type_is_that_type(load):
+    data = load(edges="u,v,edge_type\n007,7,road\n7,NA,rail\nNA,b,Road.\n", options="directed = true")
+    assert data.graph.edge_type.tolist() == [1, 0, 1]

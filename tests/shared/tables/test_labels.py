@@ -115,3 +115,8 @@ def test_several_labels_in_columns_in_lists_or_by_name(load):
     assert data.y.nan_to_num(-1).tolist() == [*y[:2], [1, -1]]
     assert load(*labelled(*(f'"{row}"' for row in y)), options="").y.tolist() == y
     assert load(*labelled("a|b", "b", "a"), options='kind = "labels"').y.tolist() == y
+
+
+def test_a_word_among_measurements_does_not_make_them_classes(load):
+    with pytest.raises(GmlaasError, match="'#DIV/0!' is not a number"):
+        load(*labelled(*(n + 0.25 for n in range(9)), "#DIV/0!"))

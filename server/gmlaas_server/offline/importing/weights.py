@@ -93,7 +93,7 @@ def _best(module: nn.Module, saved: Any, file: Path) -> Candidate:
     if not any(fits):
         return max(found, key=lambda each: len(each.state))
     best, *rivals = (each for each, count in zip(found, fits, strict=True) if count == max(fits))
-    if others := [each.where for each in rivals if not _same(each.state, best.state)]:
+    if others := [each.where for each in rivals if each.where != best.where]:
         raise BadModel(f"{file} holds several sets of weights ({_some([best.where, *others])}); {RESAVE}")
     return best
 
@@ -122,14 +122,17 @@ def _prefixes(state: State, parts: set[str]) -> list[str]:
 def _candidate(module: nn.Module, saved: State, where: str, prefix: str) -> Candidate:
     own = module.state_dict(keep_vars=True)
     state = {name.removeprefix(prefix): t for name, t in saved.items() if name.startswith(prefix)}
+    # A part of the model may be saved under a second name too.
+    held = {tensor.data_ptr() for tensor in state.values() if tensor.layout == torch.strided}
     beside = {name: t for name, t in saved.items() if not name.startswith(prefix)}
+    beside = {name: t for name, t in beside.items() if t.layout != torch.strided or t.data_ptr() not in held}
     names = {_bare(name): name for name in own}
     bare = {_bare(name): tensor for name, tensor in state.items()}
     old = []
     if own.keys() != state.keys() and (len(names), len(bare)) == (len(own), len(state)):
         old = _upgrade_layers(module, bare, set(names))
         state = {names.get(name, name): tensor for name, tensor in bare.items()}
-    return Candidate(f"{where}.{prefix}".strip("."), state, beside, old)
+    return Candidate(_bare(f"{where}.{prefix}").strip("."), state, beside, old)
 
 
 def _upgrade_layers(module: nn.Module, state: State, own: set[str]) -> list[str]:
@@ -153,10 +156,6 @@ def _bare(name: str) -> str:
 
 def _is_module(saved: Saved) -> bool:
     return isinstance(saved.state, Mapping) and "_parameters" in saved.state
-
-
-def _same(first: State, second: State) -> bool:
-    return first.keys() == second.keys() and all(t.equal(second[name]) for name, t in first.items())
 
 
 def _may_change_answers(name: str, tensor: Tensor) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gmlaas_shared.datasets.files.assembly import say_something, weightless
 from gmlaas_shared.datasets.files.columns import HEADERS, ColumnRoles, matching, plain
-from gmlaas_shared.datasets.files.labels import whole
+from gmlaas_shared.datasets.files.labels import one_spelling, whole
 from gmlaas_shared.datasets.files.numbers import matrix
 from gmlaas_shared.datasets.files.options import note, some
 from gmlaas_shared.datasets.files.table import Table
@@ -94,7 +94,9 @@ def _weights(edges: Table, columns: list[str]) -> Tensor | None:
 
 def _types(edges: Table, columns: list[str]) -> Tensor:
     """Numbers stay as they are, and names are numbered in sorted order."""
-    types = whole(edges.keys(columns[0]))
+    text = edges.keys(columns[0])
+    distinct, where = text.unique(maintain_order=True), f"{edges.path}, column {columns[0]!r}"
+    types = text.replace_strict(distinct, one_spelling(whole(distinct), text, where, edges.options))
     if types.str.contains(r"^[0-9]{1,5}$").all():
         return types.cast(pl.Int64).to_torch()
     names = types.unique().sort()

@@ -51,9 +51,7 @@ def whole(text: pl.Series) -> pl.Series:
 def labels_of(text: pl.Series, where: str, options: DatasetOptions, minus_one: MinusOne = None) -> Labels:
     """Classes are in order of value if all are numbers, else of their names."""
     distinct = text.drop_nulls().unique(maintain_order=True)
-    spelled = whole(distinct)
-    if not options.exact_labels:
-        spelled = _one_spelling(spelled, text, where, options)
+    spelled = one_spelling(whole(distinct), text, where, options)
     found = spelled.unique().sort().to_list()
     missing = missing_among(found, where, options, minus_one)
     names = pl.Series([name for name in found if name not in missing], dtype=pl.String)
@@ -73,14 +71,14 @@ def labels_of(text: pl.Series, where: str, options: DatasetOptions, minus_one: M
     return Labels(y.to_torch(), tuple(names))
 
 
-def _one_spelling(names: pl.Series, text: pl.Series, where: str, options: DatasetOptions) -> pl.Series:
-    """For each name, the commonest of those that differ from it in case, width or a last full stop.
+def one_spelling(names: pl.Series, text: pl.Series, where: str, options: DatasetOptions) -> pl.Series:
+    """For each name, the commonest in `text` of those that differ only in case, width or a last stop.
 
     In a symbol, case matters: Co is cobalt and CO is not.
     """
     bare = whole(names.str.normalize("NFKC").str.replace(r"([^.。])[.。]$", "$1"))
     keys = bare.str.to_lowercase().zip_with(bare.str.len_chars() > SYMBOL, bare)
-    if keys.n_unique() == names.n_unique():
+    if options.exact_labels or keys.n_unique() == names.n_unique():
         return names
     counts = dict(whole(text).rename("name").value_counts().iter_rows())
     plain, chosen = set(bare), dict[str, str]()
@@ -90,7 +88,7 @@ def _one_spelling(names: pl.Series, text: pl.Series, where: str, options: Datase
         chosen.setdefault(key, name)
     merged = keys.replace_strict(chosen)
     others, hint = names.filter(names != merged).unique().sort(), options.hint("exact_labels = true")
-    note(f"{where}: read {some(others.to_list())} as other spellings of a class; if they are not, {hint}")
+    note(f"{where}: read {some(others.to_list())} as other spellings; if they are names of their own, {hint}")
     return merged
 
 

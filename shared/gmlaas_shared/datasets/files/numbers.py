@@ -67,7 +67,7 @@ def _multi_hot(table: Table, cells: pl.Series) -> pl.Series:
     lists = cells.cast(pl.List(pl.Float64), strict=False)
     sizes = lists.list.len().fill_null(0)
     rows, numbers = np.arange(len(lists)).repeat(sizes), lists.filter(sizes > 0).explode().to_numpy()
-    if len(wrong := np.flatnonzero(~((numbers >= 0) & (numbers < MOST_HOT) & (numbers % 1 == 0)))):
+    if len(wrong := np.flatnonzero(~((numbers >= 0) & (numbers < MOST_HOT) & (numbers == numbers.round())))):
         raise table.error(
             int(rows[wrong[0]]), cells.name, f"this must list numbers from 0 to {MOST_HOT - 1:,}"
         )
@@ -100,7 +100,9 @@ def _numbers(cells: pl.Series, mark: str, dtype: type[pl.DataType]) -> pl.Series
         cells = cells.str.replace_many([",", "."], [".", "!"])
     numbers = cells.cast(dtype, strict=False)
     if numbers.has_nulls() and cells.dtype == pl.String:
-        tidied = as_text(cells).str.to_lowercase().str.replace("\u2212", "-").replace(TRUTH)
+        tidied = (
+            as_text(cells).str.normalize("NFKC").str.to_lowercase().str.replace("\u2212", "-").replace(TRUTH)
+        )
         numbers = tidied.cast(dtype, strict=False)
     return numbers
 

@@ -146,7 +146,7 @@ def _read_csv(path: Path, options: DatasetOptions) -> Table:
         raise BadData(f"{path}, row {row}: a NUL byte is not UTF-8 text; save the file as UTF-8")
     split = partial(split_line, separator=options.separator, spaces=not options.header)
     if not options.header:
-        lines = [line * (line[0] not in "#%") for line in lines]
+        lines = ["" if line.startswith(("#", "%", "sep=")) else line for line in lines]
     filled = [(row, *split(line)) for row, line in enumerate(lines, 1) if line.strip(f"{SEPARATORS} \n")]
     if not filled:
         raise BadData(f"{path} is empty")

@@ -22,8 +22,10 @@ def from_column(text: pl.Series, where: str, options: DatasetOptions, minus_one:
     if kind != "classes":
         found = text.drop_nulls().unique_counts()
         numbers, wrong = _numbers(text.drop_nulls().unique(maintain_order=True), options)
-        if kind is None and not wrong.any() and (numbers.drop_nulls() % 1 != 0).any():
-            kind = "values" if (found == 1).sum() > LONE_VALUES else "classes"
+        # A few words among measurements are slips, which `from_columns` points out.
+        measured = ((found == 1) & numbers.is_not_null()).sum() > max(LONE_VALUES, wrong.sum())
+        if kind is None and (measured or not wrong.any()) and (numbers.drop_nulls() % 1 != 0).any():
+            kind = "values" if measured else "classes"
             other = "classes" if kind == "values" else "values"
             hint = options.hint(f'kind = "{other}"')
             note(f"{where}: read these numbers as {kind}; if they are {other}, {hint}")
@@ -94,7 +96,7 @@ def _from_names(text: pl.Series, options: DatasetOptions) -> Labels:
 
 def _numbers(text: pl.Series, options: DatasetOptions) -> tuple[pl.Series, pl.Series]:
     """Null where a cell is missing, and which cells are neither missing nor numbers."""
-    tidied = text.str.to_lowercase().str.replace("\u2212", "-").replace(TRUTH)
+    tidied = text.str.normalize("NFKC").str.to_lowercase().str.replace("\u2212", "-").replace(TRUTH)
     if options.decimal == "," or (
         options.decimal is None and tidied.str.contains(r"^-?\d+,(\d\d?|\d{4,})$").any()
     ):

@@ -19,7 +19,7 @@ from gmlaas_shared.datasets.files.formats import Source
 from gmlaas_shared.datasets.files.options import DatasetOptions, note, some
 from gmlaas_shared.datasets.files.saved import as_array, load_saved
 from gmlaas_shared.datasets.files.splits import TEST, TRAIN, VAL, split_of
-from gmlaas_shared.datasets.files.text import read_bytes
+from gmlaas_shared.datasets.files.text import read_text
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.wholegraphs import degree_features
 from gmlaas_shared.errors import BadData
@@ -137,8 +137,8 @@ def _with_held_out_links(data: Dataset, split: dict[str, Array], root: Path) -> 
 def _numbers(path: Path) -> Array:
     """Whole numbers stay so, unless one is missing."""
     try:
-        frame = pl.read_csv(read_bytes(path), has_header=False, infer_schema_length=None)
+        frame = pl.read_csv(read_text(path).rstrip().encode(), has_header=False, infer_schema_length=None)
         texts = pl.col(pl.String)  # a column that is empty throughout, or has nan
-        return frame.with_columns(texts.replace("", None).cast(pl.Float64)).to_numpy()
+        return frame.with_columns(texts.str.strip_chars().replace("", None).cast(pl.Float64)).to_numpy()
     except pl.exceptions.PolarsError as error:
         raise BadData(f"{path} is not a table of numbers: {str(error).splitlines()[0][:100]}") from None
