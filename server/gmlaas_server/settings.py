@@ -1,46 +1,18 @@
 """Server settings. Flags beat `GMLAAS_*` variables, which beat the TOML file."""
 
-import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from gmlaas_server.limits import MONTHLY, Budget, Count, Rate, RateText, Size, parse_rate
 from gmlaas_server.variables import check_variables, is_from_link
 from gmlaas_shared.booleans import without_booleans
 from gmlaas_shared.card import Limits, Output
 from gmlaas_shared.errors import BadSetting, one_line
 
-SECONDS = {"s": 1, "min": 60, "h": 3600, "day": 86400}
-BURST_SECONDS = 15  # at the default rate, room for any neighbourhood of a 15,000-node graph
-
-
-class Rate(NamedTuple):
-    per_second: float
-    burst: int
-
-
-def parse_rate(text: str) -> Rate | None:
-    if text == "off":
-        return None
-    match = re.fullmatch(rf"([1-9][0-9]{{0,11}})/({'|'.join(SECONDS)})", text)
-    if not match:
-        raise ValueError(f"expected off or a rate such as 1000/s (per {', '.join(SECONDS)}), not {text!r}")
-    count, seconds = int(match[1]), SECONDS[match[2]]
-    return Rate(count / seconds, max(count, count * BURST_SECONDS // seconds))
-
-
-def _checked_rate(text: str) -> str:
-    parse_rate(text)
-    return text
-
-
-# Counts pass through Lua, whose numbers are doubles.
-Count = Annotated[int, Field(ge=0, le=10**14)]
-Size = Annotated[int, Field(ge=1, le=10**14)]
-RateText = Annotated[str, AfterValidator(_checked_rate)]
 OrOff = BeforeValidator(lambda value: None if value == "off" else value)
 CommaList = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
 
@@ -54,6 +26,7 @@ class Settings(BaseSettings):
     port: int = Field(default=8000, ge=0, le=65535)
     workers: Size = 1
     threads: Size = 1
+    share_across_keys: bool = False  # whether different keys' requests may share an imported model's pass
     device: str = "auto"
     redis: SecretStr | None = None  # the URL may hold a password
 
@@ -62,6 +35,9 @@ class Settings(BaseSettings):
     rate: RateText = "1000/s"
     burst: Size | None = None
     budget: Annotated[Count | None, OrOff] = None
+    monthly: bool = False  # whether the budget renews each month; `budget = "N/month"` sets it
+    total_rate: RateText = "off"  # over all keys together
+    work_rate: RateText = "1000000/s"  # nodes and edges that a key may send beyond what its queries pay for
     flip_after: Annotated[Count | None, OrOff] = None
     flip_prob: float | None = Field(default=None, ge=0, le=1)
     defense: Annotated[list[str], NoDecode, CommaList] = []
@@ -83,10 +59,23 @@ class Settings(BaseSettings):
     max_queue_bytes: Size = 256 * 2**20
     max_receipts: Size = 10_000
     receive_seconds: float = Field(default=60, gt=0, le=86400)
+    upstream_seconds: float = Field(default=30, gt=0, le=86400)
+
+    request_log: Path | None = None  # a folder
+    request_log_share: float = Field(default=0.01, gt=0, le=1)
+    request_log_bytes: Size = 64 * 2**20  # for each model
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, **others: Any) -> Any:  # type: ignore[override]
         return (init_settings,)  # `load_settings` adds the environment
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_monthly(cls, given: dict[str, Any]) -> dict[str, Any]:
+        budget = given.get("budget")
+        if isinstance(budget, str) and budget.endswith(MONTHLY):
+            return given | {"budget": budget.removesuffix(MONTHLY), "monthly": True}
+        return given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -109,9 +98,16 @@ class Settings(BaseSettings):
         return rate and rate._replace(burst=self.burst or rate.burst)
 
     @property
+    def key_budget(self) -> Budget:
+        return Budget(self.budget, self.monthly and self.budget is not None)
+
+    @property
     def request_limits(self) -> Limits:
         sizes = self.model_dump(include={"max_nodes", "max_edges", "max_body_bytes"})
-        return Limits(max_rows=self.max_nodes, **sizes)
+        rows = self.max_nodes
+        if total := parse_rate(self.total_rate):  # busy keys leave no more room than this
+            rows = min(rows, max(1, total.burst // 2))
+        return Limits(max_rows=rows, targets=True, **sizes)
 
     @property
     def admin_key_path(self) -> Path:

@@ -9,7 +9,18 @@ from gmlaas_shared.errors import BadSetting
 
 PREFIX = "GMLAAS_"
 # Read by other commands, or by the compose files.
-NOT_SETTINGS = ("API_KEY", "API_KEY_FILE", "CONFIG", "DATA", "TORCH_INDEX", "URL", "USER")
+NOT_SETTINGS = (
+    "API_KEY",
+    "API_KEY_FILE",
+    "CONFIG",
+    "DATA",
+    "HEADERS",
+    "HEADERS_FILE",
+    "TORCH_INDEX",
+    "URL",
+    "USER",
+)
+UPSTREAM = "UPSTREAM_"  # starts the names of a gateway's credentials
 # Kubernetes and Docker's links set these for a service named gmlaas, or gmlaas-something.
 LINK_NAME = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?|ENV_\w+)")
 LINK_ADDRESS = re.compile(r"(tcp|udp|sctp)://\S+")
@@ -21,7 +32,7 @@ def check_variables(settings: Iterable[str]) -> None:
         if not variable.upper().startswith(PREFIX) or not value:
             continue
         name = variable.upper().removeprefix(PREFIX)
-        if name not in known and not is_from_link(name, value):
+        if name not in known and not name.startswith(UPSTREAM) and not is_from_link(name, value):
             near = get_close_matches(name, known, n=1)
             hint = f"did you mean {PREFIX}{near[0]}?" if near else "unset it"
             raise BadSetting(f"unknown variable {variable}; {hint}")

@@ -125,7 +125,7 @@ async def test_format_1_opens_whole_and_then_follows_the_model(old_url, renamed,
             assert await client.ask("old") == LABELS and await client.spent() == (turn + 1) * len(NODES)
             assert await client.ask() == LABELS  # the same marks, so the same secret
         assert await marks(old_url, folder) == OLD["marks_and_controls"]
-    assert direct.hget("gmlaas:meta", "format") == b"2"
+    assert direct.hget("gmlaas:meta", "format") == b"3"
 
     async with serving(old_url, swapped) as client:
         assert await client.flagged_on() == []

@@ -66,11 +66,11 @@ def test_the_first_key_lives_as_long_as_its_counts(tmp_path):
         key = file.read_text()
         assert await provide_first_key(file, store) and file.read_text() == key
 
-        await store.revoke((await store.usage(account_of(key.strip()))).id)
+        await store.revoke((await store.find(account_of(key.strip()))).id)
         assert not await provide_first_key(file, store) and file.read_text() == key
 
         await provide_first_key(file, restarted := Store(exact_settings()))
-        assert file.read_text() != key and await restarted.usage(account_of(key.strip())) is None
+        assert file.read_text() != key and await restarted.find(account_of(key.strip())) is None
 
         assert not await provide_first_key(file, store) and file.read_text() == key
 

@@ -85,14 +85,14 @@ async def test_a_refused_request_gets_no_forward_pass(open_service, monkeypatch)
 
 @pytest.mark.anyio
 async def test_few_keys_are_remembered(open_service, monkeypatch):
-    monkeypatch.setattr("gmlaas_server.service.MAX_REMEMBERED", 4)
+    monkeypatch.setattr("gmlaas_server.metering.callers.MAX_REMEMBERED", 4)
     service, _, ask = await open_service()
     for _ in range(10):
         await service.store.add(key := new_key(), "one of many")
         await ask([0], key=key)
         with service.admit(account_of(key)) as slot:
             slot.grow(100)
-    assert 0 < len(service._trusted_until) <= 4
+    assert 0 < len(service._callers._known) <= 4
     assert service._requests._held == service._space._held == {}
 
 
@@ -191,12 +191,12 @@ async def test_redis_holds_no_key_and_may_forget_the_script_or_go_away(redis_url
     await store.add(key, "test")
     for expected in (3, 6):
         direct.script_flush()
-        assert (await store.charge(Charge(account_of(key), 3, f"{expected} digest"))).queries == expected
+        assert (await store.charge(Charge(account_of(key), 3, f"{expected} digest"))).spent == expected
     direct.config_set("rdbcompression", "no")
     assert not any(key.encode() in name + direct.dump(name) for name in direct.scan_iter())
     assert direct.ttl(f"gmlaas:key:{account_of(key)}:receipts") > 0
 
-    direct.hset("gmlaas:meta", "format", 3)
+    direct.hset("gmlaas:meta", "format", 4)
     with pytest.raises(errors.GmlaasError, match="newer gmlaas"):
         await store.open()
     direct.shutdown(nosave=True)

@@ -1,14 +1,15 @@
 """`gmlaas keys`."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 import gmlaas
 
@@ -22,30 +23,87 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 Url = Annotated[str, Option(envvar="GMLAAS_URL")]
 AdminKeyFile = Annotated[Path | None, Option(help="Else GMLAAS_ADMIN_KEY, else .gmlaas/admin.key.")]
 Which = Annotated[str, Argument(metavar="ID|NAME")]
+Budget = Annotated[
+    str | None, Option(metavar="N|N/month|off|default", help="Queries. default: the server's.")
+]
+Rate = Annotated[str | None, Option(help="Such as 100/s, 1000/day, off or default.")]
+Burst = Annotated[str | None, Option(metavar="N|default", help="Queries that it may send at once when idle.")]
+Expires = Annotated[str | None, Option(help="Such as 30d, 12h, 2030-01-31 (at its start, in UTC) or never.")]
+Models = Annotated[list[str] | None, Option("--model", help="Limit it to this model. Repeatable.")]
+Trusted = Annotated[
+    bool | None, Option("--trusted/--no-trusted", help="No defense judges it or alters its answers.")
+]
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    return given | {limit: None for limit in ("budget", "rate", "burst") if given.get(limit) == "default"}
 
 
 @app.command()
 def create(
     name: str = "client",
-    budget: Annotated[str | None, Option(metavar="N|off", help="Else the server's.")] = None,
-    rate: Annotated[str | None, Option(help="Such as 100/s, or off. Else the server's.")] = None,
+    budget: Budget = None,
+    rate: Rate = None,
+    burst: Burst = None,
+    expires: Expires = None,
+    models: Models = None,
+    trusted: Trusted = None,
     url: Url = DEFAULT_URL,
     admin_key_file: AdminKeyFile = None,
 ) -> None:
-    """Print a new key. It cannot be shown again."""
+    """Print a new key. It cannot be shown again. Limits left out follow the server's."""
+    given = _given(budget=budget, rate=rate, burst=burst, expires=expires, models=models, trusted=trusted)
     with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
-        print(keys.create(name, budget=budget, rate=rate))
+        print(keys.create(name, **given))
+
+
+@app.command()
+def update(
+    which: Which,
+    name: str | None = None,
+    budget: Budget = None,
+    rate: Rate = None,
+    burst: Burst = None,
+    expires: Expires = None,
+    models: Models = None,
+    all_models: Annotated[bool, Option("--all-models", help="Undo --model.")] = False,
+    trusted: Trusted = None,
+    url: Url = DEFAULT_URL,
+    admin_key_file: AdminKeyFile = None,
+) -> None:
+    """Change a key's name or limits. Its secret and its counts stay."""
+    given = _given(
+        name=name, budget=budget, rate=rate, burst=burst, expires=expires, models=models, trusted=trusted
+    )
+    if all_models:
+        if models:
+            raise BadParameter("give either --model or --all-models")
+        given["models"] = None
+    if not given:
+        raise BadParameter("nothing to change: give an option such as --budget")
+    with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
+        _print_one(keys.update(which, **given))
+
+
+@app.command()
+def rotate(which: Which, url: Url = DEFAULT_URL, admin_key_file: AdminKeyFile = None) -> None:
+    """Print a new secret for a key, and end its old one. Its id, limits, usage and evidence stay."""
+    with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
+        print(keys.rotate(which))
 
 
 @app.command("list")
 def list_keys(
+    search: Annotated[str | None, Option(help="Part of a name or an id.")] = None,
+    status: Annotated[str | None, Option(help="active, spent, flagged, expired or revoked.")] = None,
     json: Annotated[bool, Option("--json")] = False,
     url: Url = DEFAULT_URL,
     admin_key_file: AdminKeyFile = None,
 ) -> None:
     """Show each key's use, how many of its answers were altered, and why any was flagged."""
     with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
-        reports = keys.list()
+        reports = keys.list(search=search, status=status)
     if json:
         print(orjson.dumps([key.model_dump() for key in reports]).decode())
     else:
@@ -54,9 +112,9 @@ def list_keys(
 
 @app.command()
 def show(which: Which, url: Url = DEFAULT_URL, admin_key_file: AdminKeyFile = None) -> None:
-    """Show a key's use, and the evidence against it."""
+    """Show a key's limits and use, and the evidence against it."""
     with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
-        _print([keys.show(which)], explain_all=True)
+        _print_one(keys.show(which))
 
 
 @app.command()
@@ -88,17 +146,35 @@ def _print(reports: "list[KeyReport]", *, explain_all: bool) -> None:
     for column in table.columns:
         column.no_wrap, column.overflow = column.header != "name", "fold"
     for key in reports:
-        limits = (
-            "off" if key.budget is None else str(key.budget),
-            f"{key.rate:g}/s" if key.rate else "off",
-        )
+        limits = key.limits.budget, key.limits.rate
         level = f"{int(100 * key.suspicions[0].level)}%" if key.suspicions else "-"
-        state = "revoked" if key.revoked else "flagged" if key.flagged else "active"
+        level = "trusted" if key.trusted else level
         counts = str(key.queries), str(key.altered)
-        table.add_row(key.id, key.name, *counts, *limits, str(key.throttled), level, state)
+        table.add_row(key.id, key.name, *counts, *limits, str(key.throttled), level, key.status)
     Console(markup=False, emoji=False).print(table)
     for each in (each for key in reports for each in key.suspicions if each.flagged or explain_all):
         print(f"\n{each.key_id} on {each.model}: {_verdict(each)}" + f"\n  {each.why}" * bool(each.why))
+
+
+def _print_one(key: "KeyReport") -> None:
+    _print([key], explain_all=True)
+    refused = sum((Counter(hour.refused) for hour in key.hours), Counter[str]())
+    lines = {
+        "remaining": "no limit" if key.remaining is None else key.remaining,
+        "renews": key.renews and _utc(key.renews),
+        "burst": key.burst,
+        "expires": _utc(key.expires) if key.expires else "never",
+        "models": ", ".join(key.models or ["all"]),
+        "last used": key.last_used and _utc(key.last_used),
+        "last 24 h": f"{key.recent} queries, {key.refused} requests refused",
+        "refused as": ", ".join(f"{reason} {count}" for reason, count in refused.most_common()) or None,
+        "by month": ", ".join(f"{month}: {queries}" for month, queries in key.months.items()) or None,
+    }
+    print("", *(f"{name:<11} {value}" for name, value in lines.items() if value is not None), sep="\n")
+
+
+def _utc(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _verdict(suspicion: "Suspicion") -> str:
@@ -106,5 +182,4 @@ def _verdict(suspicion: "Suspicion") -> str:
         return f"not flagged after {suspicion.items} distinct items" if suspicion.items else "not flagged"
     if suspicion.flagged_at is None:
         return f"flagged (action: {suspicion.action})"
-    when = datetime.fromtimestamp(suspicion.flagged_at, UTC)
-    return f"flagged at {when:%Y-%m-%d %H:%M:%S} UTC (action: {suspicion.action})"
+    return f"flagged at {_utc(suspicion.flagged_at)} (action: {suspicion.action})"

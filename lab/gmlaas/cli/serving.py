@@ -65,7 +65,22 @@ def serve(
     burst: Annotated[
         int | None, Option(help="Queries an idle key may send at once. [15 s of the rate]")
     ] = None,
-    budget: Annotated[str | None, Option(metavar="N|off", help="Queries per key in all. [off]")] = None,
+    budget: Annotated[str | None, Option(metavar="N|N/month|off", help="Queries per key. [off]")] = None,
+    total_rate: Annotated[
+        str | None, Option(help="Queries of all keys together, shared fairly. [off]")
+    ] = None,
+    request_log: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep a sample of clients' requests here, for audit --traffic."),
+    ] = None,
+    share_across_keys: Annotated[
+        bool | None,
+        Option(
+            "--share-across-keys",
+            help="Let requests of different keys share a pass of an imported model. "
+            "Faster, but only probes say that it keeps them apart.",
+        ),
+    ] = None,
     flip_after: Annotated[
         str | None, Option(metavar="N|off", help="Flip labels past this many queries.")
     ] = None,

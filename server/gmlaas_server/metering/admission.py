@@ -8,13 +8,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from gmlaas_shared.errors import Unavailable
+from gmlaas_shared.errors import Refusal, Unavailable
+from gmlaas_shared.query import Query
 
 Result = TypeVar("Result")
 
 LARGE_BYTES = 2 * 2**20  # decoding or checking more than this would hold up the loop
 JSON_WEIGHT = 16  # a byte of JSON counts as so many, for it takes that much longer
 TURN_SECONDS = 0.01  # after which a key starts no further job until the others have had their turn
+WORK_PER_QUERY = 1000  # nodes and edges that each query pays for
+
+
+def unpaid_work(query: Query) -> int:
+    """What counts against the limit on work. Every node and edge sent does, whether a target or not."""
+    nodes = 0 if query.x is None else len(query.x)
+    return max(0, nodes + query.edge_count - WORK_PER_QUERY * query.rows)
 
 
 class Quota:
@@ -41,16 +49,25 @@ class Quota:
 class QueueSlot:
     """One request's part of the queue, from before its body is read until its answer is ready."""
 
-    def __init__(self, account: str, requests: Quota, space: Quota) -> None:
+    def __init__(
+        self, account: str, requests: Quota, space: Quota, on_refusal: Callable[[str, Refusal], None]
+    ) -> None:
         self._account, self._requests, self._space, self._bytes = account, requests, space, 0
+        self._on_refusal = on_refusal
 
     def __enter__(self) -> "QueueSlot":
-        self._requests.take(self._account, 1)
+        try:
+            self._requests.take(self._account, 1)
+        except Refusal as refusal:
+            self._on_refusal(self._account, refusal)
+            raise
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._requests.release(self._account, 1)
         self._space.release(self._account, self._bytes)
+        if isinstance(error, Refusal):
+            self._on_refusal(self._account, error)
 
     def grow(self, size: int) -> None:
         """Make room for a body of `size` bytes."""

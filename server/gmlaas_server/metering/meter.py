@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import hiredis
@@ -11,11 +10,13 @@ from redis.exceptions import NoScriptError
 
 from gmlaas_server.batching import Coalescer
 from gmlaas_server.evidence import CONSTANTS
-from gmlaas_server.metering.receipt import OFF, Receipt
+from gmlaas_server.limits import OFF, parse_rate
+from gmlaas_server.metering.receipt import Receipt
+from gmlaas_server.settings import Settings
 from gmlaas_server.stores.redisclient import lua
 
 RECEIPT_SECONDS = 24 * 3600
-SCRIPT = CONSTANTS + lua("evidence.lua", "meter.lua")
+SCRIPT = CONSTANTS + lua("periods.lua", "evidence.lua", "total.lua", "meter.lua")
 SHA = hashlib.sha1(SCRIPT.encode()).hexdigest()  # Redis's name for it
 
 
@@ -26,6 +27,10 @@ class Charge(NamedTuple):
     evidence: bytes = b""
     shelving: bytes = b""
     trial: bool = False  # only ask whether it would be refused
+    model: str = ""
+    work: int = 0  # from `unpaid_work`
+    key_hash: str = ""  # of the secret that the request brought, unless it is the account's first
+    judged: bool = True  # False if the defenses were left out, because the key was trusted
 
     @property
     def receipt_name(self) -> str:
@@ -37,19 +42,33 @@ def retry_mark(idempotency_key: str, digest: str) -> str:
     return f"{hashlib.sha256(idempotency_key.encode()).hexdigest()[:32]} {digest[:32]}"
 
 
+def _terms(settings: Settings) -> dict[str, float]:
+    rate, burst = settings.limit or (OFF, OFF)
+    total_rate, total_burst = parse_rate(settings.total_rate) or (OFF, OFF)
+    work_rate, _ = parse_rate(settings.work_rate) or (OFF, OFF)
+    return {
+        "rate": rate,
+        "burst": burst,
+        "set_burst": settings.burst or OFF,  # it also holds for a key with its own rate
+        "budget": OFF if settings.budget is None else settings.budget,
+        "monthly": int(settings.key_budget.monthly),
+        "total_rate": total_rate,
+        "total_burst": total_burst,
+        "work_rate": work_rate,
+        "work_burst": settings.max_nodes + settings.max_edges,  # so every request that the card allows fits
+        "receipt_seconds": RECEIPT_SECONDS,
+        "max_receipts": settings.max_receipts,
+    }
+
+
 class Meter:
     """Skips redis-py's client and pool, which would take longer than Redis does."""
 
-    def __init__(
-        self, pool: ConnectionPool, defaults: Sequence[float], max_receipts: int, burst: int | None = None
-    ) -> None:
-        """`burst` replaces the one that follows from a rate, a key's own rate too."""
+    def __init__(self, pool: ConnectionPool, settings: Settings) -> None:
         self._pool, self._connection = pool, pool.make_connection()
         # One limit on the whole call, as the connection's own starts a task for each write.
         self._seconds, self._connection.socket_timeout = self._connection.socket_timeout, None
-        self._terms = [
-            str(term).encode() for term in (*defaults, RECEIPT_SECONDS, max_receipts, burst or OFF)
-        ]
+        self._terms = " ".join(f"{name}={value}" for name, value in _terms(settings).items()).encode()
         self.charge = Coalescer(self._run).lead
 
     async def close(self) -> None:
@@ -58,10 +77,11 @@ class Meter:
     async def _run(self, charges: list[Charge]) -> list[Receipt]:
         """Concurrent charges share one call."""
         keys: list[str] = []
-        arguments: list[Any] = [*self._terms]
-        for account, rows, retry, evidence, shelving, trial in charges:
-            keys.append(f"gmlaas:key:{account}")
-            arguments += -rows if trial else rows, retry, evidence, shelving
+        arguments: list[Any] = [self._terms]
+        for each in charges:
+            keys.append(f"gmlaas:key:{each.account}")
+            line = f"{each.rows} {each.work} {each.trial:d} {each.judged:d} {each.model} {each.key_hash}"
+            arguments += line, each.retry, each.evidence, each.shelving
         async with asyncio.timeout(self._seconds):
             await self._pool.ensure_connection(self._connection)
             try:

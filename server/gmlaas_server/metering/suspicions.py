@@ -15,9 +15,9 @@ class Suspicions:
         # By model and shelf, with its newest record then. The page asks often, and `assess` can be slow.
         self._assessed: dict[tuple[str, str], tuple[Any, Suspicion]] = {}
 
-    async def read(self, trackings: Sequence[Tracking]) -> list[Suspicion]:
-        """The most suspect first."""
-        accounts, found = await self._redis.hgetall("gmlaas:keys"), []
+    async def read(self, accounts: Mapping[str, str], trackings: Sequence[Tracking]) -> list[Suspicion]:
+        """Of these accounts, which are given by id. The most suspect first."""
+        found = []
         for tracking in trackings:
             if tracking.watch:
                 found += await self._from_evidence(accounts, tracking)

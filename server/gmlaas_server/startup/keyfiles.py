@@ -7,7 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gmlaas_server.metering.store import KEY_PREFIX, Store, account_of, new_key
+from gmlaas_server.metering.accounts import KEY_PREFIX, account_of, new_key
+from gmlaas_server.metering.store import Store
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.protocol.keyfile import read_key
 from gmlaas_shared.storage.folders import write_file
@@ -36,15 +37,17 @@ async def provide_first_key(path: Path, store: Store, elsewhere: Sequence[Path] 
         if keys and spare.exists():
             keys += spare.read_text().split()
         for key in [*keys, *(key for other in elsewhere for key in other.read_text().split())]:
-            if usage := await store.usage(account_of(key)):
+            if account := await store.find(account_of(key)):
+                works = account.opens_with(account_of(key)) and not account.expired
                 break
         else:
-            usage = await store.add(key := new_key(), "first")
+            await store.add(key := new_key(), "first")
+            works = True
         if keys[:1] != [key]:
             if keys:
                 _write(spare, "\n".join(other for other in keys if other != key))
             _write(path, key)
-        return not usage.revoked
+        return works
 
 
 def _locked(path: Path) -> FileLock:

@@ -178,11 +178,11 @@ async def _announce(service: Service, admin_key: str, listener: socket.socket, k
     await warn_of_differences(service, admin_key)
     elsewhere = [] if settings.redis or settings.key_file else sorted(settings.state_dir.glob("client-*.key"))
     works = await keyfiles.provide_first_key(key_file, service.store, elsewhere)
-    await service.store.close()
+    await service.close()
 
     url = _url(host, port)
     rate = f"{settings.rate} (burst {settings.limit.burst})" if settings.limit else "off"
-    budget = "off" if settings.budget is None else settings.budget
+    rate += f", total rate {settings.total_rate}" * (settings.total_rate != "off")
     card = next(iter(service.cards.values()))
     example = orjson.dumps(next(iter(example_queries(card).values()))).decode()
     read_key = f"{settings.key_reader} {shlex.quote(str(key_file))}"
@@ -190,13 +190,14 @@ async def _announce(service: Service, admin_key: str, listener: socket.socket, k
     lines = [
         f"Serving {', '.join(service.cards)} on {service.device} at {url}"
         + " and every other interface" * (listener.getsockname()[0] in LOOPBACK),
-        f"  output {settings.output}, rate {rate}, budget {budget}, "
+        f"  output {settings.output}, rate {rate}, budget {settings.key_budget.text}, "
         f"defenses {', '.join(settings.active_defenses()) or 'none'}",
         f"  counts in {kept_in}",
+        *[f"  a sample of clients' requests in {settings.request_log}"] * bool(settings.request_log),
         *(f"  warning: {text}" for model in settings.model for text in seed_warnings(model, lying)),
         f"  curl -sS -H \"Authorization: Bearer $({read_key})\" -d '{example}' "
         f"{settings.public_url or url}/v1/models/{card.name}/predict"
         if works
-        else f"  the key in {key_file} is revoked; make another with `gmlaas keys create`",
+        else f"  the key in {key_file} is revoked, rotated or expired; `gmlaas keys create` makes one",
     ]
     print("\n".join(lines), flush=True)

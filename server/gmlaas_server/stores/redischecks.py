@@ -25,7 +25,8 @@ class RedisChecks:
 
     async def commands(self, *, with_evidence: bool) -> None:
         """An ACL, or an old version, may deny a command that only some requests reach."""
-        scripts = ["meter.lua", "altered.lua", "refund.lua", *["evidence.lua"] * with_evidence]
+        scripts = ["periods.lua", "total.lua", "meter.lua", "altered.lua", "refund.lua", "refusals.lua"]
+        scripts += ["evidence.lua"] * with_evidence
         needed = sorted(set(re.findall(r"redis\.call\('(\w+)'", lua(*scripts))))
         if denied := await self._redis.eval(lua("probe.lua"), 1, SCRATCH, *needed):
             raise Unfit(f"it does not let scripts run {denied}: check its ACL, and that it is 6.2 or later")

@@ -19,7 +19,8 @@ async def warn_of_differences(service: Service, admin_key: str) -> None:
         return
     own = {name: term_mark(value) for name, value in _terms(service, admin_key).items()}
     last = await service.store.swap_terms(orjson.dumps(own).decode())
-    if differing := [name for name, mark in orjson.loads(last or "{}").items() if own.get(name) != mark]:
+    theirs = orjson.loads(last) if last else own
+    if differing := [name for name in theirs | own if own.get(name) != theirs.get(name)]:
         logging.getLogger(__name__).warning(
             "warning: the last server to start on this Redis differed in %s. "
             "While both run, what a client gets depends on which one it reaches.",
@@ -38,4 +39,5 @@ def _terms(service: Service, admin_key: str) -> dict[str, Any]:
         "secret": settings.secret and settings.secret.get_secret_value(),
         "admin_key": admin_key,
         **settings.model_dump(include={"budget", "output", "node_ids"}),
+        **settings.model_dump(include={"monthly", "total_rate", "work_rate"}, exclude_defaults=True),
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.protocol.address import GMLAAS_KEY
-from gmlaas_shared.protocol.keyfile import _find
+from gmlaas_shared.protocol.keyfile import find_text
 
 USUAL = {"user-agent": "gmlaas", "accept-encoding": "identity"}
 PUBLIC = {"host", *USUAL}  # any other header may be a credential
@@ -21,7 +21,7 @@ CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 def find_headers(variable: str, given: Iterable[str] = ()) -> dict[str, str]:
     """The lines in `variable` or in the file that `variable`_FILE names, and then those given."""
-    text, source = _find(variable, None) or ("", variable)
+    text, source = find_text(variable, None) or ("", variable)
     return _parsed(text.splitlines(), source) | _parsed(given, "--header")
 
 

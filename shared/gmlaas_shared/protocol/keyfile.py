@@ -25,16 +25,16 @@ def clean_keys(text: str, source: str) -> list[str]:
 
 
 def find_key(variable: str, file: Path | None) -> str | None:
-    found = _find(variable, file)
+    found = find_text(variable, file)
     return clean_key(*found) if found else None
 
 
 def find_keys(variable: str, file: Path | None) -> list[str]:
-    found = _find(variable, file)
+    found = find_text(variable, file)
     return clean_keys(*found) if found else []
 
 
-def _find(variable: str, file: Path | None) -> tuple[str, str] | None:
+def find_text(variable: str, file: Path | None) -> tuple[str, str] | None:
     """The text and name of `file`, else of the variable, else of the file that `variable`_FILE names."""
     if file is None and os.environ.get(variable):
         return os.environ[variable], variable
