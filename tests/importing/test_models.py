@@ -17,6 +17,8 @@ from gmlaas import GmlaasError
 from gmlaas.cli import app
 from gmlaas_shared.datasets import stored_dataset
 
+GRAPHS = {"dataset": "digits:0,1", "task": "graph"}
+
 
 def returning(expression, arguments="x, edge_index"):
     return f"""
@@ -74,16 +76,20 @@ def test_one_score_a_pair_means_the_same_in_every_form(bring):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        (returning("h, x"), {}, "returned a tuple"),
+        (returning("h.sum(), None"), {}, "returned a tuple"),
         (returning("h.argmax(1)"), {}, "tensor of torch.int64"),
         (returning("h.mean(0, keepdim=True)"), {}, r"shape \[1, 10\] for 1797 nodes"),
         (returning("h[:, :7]"), {}, "7 score.* 10 classes"),
         (returning("h * torch.nan"), {}, "NaN"),
         (returning("h.sigmoid()"), {}, "--returns"),
         (returning("h"), {"returns": "probs"}, "are logits"),
-        (returning("h"), {"dataset": "digits:0,1", "task": "graph"}, "unexpected keyword argument 'batch'"),
-        (returning("h", "x, edge_index, batch"), {"dataset": "digits:0,1", "task": "graph"}, "17 features"),
-        (returning("h", "data"), {}, r"as model\(x, edge_index\); a subclass"),
+        (
+            returning("self.conv(torch.ones(len(x), 64), edge_index)").replace("h = ", "# "),
+            GRAPHS,
+            "for 72 graphs",
+        ),
+        (returning("h", "x, edge_index, batch"), GRAPHS, "17 features"),
+        (returning("h", "data"), {}, r"NameError.* as model\(data\); .* a subclass"),
         (returning("h"), {"task": "link"}, r"needs forward\(x, edge_index, pairs\)"),
         ("Net = Base", {"arguments": {"hidden": 8}}, "'hidden'.*--set"),
         ("Net = Base", {"arguments": {"act": print}}, "stored as JSON"),

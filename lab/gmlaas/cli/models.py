@@ -14,7 +14,9 @@ from gmlaas_shared.card import Task
 from gmlaas_shared.models.imported import Returns
 
 if TYPE_CHECKING:
+    from gmlaas_shared.backbones import Spec
     from gmlaas_shared.models.folder import ModelInfo
+    from gmlaas_shared.models.imported.recipe import Recipe
 
 NewModel = Annotated[Path, Option(help="The model folder to create. Its name is the model's name.")]
 
@@ -71,6 +73,10 @@ def import_model(
     normalize_features: Annotated[
         bool, Option("--normalize-features", help="It was trained with PyG's NormalizeFeatures.")
     ] = False,
+    transforms: Annotated[
+        list[str] | None,
+        Option("--transform", metavar="NAME", help="One of PyG's that it needs, such as 'ToDense(150)'."),
+    ] = None,
     layers: Annotated[
         int | None, Option(min=1, help="Hops in an honest client's neighbourhood. [the model's, at most 3]")
     ] = None,
@@ -84,6 +90,7 @@ def import_model(
     options = dict(locals())
     options["arguments"] = {name: _literal(text) for name, text in settings_of(arguments).items()}
     options["classes"] = [name.strip() for name in next(csv.reader([classes], skipinitialspace=True))]
+    options["transforms"] = transforms or []
     if "://" in factory:
         info = gmlaas.import_deployment(factory, **deployments.options_for_url(options))
     else:
@@ -92,7 +99,7 @@ def import_model(
     if info.upstream is not None:
         print(deployments.summary(info.upstream, info.spec.layers))
     if info.imported is not None:
-        print(f"It returns {info.imported.returns}. Code copied: {', '.join(info.imported.code) or 'none'}.")
+        _print_recipe(info.imported, info.spec)
     if checked := info.notes.get("predictions_checked"):
         print(f"It reproduces all {checked:,} predictions in {predictions}.")
     if split is None:
@@ -105,6 +112,14 @@ def _literal(text: str) -> Any:
         return ast.literal_eval({"true": "True", "false": "False", "null": "None"}.get(text, text))
     except (ValueError, SyntaxError):
         return text
+
+
+def _print_recipe(recipe: "Recipe", spec: "Spec") -> None:
+    returns = "values" if spec.kind == "values" else recipe.returns
+    print(f"It returns {returns}. Code copied: {', '.join(recipe.code) or 'none'}.")
+    if recipe.call is not None:
+        needed = f" Clients send {' and '.join(spec.edge_inputs)} with their edges." * bool(spec.edge_inputs)
+        print(f"It is called as {recipe.call.text(recipe.pairs == 'decode')}.{needed}")
 
 
 def _print_victim(info: "ModelInfo", out: Path) -> None:

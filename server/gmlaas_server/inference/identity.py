@@ -19,6 +19,7 @@ def model_identity(folder: Path) -> Identity:
     checksums = read_info(folder).sha256
     # The manifest as stored, so that a field that a later release adds cannot change the digest.
     manifest = orjson.loads((folder / MANIFEST).read_bytes())
-    recipe = {name: value for name, value in (manifest.get("imported") or {}).items() if name != "packages"}
+    stored = manifest.get("imported") or {}
+    recipe = {name: value for name, value in stored.items() if name not in ("packages", "keeps_apart")}
     parts = [manifest["spec"], recipe, checksums["weights"], checksums.get("data")]
     return Identity(sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))[:32], checksums)

@@ -12,35 +12,52 @@ from gmlaas_shared.datasets.owner_tables import Predictions, read_predictions
 from gmlaas_shared.errors import BadData, BadModel, BadSetting
 from gmlaas_shared.models.imported import Returns
 from gmlaas_shared.models.imported.recipe import as_logits
+from gmlaas_shared.outputs.values import Values
 
 TOLERANCE = 0.02  # of a probability, or between tied logits: what half precision or two decimals may change
+OTHER_UNITS = 0.25  # in R²
 
 
-def kind_of(scores: Tensor) -> Returns | None:
+def kind_of(scores: Tensor, kind: str = "classes") -> Returns | None:
     """None where the numbers could mean several things."""
     unit = bool(((scores >= 0) & (scores <= 1)).all())
-    if scores.shape[1] == 1:  # logits of one sign would give every row the same class
+    if kind == "labels" or scores.shape[1] == 1:  # logits of one sign would give every row the same answer
         return "probs" if unit else "logits" if scores.min() < 0 < scores.max() else None
     if unit:
         return "probs" if (scores.sum(1) - 1).abs().max() <= TOLERANCE else None
     return "log-probs" if scores.logsumexp(1).abs().max() <= TOLERANCE else "logits"
 
 
+def fits(columns: int, data: Dataset) -> bool:
+    return columns == data.classes or (columns, data.classes, data.kind) == (1, 2, "classes")
+
+
 def settle_kind(scores: Tensor, given: Returns | None, data: Dataset) -> Returns:
     columns, span = scores.shape[1], f"from {scores.min():.3g} to {scores.max():.3g}"
-    if max(columns, 2) != data.classes:
-        hint = "; name the class of each with --classes" * (columns > data.classes and data.task != "link")
+    if not fits(columns, data):
+        hint = ""
+        if data.task != "link" and (columns == 1 or data.kind != "classes"):
+            hint = (
+                "; if its labels are of another kind, set `kind` in dataset.toml: classes, labels or values"
+            )
+        elif data.task != "link" and columns > data.classes:
+            hint = "; name the class of each with --classes"
         raise BadModel(
-            f"the model gives {columns} score(s) a row, but {data.name} has {data.classes} classes{hint}"
+            f"the model gives {columns} score(s) a row, but {data.name} has {data.classes} {data.kind}{hint}"
         )
     if scores.isnan().any():
         raise BadModel(f"the model returns NaN on {data.name}")
-    found = kind_of(scores)
+    if data.kind == "values":
+        if given:
+            raise BadSetting(f"--returns is for scores of classes or labels, but {data.name} has values")
+        return "logits"  # which are served as they are
+    found = kind_of(scores, data.kind)
     if (kind := given or found) is None:
         raise BadModel(
             f"the model's scores run {span}; say what they are with --returns logits, log-probs or probs"
         )
-    alike = columns > 1 and "probs" not in (found, kind)  # log-probabilities are logits too
+    # Log-probabilities of classes are logits too.
+    alike = data.kind == "classes" and columns > 1 and "probs" not in (found, kind)
     if found not in (None, kind) and not alike:
         raise BadSetting(f"--returns is {kind}, but the model's scores, {span}, are {found}")
     return kind
@@ -65,6 +82,10 @@ def read_saved_predictions(file: Path, data: Dataset) -> Predictions:
             f"{file} must hold one tensor of {len(data.y):,} rows, or of the {len(data.test):,} test rows"
         )
     batch, saved = data.select(rows[len(saved)]), saved.detach().reshape(len(saved), -1).float()
+    if data.kind != "classes":
+        if saved.shape[1] != data.classes:
+            raise BadData(f"{file} has {saved.shape[1]} columns, but there are {data.classes} {data.kind}")
+        return Predictions(batch, saved)
     if saved.shape[1] == 1 and torch.isin(saved, torch.arange(data.classes)).all():
         return Predictions(batch._replace(labels=saved[:, 0].long()), None)
     if max(saved.shape[1], 2) != data.classes:
@@ -74,6 +95,8 @@ def read_saved_predictions(file: Path, data: Dataset) -> Predictions:
 
 def disagreement(logits: Tensor, saved: Predictions, data: Dataset) -> str | None:
     """How many rows differ, with an example."""
+    if data.kind != "classes":
+        return _disagreement_by_output(logits, saved, data)
     labels, probs = saved.batch.labels, logits.softmax(1)
     wrong = logits.amax(1) - logits.gather(1, labels[:, None])[:, 0] > TOLERANCE
     if wrong.any():
@@ -93,6 +116,47 @@ def disagreement(logits: Tensor, saved: Predictions, data: Dataset) -> str | Non
             f"for class {data.class_name(column)}, but the model gives {probs[row, column]:.3f}"
         )
     return None
+
+
+def other_units(values: Tensor, truth: Tensor, data: Dataset) -> str | None:
+    """Where a line through the answers explains far more of the labels than the answers themselves do."""
+    for column in range(data.classes):
+        known = ~truth[:, column].isnan()
+        own, true = values[known, column].double(), truth[known, column].double()
+        if len(own) < 10 or not own.std() > 0:
+            continue
+        slope = ((own - own.mean()) * true).mean() / own.var(correction=0)
+        offset = true.mean() - slope * own.mean()
+        before, after = (
+            Values().agreement(each[:, None], true[:, None]) for each in (own, slope * own + offset)
+        )
+        if after - before > OTHER_UNITS:
+            return (
+                f"the labels of output {data.class_name(column)} are near {slope:.4g} * answer {offset:+.4g}"
+            )
+    return None
+
+
+def _disagreement_by_output(logits: Tensor, saved: Predictions, data: Dataset) -> str | None:
+    assert saved.scores is not None
+    theirs, ours = saved.scores, logits
+    if data.kind == "values":
+        spread = (data.y - data.y.nanmean(0)).square().nanmean(0).sqrt().nan_to_num()
+        wrong = ~((ours - theirs).abs() <= TOLERANCE * spread + 1e-5 * theirs.abs())
+    elif ((theirs == 0) | (theirs == 1)).all():
+        ours = (logits > 0).float()
+        wrong = (ours != theirs) & (logits.abs() > TOLERANCE)
+    else:
+        theirs = as_logits(theirs, kind_of(theirs, data.kind) or "logits", data.kind).sigmoid()
+        ours = logits.sigmoid()
+        wrong = ~((ours - theirs).abs() <= TOLERANCE)
+    if not wrong.any():
+        return None
+    row, column = wrong.nonzero()[0].tolist()
+    return (
+        f"{_count(wrong.any(1))}: {_item(row, saved.batch, data)} has {theirs[row, column]:.4g} "
+        f"for output {data.class_name(column)}, but the model gives {ours[row, column]:.4g}"
+    )
 
 
 def _count(wrong: Tensor) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import takewhile
+from dataclasses import replace
+from itertools import permutations, takewhile
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch_geometric.nn import MessagePassing
 
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.errors import BadModel
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.models.imported.network import ImportedNetwork, ModelFailure
 
 Inputs = dict[str, Tensor]
@@ -18,7 +20,7 @@ SIZES = (17, 11, 19)
 
 
 def sample(data: Dataset, sizes: Sequence[int] = SIZES, *, degree: int = 2, seed: int = 0) -> Inputs:
-    """Random graphs of these sizes, with real feature rows."""
+    """Random graphs of these sizes, with real features on their nodes and edges."""
     generator, counts = torch.Generator().manual_seed(seed), torch.tensor(sizes)
     batch = torch.repeat_interleave(counts)
     source = torch.arange(len(batch)).repeat(degree)
@@ -31,6 +33,9 @@ def sample(data: Dataset, sizes: Sequence[int] = SIZES, *, degree: int = 2, seed
         "pairs": torch.randint(len(batch), (2, -(-len(batch) // 2)), generator=generator),
         "batch": batch,
     }
+    for name, field in data.graph.edge_fields().items():
+        drawn = field[torch.randint(len(field), (len(source),), generator=generator)]
+        inputs[name] = torch.cat([drawn, drawn])
     return {name: inputs[name] for name in data.graph.arrays()}
 
 
@@ -40,13 +45,13 @@ def require_stateless(fresh: Callable[[], ImportedNetwork], data: Dataset) -> No
     requests = [sample(data), sample(data, seed=1), sample(data, (13, 9), seed=2), _real(data)]
     first, second = fresh(), fresh()
     name, before, generator = first.recipe.factory, _state(first), torch.get_rng_state()
-    answers = [_outcome(first, request) for request in requests]
+    answers = [outcome(first, request) for request in requests]
     if not torch.equal(generator, torch.get_rng_state()):
         raise BadModel(
             f"{name} draws random numbers in eval mode, so a retry would get another answer; "
             "does F.dropout lack training=self.training?"
         )
-    others = [_outcome(second, request) for request in reversed(requests)][::-1]
+    others = [outcome(second, request) for request in reversed(requests)][::-1]
     after = _state(first)
     changed = [key for key, value in after.items() if not _equal(before.get(key), value)]
     learning = any(isinstance(after[key], Tensor) for key in changed)
@@ -58,12 +63,29 @@ def require_stateless(fresh: Callable[[], ImportedNetwork], data: Dataset) -> No
             raise BadModel(f"the model answers on its own graph but not on a client's: {answer}")
 
 
-def decodes_alike(network: ImportedNetwork, data: Dataset) -> bool:
-    """Whether a link model has `encode` and `decode`, and they give what its `forward` gives."""
-    recipe = network.recipe.model_copy(update={"pairs": "decode"})
-    in_halves = ImportedNetwork(network.spec, recipe, network.code, network.module)
-    halves = _outcome(in_halves, data.graph.arrays())
-    return isinstance(halves, Tensor) and _alike(halves, _outcome(network, data.graph.arrays()))
+def answer_alike(network: ImportedNetwork, other: ImportedNetwork, data: Dataset) -> bool:
+    for inputs in (sample(data), _real(data)):
+        if not _alike(outcome(network, inputs), outcome(other, inputs)):
+            return False
+    return True
+
+
+def keeps_apart(network: ImportedNetwork, data: Dataset) -> bool:
+    """Whether requests get the same answers in one pass as alone, even beside very different ones."""
+    usual, small = Graph(**sample(data)), Graph(**sample(data, (5,), degree=1, seed=1))
+    real = data.graph.neighbourhood(int(data.test[0]), 2, max_nodes=64)
+    large = Graph(**sample(data, (40, 3), degree=6, seed=2))
+    extremes = [replace(large, x=large.x * factor) for factor in (0, -3, 50)]
+    graphs = [graph for graph in (usual, small, real, *extremes) if _answers(network, graph)]
+    alone = [outcome(network, graph.arrays()) for graph in graphs]
+    for first, second in permutations(range(len(graphs)), 2):
+        both = outcome(network, Graph.join([graphs[first], graphs[second]]).arrays())
+        if not isinstance(both, Tensor):
+            return False
+        parts = both.split([graphs[first].rows, graphs[second].rows])
+        if not all(map(_rounded_alike, parts, (alone[first], alone[second]))):
+            return False
+    return len(graphs) > 2
 
 
 def measure_layers(network: ImportedNetwork, data: Dataset) -> tuple[list[int], int]:
@@ -93,7 +115,7 @@ def weaknesses(network: ImportedNetwork, data: Dataset) -> Iterator[str]:
     scores, x = network.scores(**(real := _real(data)), tap=None), real["x"].roll(1, 0)
     if not torch.equal(x, real["x"]) and torch.equal(scores, network.scores(**real | {"x": x}, tap=None)):
         yield "the model's answers do not depend on x"
-    if data.task == "graph" and not _alike(scores[:1], _outcome(network, _real(data, 1))):
+    if data.task == "graph" and not _alike(scores[:1], outcome(network, _real(data, 1))):
         yield "a graph's answer depends on the other graphs in its request; does a layer lack batch=?"
 
 
@@ -101,11 +123,22 @@ def _real(data: Dataset, graphs: int = 32) -> Inputs:
     return data.select(data.test[:graphs]).graph.arrays()
 
 
-def _outcome(network: ImportedNetwork, inputs: Inputs) -> Tensor | ModelFailure:
+def outcome(network: ImportedNetwork, inputs: Inputs) -> Tensor | ModelFailure:
     try:
         return network.scores(**inputs, tap=None).clone()
     except ModelFailure as failure:
         return failure
+
+
+def _answers(network: ImportedNetwork, graph: Graph) -> bool:
+    scores = outcome(network, graph.arrays())
+    return isinstance(scores, Tensor) and not scores.isnan().any()
+
+
+def _rounded_alike(scores: Tensor, others: Any) -> bool:
+    """Equal but for float32's rounding, whatever their units."""
+    scale = float(others.nan_to_num(neginf=0).abs().max())
+    return torch.allclose(scores, others, rtol=0, atol=2e-5 * scale)
 
 
 def _state(network: ImportedNetwork) -> dict[str, Tensor | int]:

@@ -7,7 +7,9 @@ import sysconfig
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from types import ModuleType
 
+from gmlaas_server.offline.importing.refusals import refuse_script
 from gmlaas_shared.errors import BadModel, BadSetting
 from gmlaas_shared.models.imported.code import Code
 
@@ -38,6 +40,11 @@ class Sources(Code):
                 self.files.setdefault(file, (root / file).read_bytes())
                 return root, file
         return (root, None) if (root / stem).is_dir() else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__spec__ and (file := module.__spec__.loader_state):
+            refuse_script(file, self.files[file])
+        super().exec_module(module)
 
     def packages(self) -> dict[str, str]:
         """The installed ones that these files use, and their versions."""

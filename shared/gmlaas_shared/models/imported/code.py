@@ -4,6 +4,7 @@ import builtins
 import itertools
 import pkgutil
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -24,6 +25,7 @@ class Code(MetaPathFinder, Loader):
 
     def __init__(self, folder: Path, files: Mapping[str, bytes]) -> None:
         self.folder, self.files = folder, dict(files)
+        self.lock = threading.RLock()  # for whoever runs it: a pass may keep values on `self` or in globals
         self._package = f"_gmlaas_code_{next(_numbers)}"
         sys.meta_path.insert(0, self)
 

@@ -2,20 +2,23 @@
 
 import copy
 import itertools
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gmlaas_shared.backbones.base import Tap, untapped
-from gmlaas_shared.backbones.network import Network, Spec, or_one_graph, required
+from gmlaas_shared.backbones.network import Network, Spec, fields_read, or_one_graph, required
 from gmlaas_shared.errors import BadModel, Unsupported
+from gmlaas_shared.graphs.tensors import inputs_of
 from gmlaas_shared.models.imported.code import Code
-from gmlaas_shared.models.imported.recipe import Recipe, as_logits
+from gmlaas_shared.models.imported.recipe import Recipe, as_logits, build
+from gmlaas_shared.query import Query
 
-_one_at_a_time = threading.RLock()  # a forward pass may keep its values on `self`
+Fields = dict[str, Tensor]
 
 
 class ModelFailure(BadModel):
@@ -27,12 +30,15 @@ class ImportedNetwork(Network):
     sets are put back afterwards.
     """
 
-    shares_batches = False  # GraphNorm and its kind leak across graphs
+    shares_batches = False  # GraphNorm and its kind leak across graphs; see `Recipe.keeps_apart`
 
     def __init__(self, spec: Spec, recipe: Recipe, code: Code, module: nn.Module) -> None:
         nn.Module.__init__(self)
         self.spec, self.recipe, self.code, self.module = spec, recipe, code, module
-        self.units = None
+        self.call, self.units = recipe.call or recipe.usual_call(spec.task), None
+        # In lists, so that they are no part of this module's state.
+        self._submodules = list(module.modules())
+        self._spares: list[ImportedNetwork] = []
 
     @property
     def widths(self) -> list[int]:
@@ -45,6 +51,19 @@ class ImportedNetwork(Network):
     def twin(self, dropout: float) -> "ImportedNetwork":
         return ImportedNetwork(self.spec, self.recipe, self.code, copy.deepcopy(self.module))
 
+    def changed(self, spec: Spec | None = None, **recipe: Any) -> "ImportedNetwork":
+        """The same module, with another spec or with these fields of its recipe."""
+        new = self.recipe.model_copy(update=recipe)
+        return ImportedNetwork(spec or self.spec, new, self.code, self.module).train(self.training)
+
+    def add_spare(self, device: torch.device) -> None:
+        """So that two threads can call it at once. The spare has its own globals, and shares the weights."""
+        if not self._spares:
+            code = Code(self.code.folder, self.code.files)
+            module = build(self.recipe, code).to(device)
+            module.load_state_dict(self.module.state_dict(keep_vars=True), assign=True)
+            self._spares.append(ImportedNetwork(self.spec, self.recipe, code, module).eval())
+
     def forward(
         self,
         x: Tensor,
@@ -55,8 +74,8 @@ class ImportedNetwork(Network):
         targets: Tensor | None = None,
         **edge_fields: Tensor,
     ) -> Tensor:
-        logits = self._logits(self.scores(x, edge_index, batch, pairs, tap))
-        return logits if targets is None else logits.index_select(0, targets)
+        scores = self.scores(x, edge_index, batch, pairs, tap, **edge_fields)
+        return self._logits(scores if targets is None else scores.index_select(0, targets))
 
     def embed(
         self,
@@ -68,9 +87,9 @@ class ImportedNetwork(Network):
     ) -> Tensor:
         """What `readout` takes or, where the module keeps its readout to itself, its last layer's output."""
         if self.spec.task == "node":
-            return self.forward(x, edge_index, tap=tap)
+            return self.forward(x, edge_index, None, None, tap, None, **edge_fields)
         if self.reads_out:
-            return self._call("encode", self._features(x), edge_index, tap=tap)
+            return self._tensor(self._run("encode", self._fields(x, edge_index, edge_fields), tap))
         require_layers(self)
         seen: list[Tensor] = []
 
@@ -78,7 +97,7 @@ class ImportedNetwork(Network):
             seen[:] = [(h := (tap or untapped)(depth, h)).clone()]
             return h
 
-        self.scores(x, edge_index, batch, edge_index.new_zeros(2, 1), keep)
+        self.scores(x, edge_index, batch, edge_index.new_zeros(2, 1), keep, **edge_fields)
         if not seen:
             raise self._failure("ran none of its layers")
         return seen[0]
@@ -92,7 +111,7 @@ class ImportedNetwork(Network):
     ) -> Tensor:
         assert self.reads_out
         if self.spec.task == "link":
-            return self._logits(self._decode(h, pairs))
+            return self._logits(self._rows(self._decode(h, pairs), required(pairs).shape[1]))
         return h if targets is None else h.index_select(0, targets)
 
     def scores(
@@ -102,17 +121,34 @@ class ImportedNetwork(Network):
         batch: Tensor | None = None,
         pairs: Tensor | None = None,
         tap: Tap | None = None,
+        **edge_fields: Tensor,
     ) -> Tensor:
-        """The module's own output, with one row per node, pair or graph."""
-        if self.recipe.pairs == "decode":
-            return self._decode(self.embed(x, edge_index, tap=tap), pairs)
-        rows, extra = len(x), {}
-        if self.recipe.pairs:
-            rows, extra = required(pairs).shape[1], {str(self.recipe.pairs): required(pairs)}
+        """The module's own scores, with one row per node, pair or graph."""
+        rows = len(x)
+        if self.spec.task == "link":
+            rows = required(pairs).shape[1]
         elif self.spec.task == "graph":
-            batch = or_one_graph(batch, x)
-            rows, extra = int(batch[-1]) + 1, {"batch": batch}
-        return self._rows(self._call("__call__", self._features(x), edge_index, tap=tap, **extra), rows)
+            rows = 1 if batch is None else int(batch[-1]) + 1
+        return self._rows(self.returned(x, edge_index, batch, pairs, tap, **edge_fields), rows)
+
+    def returned(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        batch: Tensor | None = None,
+        pairs: Tensor | None = None,
+        tap: Tap | None = None,
+        **edge_fields: Tensor,
+    ) -> Any:
+        """All that the module returns."""
+        if self.recipe.pairs == "decode":
+            return self._decode(self.embed(x, edge_index, None, tap, **edge_fields), pairs)
+        fields = self._fields(x, edge_index, edge_fields)
+        if self.spec.task == "link":
+            fields["pairs"] = required(pairs)
+        elif self.spec.task == "graph":
+            fields["batch"] = or_one_graph(batch, x)
+        return self._run("__call__", fields, tap)
 
     @contextmanager
     def watching(self, hook: Callable[[Any], Any]) -> Iterator[None]:
@@ -122,37 +158,58 @@ class ImportedNetwork(Network):
                 stack.enter_context(layer.register_forward_hook(lambda _, __, output: hook(output)))
             yield
 
-    def _features(self, x: Tensor) -> Tensor:
-        if self.recipe.floor is None:
-            return x
-        x = x - self.recipe.floor
-        return x / x.sum(1, keepdim=True).clamp(min=1)
+    def _fields(self, x: Tensor, edge_index: Tensor, edge_fields: Fields) -> Fields:
+        spec = self.spec
+        if spec.edge_inputs and not edge_index.numel():
+            edge_fields = inputs_of(Query(np.empty((0, 0))).completed(spec), x.device)
+        fields = fields_read(spec, edge_fields)
+        if spec.edge_categories:
+            fields["edge_attr"] = _with_valid_codes(fields["edge_attr"], spec.edge_categories)
+        if spec.categories:
+            x = _with_valid_codes(x, spec.categories)
+        if self.recipe.floor is not None:
+            x = x - self.recipe.floor
+            x = x / x.sum(1, keepdim=True).clamp(min=1)
+        return {"x": x, "edge_index": edge_index, **fields}
 
-    def _decode(self, h: Tensor, pairs: Tensor | None) -> Tensor:
-        return self._rows(self._call("decode", h, required(pairs), tap=None), required(pairs).shape[1])
+    def _decode(self, h: Tensor, pairs: Tensor | None) -> Any:
+        return self._run("decode", {"h": h, "pairs": required(pairs)}, None)
 
-    def _call(self, method: str, *inputs: Tensor, tap: Tap | None, **named: Tensor) -> Tensor:
-        shapes, depths = [(len(inputs[0]), width) for width in self.widths], itertools.count()
+    def _run(self, method: str, fields: Fields, tap: Tap | None) -> Any:
+        if not self.code.lock.acquire(blocking=not self._spares):
+            return self._spares[0]._run(method, fields, tap)
+        before = [vars(layer).copy() for layer in self._submodules]
+        try:
+            if method == "decode":
+                positional, named = [field.clone() for field in fields.values()], dict[str, Any]()
+            else:
+                positional, named = self.call.arguments(fields)
+            with self.watching(self._hook(tap, len(fields["x"]))) if tap else nullcontext():
+                return getattr(self.module, method)(*positional, **named)
+        except (Exception, SystemExit) as error:
+            raise self._failure(f"raised {self.code.describe(error)}") from error
+        finally:
+            _put_back(self._submodules, before)
+            self.code.lock.release()
+
+    def _hook(self, tap: Tap, nodes: int) -> Callable[[Any], Any]:
+        shapes, depths = [(nodes, width) for width in self.widths], itertools.count()
 
         def tapped(h: Any) -> Any:
             fits = (depth := next(depths)) < len(shapes) and getattr(h, "shape", None) == shapes[depth]
-            return tap(depth, h) if tap and fits else h
+            return tap(depth, h) if fits else h
 
-        with _one_at_a_time, ExitStack() as stack:
-            stack.enter_context(_forgetting(self.module))
-            if tap:
-                stack.enter_context(self.watching(tapped))
-            try:
-                copies = {name: tensor.clone() for name, tensor in named.items()}
-                output = getattr(self.module, method)(*(tensor.clone() for tensor in inputs), **copies)
-            except (Exception, SystemExit) as error:
-                raise self._failure(f"raised {self.code.describe(error)}") from error
+        return tapped
+
+    def _tensor(self, output: Any) -> Tensor:
         if not isinstance(output, Tensor) or not output.is_floating_point():
             kind = f"tensor of {output.dtype}" if isinstance(output, Tensor) else type(output).__name__
             raise self._failure(f"returned a {kind}, not one tensor of scores")
         return output
 
-    def _rows(self, scores: Tensor, rows: int) -> Tensor:
+    def _rows(self, returned: Any, rows: int) -> Tensor:
+        place = self.call.output
+        scores = self._tensor(returned if place is None else parts_of(returned).get(place))
         if scores.ndim < 2 and rows in (1, scores.numel()):  # `squeeze` drops a single row or column
             scores = scores.reshape(rows, -1)
         if scores.ndim != 2 or len(scores) != rows:
@@ -161,15 +218,22 @@ class ImportedNetwork(Network):
         return scores.float()
 
     def _logits(self, scores: Tensor) -> Tensor:
-        logits = as_logits(scores, self.recipe.returns)
+        logits = as_logits(scores, self.recipe.returns, self.spec.kind)
         if logits.shape[1] != self.spec.classes:
-            raise self._failure(f"scored {logits.shape[1]} of {self.spec.classes} classes")
+            raise self._failure(f"scored {logits.shape[1]} of {self.spec.classes} {self.spec.kind}")
         if not logits.isfinite().all():
             raise self._failure("returned NaN or infinity")
         return logits
 
     def _failure(self, cause: str) -> ModelFailure:
         return ModelFailure(f"{self.recipe.factory} {cause}")
+
+
+def parts_of(returned: Any) -> dict[int | str, Any]:
+    """Of a tuple, list or dict, by their places."""
+    if isinstance(returned, tuple | list):
+        return dict(enumerate(returned))
+    return dict(returned) if isinstance(returned, Mapping) else {}
 
 
 def require_layers(network: Network) -> None:
@@ -187,13 +251,16 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
         yield from [child] if isinstance(child, MessagePassing) else _layers(child)
 
 
-@contextmanager
-def _forgetting(module: nn.Module) -> Iterator[None]:
-    saved = [(vars(layer), vars(layer).copy()) for layer in module.modules()]
-    try:
-        yield
-    finally:
-        for attributes, before in saved:
+def _with_valid_codes(columns: Tensor, categories: Sequence[int]) -> Tensor:
+    """As in the built-in networks, a value that is no code counts as the nearest. Defenses make such up."""
+    last = columns.new_tensor(categories) - 1
+    return columns.where(last < 0, columns.round().clamp(min=0).minimum(last))
+
+
+def _put_back(layers: list[nn.Module], saved: list[dict[str, Any]]) -> None:
+    for layer, before in zip(layers, saved, strict=True):
+        attributes = vars(layer)
+        attributes.update(before)
+        if len(attributes) > len(before):
             for name in attributes.keys() - before.keys():
                 del attributes[name]
-            attributes.update(before)
