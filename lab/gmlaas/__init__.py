@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gmlaas.verification import verify as verify
     from gmlaas_server.offline.defending import defend as defend
     from gmlaas_server.offline.importing import import_model as import_model
+    from gmlaas_server.offline.importing.remote import import_deployment as import_deployment
     from gmlaas_server.offline.training import train as train
     from gmlaas_server.startup.launch import serve as serve
     from gmlaas_shared.errors import GmlaasError as GmlaasError
@@ -30,6 +31,7 @@ _MODULES = {
     "demo": "gmlaas.demonstration",
     "evaluate": "gmlaas.trials.evaluation",
     "experiment": "gmlaas.experiments",
+    "import_deployment": "gmlaas_server.offline.importing.remote",
     "import_model": "gmlaas_server.offline.importing",
     "load_model": "gmlaas_shared.models.folder",
     "serve": "gmlaas_server.startup.launch",

@@ -65,7 +65,7 @@ class Service:
         for name, model in self._models.items():
             scope = scopes[name]
             model.tracking = replace(model.tracking, scope=scope.name)
-            model.open(hmac.digest(secret, scope.name.encode(), "sha256"))
+            model.open(hmac.digest(secret, scope.name.encode(), "sha256"), self.store.kept)
             self._receipts[name] = scope.receipts.encode()
             metrics.ALTERED.labels(name)  # so that it shows 0 rather than nothing
         await self.store.track([model.tracking for model in self._models.values()])

@@ -12,6 +12,7 @@ __all__ = ["DEFENSES", "Context", "Defense", "Evidence", "Shelf", "Watch", "buil
 DEFENSES = {
     "flip": "gmlaas_server.defenses.flip:Flip",
     "guard": "gmlaas_server.defenses.guard:Guard",
+    "tiebreak": "gmlaas_server.defenses.tiebreak:Tiebreak",
     "decoy": "gmlaas_server.defenses.decoy:Decoy",
     "prada": "gmlaas_server.defenses.prada:Prada",
     "adage": "gmlaas_server.defenses.adage:Adage",

@@ -1,7 +1,7 @@
 """What a defense is."""
 
 import hmac
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -39,7 +39,8 @@ class Context:
             assert ids is not None
             items = [item.tobytes() for item in ids]
         else:
-            items = [row.tobytes() for row in query.x + np.float32(0)]  # adding 0 turns -0.0 into 0.0
+            x = query.x if query.targets is None else query.x[query.targets]
+            items = [row.tobytes() for row in x + np.float32(0)]  # adding 0 turns -0.0 into 0.0
             if query.pairs is not None:
                 items = [b"".join(sorted([items[u], items[v]])) for u, v in query.pairs.T]
             elif query.batch is not None:
@@ -59,11 +60,14 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     summary: ClassVar[str] = ""  # what it does, in words that follow its name
     # What it reads of the victim: only its answers, its data too, or its weights too.
     needs: ClassVar[Literal["answers", "data", "weights"]] = "weights"
+    needs_scores: ClassVar[bool] = False  # it reads more of an answer than the label
     kinds: ClassVar[tuple[str, ...]] = ("classes",)  # of output
+    plain_inputs_only: ClassVar[bool] = False  # it cannot take edge fields or coded columns
     # An audit chooses its attacks by these. The defaults make a defense face them all.
     judges_keys: ClassVar[bool] = True  # it treats a key by what that key has sent
     randomised: ClassVar[bool] = True  # asking again in another form may get another answer
     checks_range: ClassVar[bool] = False  # it refuses features outside the card's range
+    traces: ClassVar[bool] = False  # it is a `Tracer`: `gmlaas verify` can trace a surrogate to its key
     # The settings that `fit` does not read, so that a server may change them.
     adjustable: ClassVar[frozenset[str]] = frozenset()
     # Whether its `filter` runs after the others', which would otherwise undo it.
@@ -93,6 +97,14 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     def attach(self, victim: Predictor, state: State) -> None:
         """Get ready to serve, keeping what is needed in private attributes. `state` is what `fit` gave."""
+
+    def tuned_to(self, customers: Iterable[Sequence[Query]]) -> dict[str, Any]:
+        """The adjustable settings to change so that it spares these honest clients, given by their requests."""
+        return {}
+
+    def describe_fit(self, state: State) -> str:
+        """What the owner should know of a fit, if anything."""
+        return ""
 
     def replacement(self) -> Predictor | None:
         """What to serve in place of the victim."""
@@ -125,11 +137,11 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         raise NotImplementedError
 
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
-        """The logits to serve, of shape [rows, classes]. `logits` may be changed in place."""
+        """The logits to serve, of shape [rows, outputs]. `logits` may be changed in place."""
         return logits
 
     def publish(self, probs: Floats) -> Floats:
-        """The probabilities to serve, last of all. The label is their argmax."""
+        """The probabilities to serve, last of all, from which the labels follow; or a regression's values."""
         return probs
 
 

@@ -1,19 +1,18 @@
-"""Per-key watermarking. `gmlaas verify` reads the records."""
+"""Per-key watermarking with wrong labels."""
 
-import hmac
 import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt, PrivateAttr
+from pydantic import Field
 
-from gmlaas_server.defense_parts.excerpts import excerpts
-from gmlaas_server.defenses.base import Context, Defense, State
-from gmlaas_server.evidence import Shelf
-from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.defenses.base import Context
+from gmlaas_server.defenses.tracing import Finding, Findings, Mark, Probed, Tracer, key_secret
+from gmlaas_server.metering.items import Item
+from gmlaas_server.metering.kept import NO_CEILING
 from gmlaas_shared.query import Floats, Ints, Query
 
 Draws = NDArray[np.float64]  # [items, 4]: whether it is sampled, whether it is marked, and two for its label
@@ -21,21 +20,44 @@ Draws = NDArray[np.float64]  # [items, 4]: whether it is sampled, whether it is 
 MARKED_SHARE = 1 / 4  # of the sampled items; the others are controls
 
 
-class Sample(NamedTuple):
-    """A stored item: a mark, or a control, which was answered truthfully."""
+class Dawn(Tracer, frozen=True):
+    """DAWN-style marks (Szyller et al. 2021): an HMAC picks a share `rate` of items for a keyed wrong label.
 
-    draws: Draws  # its own four
-    query: Query  # whose first row it is
+    Differences: the HMAC also covers the API key, so keys that send the same items get different marks; it
+    reads raw features, with no mapping that would make near-duplicates agree; two classes swap scores; and
+    three unaltered controls are kept per mark, against which a suspect is tested.
+    """
 
-    def to_bytes(self) -> bytes:
-        # The draws stay uncompressed, so that what fits the shelf cannot depend on which items are marked.
-        arrays = {name: np.ascontiguousarray(array) for name, array in self.query.arrays().items()}
-        return self.draws.astype("<f8").tobytes() + zlib.compress(safetensors.numpy.save(arrays), 1)
+    summary = "gives each key a few wrong labels of its own, by which a surrogate is traced to it"
+    explanation = (
+        "The server sampled a few of each key's items. A secret coin made a quarter of them marks, which got a "
+        "wrong label, and left the rest as controls. A model that never saw a key's answers cannot tell the "
+        "two apart. The test asks whether the suspect leans to the wrong label more on the marks."
+    )
 
-    @classmethod
-    def from_bytes(cls, record: bytes) -> Self:
-        arrays = safetensors.numpy.load(zlib.decompress(record[32:]))
-        return cls(np.frombuffer(record, "<f8", 4), Query(**arrays))
+    rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE, description="The share of items marked.")
+
+    def mark(self, query: Query, logits: Floats, context: Context) -> list[Mark]:
+        draws = replace(context, secret=key_secret(context, "dawn")).draws(query)
+        sampled = np.flatnonzero(draws[:, 0] < self.rate / MARKED_SHARE)
+        rows = sampled[marked(draws[sampled])]
+        top, wrong = logits[rows].argmax(1), wrong_labels(draws[rows], logits[rows])
+        logits[rows, top], logits[rows, wrong] = logits[rows, wrong], logits[rows, top]
+        notes = draws.astype("<f8")
+        return [Mark(int(draws[row, 0] * NO_CEILING), row, notes[row].tobytes()) for row in sampled.tolist()]
+
+    @staticmethod
+    def rank(item: Item) -> float:
+        return float(draws_of([item])[0, 0])
+
+    @staticmethod
+    def test(probed: Mapping[str, Probed], keys: int, victim: Callable[[Sequence[Item]], Floats]) -> Findings:
+        by_key = {key: _compare(draws_of(items), scores, victim(items)) for key, (items, scores) in probed.items()}
+        return Findings(by_key, min(1, keys * min(finding.uncorrected_p for finding in by_key.values())))
+
+
+def draws_of(items: Sequence[Item]) -> Draws:
+    return np.stack([np.frombuffer(item.note, "<f8") for item in items])
 
 
 def marked(draws: Draws) -> NDArray[np.bool_]:
@@ -50,52 +72,38 @@ def wrong_labels(draws: Draws, logits: Floats) -> Ints:
     return np.asarray(np.where(first == logits.argmax(1), second, first))
 
 
-class Dawn(Defense, frozen=True):
-    """DAWN-style marks (Szyller et al. 2021): an HMAC picks a share `rate` of items for a keyed wrong label.
+def released_item(record: bytes) -> Item:
+    """From a record that version 0.1.0 stored."""
+    return Item(record[:32], Query(**safetensors.numpy.load(zlib.decompress(record[32:]))))
 
-    Differences: the HMAC also covers the API key, so keys that send the same items get different marks; it
-    reads raw features, with no mapping that would make near-duplicates agree; two classes swap scores; and
-    three unaltered controls are stored per mark, against which a suspect is tested.
+
+def _compare(draws: Draws, suspected: Floats, true: Floats) -> Finding:
+    """Whether the suspect leans to the keyed wrong label more on marks than on controls.
+
+    A keyed coin split the items into the two. The ranks below never see it, so for a suspect that never saw
+    it either, however bad, the marks hold a random set of ranks.
     """
+    from scipy.stats import mannwhitneyu  # slow to import, and a server never needs it
 
-    summary = "gives each key a few wrong labels of its own, by which a surrogate is traced to it"
-    needs = "weights"  # only for the network's depth
-    judges_keys = False
-    filters_last = True
-    lies: ClassVar = False  # its few false answers are there to trace a surrogate, not to spoil it
+    wrong, is_mark = wrong_labels(draws, true), marked(draws)
+    ranks = np.lexsort([draws[:, 0], _leanings(suspected, true, wrong)]).argsort()  # another draw breaks ties
+    marks, controls = ranks[is_mark], ranks[~is_mark]
+    repeated = suspected[np.arange(len(wrong)), wrong] > np.sort(suspected)[:, -2]
+    p = mannwhitneyu(marks, controls, alternative="greater").pvalue if len(marks) and len(controls) else 1
+    counts = {
+        "marks": len(marks),
+        "controls": len(controls),
+        "marks_repeated": int(repeated[is_mark].sum()),
+        "controls_repeated": int(repeated[~is_mark].sum()),
+    }
+    words = "gave the wrong label on {marks_repeated} of {marks} marks, {controls_repeated} of {controls} controls"
+    return Finding(float(p), counts, words.format(**counts))
 
-    rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE, description="The share of items marked.")
-    max_bytes: PositiveInt = Field(default=32 * 2**20, description="Of stored items per key, at most.")
 
-    _hops: int = PrivateAttr()
-
-    def attach(self, victim: Predictor, state: State) -> None:
-        self._hops = victim.network.spec.layers + 1  # one more for the outer nodes' degrees
-
-    def shelf(self) -> Shelf:
-        return Shelf(self.max_bytes)
-
-    def records(self, query: Query, context: Context) -> list[bytes]:
-        rows, draws = self._sample(query, context)
-        if not len(rows):
-            return []
-        _, firsts = np.unique(draws[:, 0], return_index=True)  # an item may fill many rows
-        records, size = [], 0
-        for own, excerpt in zip(draws[firsts], excerpts(query, rows[firsts], self._hops), strict=True):
-            records.append(Sample(own, excerpt).to_bytes())
-            if (size := size + len(records[-1])) > self.max_bytes:
-                break
-        return records
-
-    def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
-        rows, draws = self._sample(query, context)
-        rows, draws = rows[marked(draws)], draws[marked(draws)]
-        top, wrong = logits[rows].argmax(1), wrong_labels(draws, logits[rows])
-        logits[rows, top], logits[rows, wrong] = logits[rows, wrong], logits[rows, top]
-        return logits
-
-    def _sample(self, query: Query, context: Context) -> tuple[Ints, Draws]:
-        secret = hmac.digest(context.secret, f"dawn {context.key_id}".encode(), "sha256")
-        draws = replace(context, secret=secret).draws(query)
-        rows = np.flatnonzero(draws[:, 0] < self.rate / MARKED_SHARE)
-        return rows, draws[rows]
+def _leanings(suspected: Floats, true: Floats, wrong: Ints) -> NDArray[np.float64]:
+    """The suspect's margin of the wrong label over the true one, less what the victim's margin predicts."""
+    one_hot = np.eye(true.shape[1])
+    contrast = one_hot[wrong] - one_hot[true.argmax(1)]
+    margin, own = ((np.nan_to_num(logits) * contrast).sum(1) for logits in (suspected, true))
+    known = np.column_stack([own, contrast, np.ones(len(own))])
+    return np.asarray(margin - known @ np.linalg.lstsq(known, margin)[0])

@@ -16,6 +16,7 @@ class Tracking:
     watch: Watch | None = None
     shelves: Mapping[str, Shelf] = field(default_factory=dict)  # by defense
     assessors: Mapping[str, Callable[[Sequence[bytes]], Assessment]] = field(default_factory=dict)  # likewise
+    keeps_items: bool = False  # for a defense that traces
 
     @cached_property
     def header(self) -> bytes:

@@ -1,0 +1,74 @@
+"""Reading each key's kept items from a server's store, which may be in use."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from gmlaas_server.defenses.dawn import released_item
+from gmlaas_server.inference.identity import model_identity
+from gmlaas_server.metering.items import Item
+from gmlaas_server.metering.store import Store
+from gmlaas_server.settings import exact_settings, load_settings
+from gmlaas_server.stores.file import StoreFile
+from gmlaas_server.stores.folder import store_paths
+from gmlaas_server.stores.scopes import Served
+from gmlaas_shared.errors import BadFolder
+
+
+class KeyItems(NamedTuple):
+    id: str
+    name: str
+    items: dict[str, list[Item]]  # by defense
+
+
+def stored_items(
+    victim: Path, *, redis: str | None = None, state_dir: Path | str | None = None
+) -> list[KeyItems]:
+    """From the server's `redis` or, if it had none, from its `state_dir`."""
+
+    async def read(store: Store) -> list[KeyItems]:
+        try:
+            return await kept_items(store, victim)
+        finally:
+            await store.close()
+
+    found = {key.id: key for store in _stores(redis, state_dir) for key in asyncio.run(read(store))}
+    return list(found.values())
+
+
+async def kept_items(store: Store, victim: Path) -> list[KeyItems]:
+    """Of each key that has any on the model in the folder `victim`."""
+    name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
+    scope, found = await store.scope(Served(name, *model_identity(victim))), []
+    for key in await store.reports():
+        items = await store.kept.read(key.id, scope)
+        if released := await store.records(key.id, scope, "dawn"):
+            items["dawn"] = _distinct([*map(released_item, released), *items.get("dawn", [])])
+        if items:
+            found.append(KeyItems(key.id, key.name, items))
+    return found
+
+
+def _distinct(items: Sequence[Item]) -> list[Item]:
+    """Version 0.1.0 stored an item with each neighbourhood that it came with. Its one coin counts once."""
+    firsts: dict[bytes, Item] = {}
+    for item in items:
+        firsts.setdefault(item.note, item)
+    return list(firsts.values())
+
+
+def _stores(redis: str | None, state_dir: Path | str | None) -> Iterator[Store]:
+    if redis:
+        yield Store(exact_settings(redis=redis))
+        return
+    folder = load_settings(state_dir=state_dir).state_dir
+    if not (paths := store_paths(folder)):
+        raise BadFolder(f"{folder} holds no store: give the server's --state-dir, or its --redis")
+    for path in paths:
+        store = Store(exact_settings())
+        with closing(StoreFile(path, read_only=True)) as file:
+            store.embedded.load(file)
+        yield store

@@ -1,0 +1,3 @@
+from gmlaas_server.defenses.tiebreak.defense import Tiebreak
+
+__all__ = ["Tiebreak"]
