@@ -22,9 +22,10 @@ EDIT_E = 2.5  # the e-value of an edit: a near copy with a feature that the key 
 SUSPECTS, SUSPECT_SECONDS = 3, 24 * 3600  # so many other suspect keys, within so long, are an attack
 STRICT_ITEMS = 64  # the first of a key, on which the strict bet runs
 STRICT_SHARE = 0.95  # of the false alarms, which go to that bet
+UNPAID = 128  # added to the letter of a node that is no target. Such nodes have an ordinary bet of their own.
 STEPS, LOWEST = 2048, -16  # a log e-value travels as a level of 16 bits
 CONSTANTS = f"""local PRINTS, MEMORY, STEPS, LOWEST = {PRINTS}, {MEMORY}, {STEPS}, {LOWEST}
-local PATIENCE, ENOUGH_REAL, EDIT_E = {PATIENCE}, {ENOUGH_REAL}, {EDIT_E}
+local PATIENCE, ENOUGH_REAL, EDIT_E, UNPAID = {PATIENCE}, {ENOUGH_REAL}, {EDIT_E}, {UNPAID}
 local SUSPECTS, SUSPECT_SECONDS, STRICT_ITEMS = {SUSPECTS}, {SUSPECT_SECONDS}, {STRICT_ITEMS}
 """
 
@@ -60,7 +61,9 @@ class Watch:
         return " ".join(map(str, parts)).encode() + b"\n"
 
     def suspicion(self, key_id: str, model: str, standing: str) -> Suspicion:
-        flagged_at, _, items, history, wealth, run, *other_bets = standing.split()
+        paid, _, unpaid = standing.partition(" | ")
+        flagged_at, _, items, history, wealth, run, *other_bets = paid.split()
+        unpaid_wealth = float(unpaid.split()[1]) if unpaid else 0
         recent, when = history[-max(1, round(float(run))) :], float(flagged_at)
         counts = {words: recent.count(chr(ord(FIRST_SIGNAL) + i)) for i, words in enumerate(self.signals)}
         if len(other_bets) > 1:  # as stored in Redis format 1, by a detector whose letters meant other things
@@ -70,7 +73,10 @@ class Watch:
         reasons = [Reason(signal=signal, items=count) for signal, count in found if count]
         causes = "; ".join(f"{reason.items} with {reason.signal}" for reason in reasons)
         unusual = sum(reason.items for reason in reasons)
-        level = math.log1p(float(wealth)) / math.log1p(self.thresholds[0])
+        why = causes and f"{unusual} of the last {len(recent)} new items were unlike real ones: {causes}"
+        if unpaid_wealth > max(1, float(wealth)):
+            why = "the nodes that it sent around its targets were unlike real ones"
+        level = math.log1p(max(float(wealth), unpaid_wealth)) / math.log1p(self.thresholds[0])
         return Suspicion(
             key_id=key_id,
             model=model,
@@ -81,14 +87,14 @@ class Watch:
             items=int(items),
             recent_items=len(recent),
             reasons=reasons,
-            why=causes and f"{unusual} of the last {len(recent)} new items were unlike real ones: {causes}",
+            why=why,
         )
 
 
 class Evidence(NamedTuple):
     """About one request."""
 
-    items: bytes = b""  # from `pack`; at most MAX_ITEMS
+    items: bytes = b""  # from `pack`; at most MAX_ITEMS, and about as many more that are unpaid
     outliers: Outliers = None  # passed on in the Context
 
 
@@ -111,6 +117,11 @@ def item_records(
     items["levels"] = np.minimum(np.maximum(levels, 0), 2**16 - 1)
     items["prints"] = np.ascontiguousarray(prints, "<u8")[..., None].view("<u2")[..., 1:]
     return items
+
+
+def log_e_of(items: Structs) -> NDArray[np.float64]:
+    """[2, items]: in the ordinary bet and in the strict one, as the script reads them."""
+    return np.asarray(items["levels"].T / STEPS + LOWEST)
 
 
 def with_features(items: Structs, features: Sequence[Structs]) -> bytes:

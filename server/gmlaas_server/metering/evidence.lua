@@ -1,7 +1,7 @@
 -- What defenses keep per key. The constants of evidence.py precede this in one script, and meter.lua follows.
 -- A key's standing is: when it was flagged (or 0), until when a throttled key has used up its rate, how many items
 -- have counted, a letter for each of the latest, the ordinary bet's wealth and the mean length of its runs, and the
--- strict bet's wealth.
+-- strict bet's wealth. After a bar may follow how many unpaid nodes have counted, and the wealth of their bet.
 local HISTORY = 256
 local ITEM, PRINT, FEATURE = 7 + 6 * PRINTS, 6, 3 -- sizes in bytes
 
@@ -36,17 +36,22 @@ local function adds_feature(seen_key, items, at)
   return added
 end
 
+local function stake(n) return PATIENCE / ((n + PATIENCE - 1) * (n + PATIENCE)) end
+
 -- Bet on each item that is no near copy of an earlier one, and on the edits of a key that has sent little that
 -- looks real. By Ville's inequality, a wealth ever reaches w with probability at most 1 / w.
 -- In the ordinary bet the n-th item also starts a new run, with a stake of its own. The stakes add up to 1, and no
 -- past can push the wealth below the new one. The strict bet has one run, over the key's first items.
+-- Unpaid nodes have an ordinary bet of their own, so that they are no cover for the targets.
 -- Returns nothing if no item counts; else the standing from its third part on, and whether `is_enough` held.
 local function bet(past, seen_key, items, is_enough)
   local n, history, wealth, run, strict = string.match(past, '(%d+) (%S*) ?(%S*) ?(%S*) ?(%S*)')
   wealth, run, strict = tonumber(wealth) or 0, tonumber(run) or 0, tonumber(strict) or (n == '0' and 1 or 0)
+  local unpaid, unpaid_wealth = string.match(past, ' | (%d+) (%S+)')
+  unpaid, unpaid_wealth = tonumber(unpaid) or 0, tonumber(unpaid_wealth) or 0
   local starts, prints, seen = read_items(seen_key, items)
   local _, real = string.gsub(history, '%-', '')
-  local letters, fresh, flagged = {}, {}, false
+  local letters, fresh, flagged, counted = {}, {}, false, false
   for i, at in ipairs(starts) do
     local new, first = true, PRINTS * (i - 1) + 1
     for j = first, first + PRINTS - 1 do new = new and not seen[prints[j]] end
@@ -54,21 +59,27 @@ local function bet(past, seen_key, items, is_enough)
       if not seen[prints[j]] then seen[prints[j]], fresh[#fresh + 1] = true, prints[j] end
     end
     local edit = real < ENOUGH_REAL and adds_feature(seen_key, items, at)
-    if new or edit then
+    counted = counted or new or edit
+    if (new or edit) and string.byte(items, at + 1) >= UNPAID then
+      unpaid = unpaid + 1
+      unpaid_wealth = (unpaid_wealth + stake(unpaid)) * (new and e_value(items, at + 4) or EDIT_E)
+      flagged = is_enough(unpaid_wealth, 0)
+    elseif new or edit then
       local letter, e, strict_e = '+', EDIT_E, EDIT_E
       if new then letter, e, strict_e = string.sub(items, at + 1, at + 1), e_value(items, at + 4), e_value(items, at + 6) end
       n, letters[#letters + 1], real = n + 1, letter, real + (letter == '-' and 1 or 0)
-      local staked = wealth + PATIENCE / ((n + PATIENCE - 1) * (n + PATIENCE))
+      local staked = wealth + stake(n)
       wealth, run, strict = staked * e, run * wealth / staked + 1, n <= STRICT_ITEMS and strict * strict_e or 0
       flagged = is_enough(wealth, strict)
-      if flagged then break end
     end
+    if flagged then break end
   end
   if flagged or (#fresh > 0 and redis.call('SCARD', seen_key) >= MEMORY) then redis.call('UNLINK', seen_key) end
   if not flagged and #fresh > 0 then redis.call('SADD', seen_key, unpack(fresh)) end
-  if #letters == 0 then return end
+  if not counted then return end
   history = string.sub(history .. table.concat(letters), -HISTORY)
-  return string.format('%d %s %.17g %.17g %.17g', n, history, wealth, run, strict), flagged
+  local unpaid_bet = unpaid > 0 and string.format(' | %d %.17g', unpaid, unpaid_wealth) or ''
+  return string.format('%d %s %.17g %.17g %.17g', n, history, wealth, run, strict) .. unpaid_bet, flagged
 end
 
 -- Note that a key is suspect, and return whether enough others are for the model to be under attack.
