@@ -23,7 +23,10 @@ def verify(
     victim: Annotated[Path, Option(metavar="MODEL_DIR", help="As it was served, with tiebreak or dawn.")],
     suspect: Annotated[
         str | None,
-        Argument(metavar="SUSPECT_DIR|URL|ANSWERS", help="A model's or run's folder, a server, or a file of answers."),
+        Argument(
+            metavar="SUSPECT_DIR|URL|ANSWERS",
+            help="A model's or run's folder, a server, or a file of answers.",
+        ),
     ] = None,
     redis: Annotated[
         str | None, Option(metavar="URL", envvar="GMLAAS_REDIS", help="The server's, if it had one.")
@@ -37,7 +40,8 @@ def verify(
     ] = None,
     trust: Annotated[bool, Option("--trust", help="Open a suspect's folder that runs its own code.")] = False,
     page: Annotated[
-        Path | None, Option(metavar="FILE", help="The page of evidence. [evidence-TIME.html; none with --json]")
+        Path | None,
+        Option(metavar="FILE", help="The page of evidence. [evidence-TIME.html; none with --json]"),
     ] = None,
     probes: Annotated[
         Path | None, Option(metavar="FILE", help="Write what to ask an API of another shape, and stop.")
@@ -50,7 +54,9 @@ def verify(
     headers: Headers = None,
     inputs: Inputs = None,
     output: OutputName = None,
-    classes: Annotated[int | None, Option(min=1, help="With a URL: its number of classes. [the victim's]")] = None,
+    classes: Annotated[
+        int | None, Option(min=1, help="With a URL: its number of classes. [the victim's]")
+    ] = None,
     json: Annotated[bool, Option("--json")] = False,
 ) -> None:
     """Test whether a model was copied from your API, and through which key."""
@@ -71,7 +77,9 @@ def _show(verdicts: "list[Verdict]", level: float) -> None:
     table.columns[0].no_wrap = True
     shown = [key for place, key in enumerate(verdicts) if place < SHOWN or key.trained_on]
     for key in shown:
-        table.add_row(key.id, key.name, key.finding, f"{key.p_value:.2g}", "yes" if key.trained_on else "not shown")
+        table.add_row(
+            key.id, key.name, key.finding, f"{key.p_value:.2g}", "yes" if key.trained_on else "not shown"
+        )
     Console(markup=False, emoji=False).print(table)
     if more := len(verdicts) - len(shown):
         print(f"--json also lists {more:,} less likely keys.")

@@ -1,4 +1,4 @@
-"""`gmlaas verify`: whether a model was trained on the answers that a tracing defense marked, and for which key."""
+"""`gmlaas verify`: whether a model was trained on answers that a tracing defense marked, and whose."""
 
 from gmlaas.verification.command import verify
 from gmlaas.verification.stored import KeyItems, kept_items, stored_items

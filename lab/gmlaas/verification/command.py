@@ -10,7 +10,14 @@ from gmlaas.verification.files import Answers, write_probes
 from gmlaas.verification.page import write_page
 from gmlaas.verification.plan import MAX_ITEMS, Plan, make_plan
 from gmlaas.verification.stored import KeyItems, stored_items
-from gmlaas.verification.suspects import Client, Scores, ask_oracle, first_rows, open_folder, require_same_inputs
+from gmlaas.verification.suspects import (
+    Client,
+    Scores,
+    ask_oracle,
+    first_rows,
+    open_folder,
+    require_same_inputs,
+)
 from gmlaas.verification.verdicts import LEVEL, Verdict, judge
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.transports.http import Hints, HttpTransport
@@ -135,7 +142,12 @@ def _check_options(
 
 
 def _plan_to_send(
-    victim: Predictor, keys: Sequence[KeyItems], max_items: int, named: Collection[str], where: str, notice: Notice
+    victim: Predictor,
+    keys: Sequence[KeyItems],
+    max_items: int,
+    named: Collection[str],
+    where: str,
+    notice: Notice,
 ) -> Plan:
     """For a suspect that gets to see the probes. Of clients' features it has only those of the `named` keys."""
     allowed = {_key_id(keys, name) for name in named}
@@ -143,14 +155,14 @@ def _plan_to_send(
     withheld = sum(plan.withheld.values())
     if not plan.probes:
         raise BadSetting(
-            f"all {withheld:,} kept items hold features that clients sent, which the suspect would get to see. "
+            f"all {withheld:,} kept items hold features that clients sent, which the suspect would see. "
             "Name the keys that you suspect with --send-features-of ID|NAME"
         )
     sent = sum(not probe.item.is_hosted for probe in plan.probes)
     hosted = len({probe.item.query.digest() for probe in plan.probes if probe.item.is_hosted})
     parts = [f"{len(plan.classes.queries):,} items of your own data, to match the classes"]
     if hosted:
-        parts.append(f"{hosted:,} items of the hosted graph that clients asked about, perhaps with their neighbours")
+        parts.append(f"{hosted:,} items of the hosted graph that clients asked, perhaps with neighbours")
     if sent:
         parts.append(f"{sent:,} items with the features that {', '.join(named)} sent")
     notice(f"To be {where}: {'; '.join(parts)}.")
@@ -168,7 +180,9 @@ def _key_id(keys: Sequence[KeyItems], name: str) -> str:
     return found[0]
 
 
-def _hints(victim: Predictor, classes: int | None, inputs: Mapping[str, str] | None, output: str | None) -> Hints:
+def _hints(
+    victim: Predictor, classes: int | None, inputs: Mapping[str, str] | None, output: str | None
+) -> Hints:
     """A suspect that publishes no card is taken to have the victim's inputs."""
     spec = victim.network.spec
     return Hints(

@@ -39,7 +39,9 @@ def write_probes(path: Path, victim: Predictor, queries: Sequence[Query], *, nei
         line: dict[str, Any] = {"id": probe_id(query)}
         if query.x is None and neighbourhoods:
             nodes = max(2, MAX_VALUES // data.x.shape[1])
-            query = replace(on_graph(query, hosted_graph).neighbourhood(0, hops_of(victim), nodes), targets=None)
+            query = replace(
+                on_graph(query, hosted_graph).neighbourhood(0, hops_of(victim), nodes), targets=None
+            )
         elif query.x is None and data.ids:
             line["names"] = [data.ids[node] for ids in query.arrays().values() for node in ids.flat]
         line |= {name: np.ascontiguousarray(array) for name, array in query.arrays().items()}
@@ -56,7 +58,9 @@ class Answers:
         if spec.kind == "labels":
             lists = [label for label in labels.values() if isinstance(label, list) and set(label) <= {0, 1}]
             if len(lists) < len(labels) or len({len(label) for label in lists}) != 1:
-                raise BadData(f"{path}: the victim is multi-label, so the labels must be equally long lists of 0 and 1")
+                raise BadData(
+                    f"{path}: the victim is multi-label, so the labels must be equally long lists of 0 and 1"
+                )
             self._scores = {name: 2 * np.array(label, np.float32) - 1 for name, label in labels.items()}
             return
         if any(isinstance(label, list) for label in labels.values()):
@@ -91,7 +95,7 @@ def _read_labels(path: Path) -> dict[str, Label]:
             answered = Answered.model_validate_json(line)
         except ValidationError as error:
             raise BadData(
-                f'{path}, line {number}: expected an answer such as {{"id": "...", "label": 3}} ({one_line(error)})'
+                f'{path}, line {number}: expected one like {{"id": "...", "label": 3}} ({one_line(error)})'
             ) from None
         if answered.label is not None and labels.setdefault(answered.id, answered.label) != answered.label:
             raise BadData(f"{path}, line {number}: an earlier line gives this probe another label")

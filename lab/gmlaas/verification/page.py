@@ -10,7 +10,9 @@ from gmlaas.verification.verdicts import Outcome
 from gmlaas_server.inference.identity import model_identity
 from gmlaas_shared.storage.folders import write_file
 
-TEMPLATES = Environment(loader=PackageLoader("gmlaas.verification"), autoescape=True, undefined=StrictUndefined)
+TEMPLATES = Environment(
+    loader=PackageLoader("gmlaas.verification"), autoescape=True, undefined=StrictUndefined
+)
 TEMPLATES.filters["p"] = "{:.2g}".format
 TEMPLATES.filters["commas"] = "{:,}".format
 

@@ -41,8 +41,7 @@ def stored_items(
 
 async def kept_items(store: Store, victim: Path) -> list[KeyItems]:
     """Of each key that has any on the model in the folder `victim`."""
-    name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
-    scope, found = await store.scope(Served(name, *model_identity(victim))), []
+    scope, found = await store.scope(_served(victim)), []
     for key in await store.reports():
         items = await store.kept.read(key.id, scope)
         if released := await store.records(key.id, scope, "dawn"):
@@ -50,6 +49,11 @@ async def kept_items(store: Store, victim: Path) -> list[KeyItems]:
         if items:
             found.append(KeyItems(key.id, key.name, items))
     return found
+
+
+def _served(victim: Path) -> Served:
+    name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
+    return Served(name, *model_identity(victim))
 
 
 def _distinct(items: Sequence[Item]) -> list[Item]:

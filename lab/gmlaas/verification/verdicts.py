@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
 
 def trace(suspect: Path, victim: Path, keys: Sequence[KeyItems], *, among: int = 1) -> list[Verdict]:
-    """Test a built-in model's folder, or a run's, on its labels alone, as if there were at least `among` keys."""
+    """Test a built-in model's folder, or a run's, on labels alone, as one of at least `among` keys."""
     if not keys:
         return []
     plan = make_plan(load_predictor(victim, "cpu"), keys)
@@ -90,7 +90,9 @@ def _match_classes(plan: Plan, scores: Scores) -> Ints:
     return plan.classes.match(np.array(list(answered)), np.stack(list(answered.values())))
 
 
-def _test(plan: Plan, scores: Scores, matched: Ints, among: int) -> tuple[dict[str, Findings], dict[str, int]]:
+def _test(
+    plan: Plan, scores: Scores, matched: Ints, among: int
+) -> tuple[dict[str, Findings], dict[str, int]]:
     """The findings by defense, and how many items of each key they rest on."""
     answers: defaultdict[tuple[str, str], list[tuple[Item, Floats]]] = defaultdict(list)
     for probe, own in zip(plan.probes, scores, strict=True):

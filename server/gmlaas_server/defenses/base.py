@@ -99,7 +99,7 @@ class Defense(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         """Get ready to serve, keeping what is needed in private attributes. `state` is what `fit` gave."""
 
     def tuned_to(self, customers: Iterable[Sequence[Query]]) -> dict[str, Any]:
-        """The adjustable settings to change so that it spares these honest clients, given by their requests."""
+        """The adjustable settings to change so that it spares honest clients with these requests."""
         return {}
 
     def describe_fit(self, state: State) -> str:

@@ -30,9 +30,9 @@ class Dawn(Tracer, frozen=True):
 
     summary = "gives each key a few wrong labels of its own, by which a surrogate is traced to it"
     explanation = (
-        "The server sampled a few of each key's items. A secret coin made a quarter of them marks, which got a "
-        "wrong label, and left the rest as controls. A model that never saw a key's answers cannot tell the "
-        "two apart. The test asks whether the suspect leans to the wrong label more on the marks."
+        "The server sampled a few of each key's items. A secret coin made a quarter of them marks, which got "
+        "a wrong label, and left the rest as controls. A model that never saw a key's answers cannot tell "
+        "the two apart. The test asks whether the suspect leans to the wrong label more on the marks."
     )
 
     rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE, description="The share of items marked.")
@@ -52,7 +52,9 @@ class Dawn(Tracer, frozen=True):
 
     @staticmethod
     def test(probed: Mapping[str, Probed], keys: int, victim: Callable[[Sequence[Item]], Floats]) -> Findings:
-        by_key = {key: _compare(draws_of(items), scores, victim(items)) for key, (items, scores) in probed.items()}
+        by_key = {
+            key: _compare(draws_of(items), scores, victim(items)) for key, (items, scores) in probed.items()
+        }
         return Findings(by_key, min(1, keys * min(finding.uncorrected_p for finding in by_key.values())))
 
 
@@ -96,7 +98,7 @@ def _compare(draws: Draws, suspected: Floats, true: Floats) -> Finding:
         "marks_repeated": int(repeated[is_mark].sum()),
         "controls_repeated": int(repeated[~is_mark].sum()),
     }
-    words = "gave the wrong label on {marks_repeated} of {marks} marks, {controls_repeated} of {controls} controls"
+    words = "repeated {marks_repeated} of {marks} marks, {controls_repeated} of {controls} controls"
     return Finding(float(p), counts, words.format(**counts))
 
 

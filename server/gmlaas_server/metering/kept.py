@@ -83,7 +83,9 @@ class KeptItems:
         for sample in sorted(await self._redis.smembers(_index(key_id))):
             _, _, _, own_scope, _, defense = sample.split(":", 5)
             if own_scope == scope and (live := await self._redis.zrange(f"{sample}:live", 0, -1)):
-                records = await self._redis.execute_command("MGET", *_names(sample, live), **{NEVER_DECODE: []})
+                records = await self._redis.execute_command(
+                    "MGET", *_names(sample, live), **{NEVER_DECODE: []}
+                )
                 found[defense] += [Item.from_record(record) for record in records if record]
         return {defense: items for defense, items in found.items() if items}
 
@@ -115,7 +117,10 @@ class KeptItems:
         for sample, additions in merged.items():
             keys += [_index(sample.key_id), sample.name]
             arguments += [sample.limit, max(1, int(1000 * sample.seconds)), additions.ceiling]
-            arguments += [len(additions.records), *(part for pair in additions.records.items() for part in pair)]
+            arguments += [
+                len(additions.records),
+                *(part for pair in additions.records.items() for part in pair),
+            ]
         ceilings = await self._redis.eval(lua("kept.lua"), len(keys), *keys, *arguments)
         for sample, ceiling in zip(merged, ceilings, strict=True):
             self._ceilings[sample.name] = int(ceiling)

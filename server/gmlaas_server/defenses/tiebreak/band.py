@@ -31,12 +31,14 @@ def fit_band(victim: Predictor, max_loss: float, max_changed: float) -> dict[str
         costs = first - second
     own = gaps(logits.cpu().numpy(), multi_label)
     order, counts = own.argsort(), np.arange(len(own) + 1)
-    losses = np.append(0, costs.cpu().numpy()[order].cumsum()) / (2 * len(own))  # half of the coins change it
+    losses = np.cumulative_sum(costs.cpu().numpy()[order], include_initial=True) / (
+        2 * len(own)
+    )  # half change
     allowed = min(2 * max_changed * len(own), float(np.interp(max_loss, losses, counts)))
     # One standard deviation fewer, as other items will differ from these.
     allowed = max(allowed - math.sqrt(allowed), allowed / 2)
     # Slightly less, so that no item lies on the edge, where rounding would decide.
-    band = min(WIDEST, 0.999 * float(np.interp(allowed, counts, np.append(0, own[order]))))
+    band = min(WIDEST, 0.999 * float(np.interp(allowed, counts, np.insert(own[order], 0, 0))))
     tied = int((own < band).sum())
     return {"band": band, "changed": tied / (2 * len(own)), "loss": float(losses[tied])}
 

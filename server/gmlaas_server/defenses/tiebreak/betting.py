@@ -1,8 +1,8 @@
 """The test: bet on each coin, knowing only what the suspect answered.
 
 For a suspect that never saw a key's answers, each coin is fair, so each bet is. The wealth then has a mean of
-at most 1, even if the key chose its questions, and when to stop, by earlier answers. Its inverse is a p-value.
-A count of agreements would not allow for that.
+at most 1, even if the key chose its questions, and when to stop, by earlier answers. So its inverse is a
+p-value. A count of agreements would not allow for that.
 """
 
 import math
@@ -20,7 +20,8 @@ Wealths = NDArray[np.float64]  # logarithms, one for each strategy
 # Each strategy is a guess at a surrogate, and starts with the same wealth. A wrong guess only costs power.
 # It repeats this share of the coins. On the other ties it leans to the victim's own answer this steeply.
 REPEATED, STEEPNESS = (
-    grid.reshape(-1, 1) for grid in np.meshgrid([0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97], [0, 1.5, 5])
+    grid.reshape(-1, 1)
+    for grid in np.meshgrid([0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97], [0, 1.5, 5])
 )
 UNSTAKED = 0.05  # of the wealth, on hosted items and on sent ones, so that junk in one cannot ruin the other
 ONE_KEY = 0.85  # of the pooled wealth, which bets that one key was used. The rest bets on several,

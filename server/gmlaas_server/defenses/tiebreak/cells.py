@@ -41,7 +41,9 @@ class Cells:
             graphs = query if len(rows) == query.rows else query.take(rows)
             assert graphs.batch is not None
             sizes = np.bincount(graphs.batch)
-            return np.asarray(np.add.reduceat(self._node_places(graphs), sizes.cumsum() - sizes) / sizes[:, None])
+            return np.asarray(
+                np.add.reduceat(self._node_places(graphs), sizes.cumsum() - sizes) / sizes[:, None]
+            )
         ids = next((ids for ids in (query.pairs, query.nodes, query.targets) if ids is not None), None)
         nodes = rows if ids is None else ids[..., rows]
         if query.x is None:

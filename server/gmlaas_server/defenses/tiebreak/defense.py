@@ -45,7 +45,9 @@ class Tiebreak(Tracer, frozen=True):
     max_loss: float | None = Field(
         default=None, gt=0, lt=1, description="Of accuracy, on average. By default 0.003, or 0.005 on graphs."
     )
-    max_changed: float = Field(default=0.03, gt=0, le=0.5, description="The share of answers that may change.")
+    max_changed: float = Field(
+        default=0.03, gt=0, le=0.5, description="The share of answers that may change."
+    )
 
     _coins: "Coins"
 
@@ -65,7 +67,7 @@ class Tiebreak(Tracer, frozen=True):
 
     def describe_fit(self, state: State) -> str:
         return (
-            f"Answers within {float(state['band']):.3g} logits of each other are ties. On the owner's held-out "
+            f"Answers within {float(state['band']):.3g} logits of each other are ties. On your held-out "
             f"items that changes {float(state['changed']):.1%} of answers, and should cost "
             f"{100 * float(state['loss']):.2f} points of accuracy."
         )
