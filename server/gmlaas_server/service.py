@@ -74,7 +74,7 @@ class Service:
         if self._log:
             await self._log.close()
         for model in self._models.values():
-            await model.backend.close()
+            await model.close()
         await self.store.close()
 
     async def usage(self, key: str) -> KeyUsage:

@@ -149,7 +149,7 @@ def _plan_to_send(
     where: str,
     notice: Notice,
 ) -> Plan:
-    """For a suspect that gets to see the probes. Of clients' features it has only those of the `named` keys."""
+    """For a suspect that gets to see the probes. Of clients' features it gets only `named` keys'."""
     allowed = {_key_id(keys, name) for name in named}
     plan = make_plan(victim, keys, max_items, lambda key, item: item.is_hosted or key.id in allowed)
     withheld = sum(plan.withheld.values())

@@ -3,24 +3,13 @@
 import asyncio
 from typing import Any, NamedTuple
 
-import numpy as np
 from redis.exceptions import RedisError
 
 from gmlaas_server import metrics
 from gmlaas_server.stores.redisclient import lua
-from gmlaas_shared.query import Answer
 
 SCRIPT = lua("altered.lua")
-ROUNDING = 1e-4  # a probability that moved by less may only have been computed in another order
 MAX_WAITING = 10_000  # requests, while Redis is away
-
-
-def altered_rows(true: Answer, served: Answer) -> int:
-    """Rows in which the client can see a difference: in the label, or in a probability if it gets those."""
-    differs = true.labels != served.labels
-    if true.probs is not None and served.probs is not None:
-        differs |= ~(np.abs(true.probs - served.probs) <= ROUNDING).all(1)
-    return int(np.count_nonzero(differs))
 
 
 class Altered(NamedTuple):

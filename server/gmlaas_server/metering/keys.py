@@ -9,6 +9,7 @@ from gmlaas_server.metering.accounts import ACCOUNTS, ID_LENGTH, ROTATED, accoun
 from gmlaas_server.metering.altered import AlteredCounts
 from gmlaas_server.metering.changes import KeyChanges
 from gmlaas_server.metering.directory import Directory, Selection
+from gmlaas_server.metering.kept import KeptItems
 from gmlaas_server.metering.refusals import RefusalCounts
 from gmlaas_server.metering.reports import Reports
 from gmlaas_server.settings import Settings
@@ -25,10 +26,12 @@ class KeyStore(Database):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.altered, self.refusals = AlteredCounts(self._redis), RefusalCounts(self._redis)
+        self.kept = KeptItems(self._redis)
         self._reports = Reports(self._redis, settings)
         self._directory = Directory(self._redis, self._reports)
 
     async def close(self) -> None:
+        await self.kept.flush()
         await self.altered.flush()
         await self.refusals.close()
         await super().close()
@@ -81,6 +84,13 @@ class KeyStore(Database):
             for tracking in self._reports.trackings:
                 pipe.zrem(f"gmlaas:model:{tracking.scope}:suspects", key)
             return await self._write(account, {}, pipe)
+
+    async def erase(self, key_id: str) -> KeyReport:
+        """Delete the items that tracing defenses kept of a key, on every model."""
+        with reachable(self._redis):
+            account = await self._account(key_id)
+            await self.kept.erase(key_id, f"gmlaas:key:{account}")
+            return await self._write(account, {})
 
     async def report(self, key_id: str) -> KeyReport:
         await self._flush()

@@ -69,7 +69,8 @@ class Store(KeyStore):
         if self._checks:
             await self._checks.eviction(now=True)
             await self._checks.commands(
-                with_evidence=any(each.watch or each.shelves for each in self._reports.trackings)
+                with_evidence=any(each.watch or each.shelves for each in self._reports.trackings),
+                with_kept_items=any(each.keeps_items for each in self._reports.trackings),
             )
             await self._meter.charge(Charge("nobody", 1, trial=True))
         elif self.embedded.failure:

@@ -23,10 +23,10 @@ class RedisChecks:
         self._policy, self._due = "noeviction", 0.0
         self._warned = False
 
-    async def commands(self, *, with_evidence: bool) -> None:
+    async def commands(self, *, with_evidence: bool, with_kept_items: bool) -> None:
         """An ACL, or an old version, may deny a command that only some requests reach."""
         scripts = ["periods.lua", "total.lua", "meter.lua", "altered.lua", "refund.lua", "refusals.lua"]
-        scripts += ["evidence.lua"] * with_evidence
+        scripts += ["evidence.lua"] * with_evidence + ["kept.lua"] * with_kept_items
         needed = sorted(set(re.findall(r"redis\.call\('(\w+)'", lua(*scripts))))
         if denied := await self._redis.eval(lua("probe.lua"), 1, SCRATCH, *needed):
             raise Unfit(f"it does not let scripts run {denied}: check its ACL, and that it is 6.2 or later")
