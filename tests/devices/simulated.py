@@ -1,6 +1,6 @@
 """A second device, "sim", for machines with no GPU.
 
-Its numbers are the CPU's, but like CUDA it refuses to mix its tensors with the CPU's, or to give numpy arrays.
+Its numbers are the CPU's, but like CUDA it refuses to mix its tensors with the CPU's or with numpy.
 Importing this patches torch for good, so only a process of its own may do so.
 """
 

@@ -31,7 +31,7 @@ def test_every_method_and_setting_is_listed(command, flag, names, build):
 
 
 def test_traits_and_defaults_are_shown():
-    assert "mimic (knowledge: statistics; tasks: node, graph)" in output("attack", "--list")
+    assert "mimic (knowledge: statistics; tasks: node, graph; outputs: classes" in output("attack", "--list")
     guard = output("defend", "--defense", "guard", "--list")
     assert "fitted first; judges keys; audit candidate)" in guard
     assert "action = block (one of block, throttle, log)" in guard and "across_keys = true" in guard

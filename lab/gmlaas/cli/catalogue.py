@@ -31,12 +31,14 @@ def show_defenses(name: str | None) -> None:
 
 
 def _attack_traits(attack: "Attack") -> list[str]:
-    return [f"knowledge: {attack.knowledge}", f"tasks: {', '.join(attack.tasks)}"]
+    tasks, kinds = ", ".join(attack.tasks), ", ".join(attack.kinds)
+    return [f"knowledge: {attack.knowledge}", f"tasks: {tasks}", f"outputs: {kinds}"]
 
 
 def _defense_traits(defense: "Defense") -> list[str]:
     traits = {
         f"needs: {defense.needs}": True,
+        f"outputs: {', '.join(defense.kinds)}": True,
         "fitted first": defense.needs_fit,
         "gives false answers": defense.lies,
         "judges keys": defense.judges_keys,
