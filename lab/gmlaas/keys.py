@@ -78,6 +78,10 @@ class Keys:
         """Forget the key's flags and the evidence against it."""
         return self._change(id_or_name, "clear")
 
+    def erase(self, id_or_name: str) -> KeyReport:
+        """Delete the items that tiebreak or dawn kept of the key."""
+        return self._change(id_or_name, "erase")
+
     def _change(self, id_or_name: str, action: str) -> KeyReport:
         return self._call(KeyReport, "POST", f"{self._path(id_or_name)}/{action}")
 

@@ -140,6 +140,13 @@ def clear(which: Which, url: Url = DEFAULT_URL, admin_key_file: AdminKeyFile = N
     print(f"cleared {usage.id}" + ", which stays revoked" * usage.revoked)
 
 
+@app.command()
+def erase(which: Which, url: Url = DEFAULT_URL, admin_key_file: AdminKeyFile = None) -> None:
+    """Delete the items that tiebreak or dawn kept of a key. They can then no longer trace a copy."""
+    with gmlaas.Keys(url, admin_key_file=admin_key_file) as keys:
+        print(f"erased the kept items of {keys.erase(which).id}")
+
+
 def _print(reports: "list[KeyReport]", *, explain_all: bool) -> None:
     columns = "id", "name", "queries", "altered", "budget", "rate", "throttled", "suspicion", "state"
     table = Table(*columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)

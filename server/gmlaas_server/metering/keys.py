@@ -90,6 +90,7 @@ class KeyStore(Database):
         with reachable(self._redis):
             account = await self._account(key_id)
             await self.kept.erase(key_id, f"gmlaas:key:{account}")
+            await self.embedded.settle()
             return await self._write(account, {})
 
     async def report(self, key_id: str) -> KeyReport:

@@ -87,11 +87,16 @@ class Embedded:
                 raise
             self.failure = None
 
+    async def settle(self) -> None:
+        """Save, and leave nothing in SQLite's log, which still holds what was deleted."""
+        await self.save()
+        async with self._saving:
+            if self._file is not None:
+                await asyncio.to_thread(self._file.merge_log)
+
     async def close(self) -> None:
         try:
-            await self.save()
-            if self._file is not None:  # here, because SIGTERM ends the process before the file is closed
-                self._file.merge_log()
+            await self.settle()  # here, because SIGTERM ends the process before the file is closed
         finally:
             if self._autosave is not None:
                 self._autosave.cancel()

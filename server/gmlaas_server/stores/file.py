@@ -57,6 +57,7 @@ class StoreFile:
                 raise BadFolder(f"{path} has store format {found}, which needs a newer gmlaas")
             if not read_only:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+                self._db.execute("PRAGMA secure_delete = ON")  # what is erased may be clients' data
                 if found == 0:
                     self._db.executescript(SCHEMA)
 
@@ -64,9 +65,9 @@ class StoreFile:
         self._db.close()
 
     def merge_log(self) -> None:
-        """Move what SQLite's log holds into the file, so that a copy of the file alone is whole."""
+        """Move what SQLite's log holds into the file, so that a copy of the file alone is whole, and empty it."""
         with suppress(sqlite3.Error):  # it is just as safe in the log
-            self._db.execute("PRAGMA wal_checkpoint")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def last_server(self) -> tuple[int | None, set[str]]:
         """The port and the models of the last server that used it."""

@@ -121,6 +121,11 @@ def router(service: Service, admin_key: str) -> APIRouter:
         """Forget the key's flags and the evidence against it. Its counts and watermarks stay."""
         return await store.clear(key_id)
 
+    @routes.post("/admin/keys/{key_id}/erase", openapi_extra=openapi.ADMIN)
+    async def erase_items(key_id: str) -> KeyReport:
+        """Delete the items that tiebreak or dawn kept of the key. They can then no longer trace a copy."""
+        return await store.erase(key_id)
+
     @routes.get("/metrics", openapi_extra=openapi.ADMIN, response_class=Response)
     async def prometheus() -> Response:
         flagged = {}
