@@ -1,10 +1,10 @@
 """Which output of another server is taken for the answer."""
 
-import json
 from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
+from tests.deployments.upstream import message
 from tests.faults.standin import listening, reply
 
 import gmlaas
@@ -14,20 +14,6 @@ from gmlaas_shared.query import Query
 
 RIGHT, WRONG = np.array([[0.25, 0.5, 0.25], [0.75, 0.125, 0.125]], "f4"), np.eye(3, dtype="f4")[[2, 2]]
 CLASSES, OTHER = np.array([1, 0]), np.array([2, 2])
-DATATYPES = {"f2": "FP16", "f4": "FP32", "i8": "INT64", "u1": "UINT8", "U3": "BYTES"}
-
-
-def message(outputs, binary):
-    entries, blobs = [], []
-    for name, array in outputs.items():
-        entry = {"name": name, "datatype": DATATYPES[array.dtype.str[1:]], "shape": array.shape}
-        if binary:
-            blobs.append(array.tobytes())
-            entries.append(entry | {"parameters": {"binary_data_size": array.nbytes}})
-        else:
-            entries.append(entry | {"data": array.ravel().tolist()})
-    head = json.dumps({"outputs": entries}).encode()
-    return reply(head + b"".join(blobs), **({"Inference_Header_Content_Length": len(head)} if binary else {}))
 
 
 @contextmanager

@@ -2,27 +2,32 @@ import sys
 
 import kserve
 import uvicorn
-from gcn import INPUTS, OUTPUTS, predict
+from gcn import GCN
 from kserve.model_server import app
 from kserve.protocol.rest.server import RESTServer
 
+gcn = GCN()
 
-class GCN(kserve.Model):
+
+class Served(kserve.Model):
     def get_input_types(self):
-        return INPUTS
+        return gcn.layouts[self.name][0]
 
     def get_output_types(self):
-        return [OUTPUTS[self.name]]
+        return gcn.layouts[self.name][1]
 
     def predict(self, payload, headers=None):
-        result = predict(self.name, **{tensor.name: tensor.as_numpy() for tensor in payload.inputs})
-        output = kserve.InferOutput(**OUTPUTS[self.name] | {"shape": list(result.shape), "data": result})
-        return kserve.InferResponse(payload.id or "", self.name, [output])
+        results = gcn.predict(self.name, {tensor.name: tensor.as_numpy() for tensor in payload.inputs})
+        outputs = [
+            kserve.InferOutput(**each | {"shape": list(result.shape), "data": result})
+            for each, result in zip(self.get_output_types(), results.values(), strict=True)
+        ]
+        return kserve.InferResponse(payload.id or "", self.name, outputs)
 
 
 server = kserve.ModelServer(enable_grpc=False)
-for name in OUTPUTS:
-    model = GCN(name)
+for name in gcn.layouts:
+    model = Served(name)
     model.ready = True
     server.register_model(model)
 # ModelServer.start would listen on every interface.

@@ -1,17 +1,25 @@
 import asyncio
 import sys
 
-from gcn import INPUTS, OUTPUTS, predict
+from gcn import GCN
 from mlserver import MLModel, MLServer, ModelSettings, Settings
-from mlserver.codecs import NumpyCodec
+from mlserver.codecs import NumpyCodec, StringCodec
 from mlserver.types import InferenceResponse
 
+gcn = GCN()
 
-class GCN(MLModel):
+
+def output(name, array):
+    if array.dtype == object:
+        return StringCodec.encode_output(name, [text.decode() for text in array], use_bytes=False)
+    return NumpyCodec.encode_output(name, array)
+
+
+class Served(MLModel):
     async def predict(self, payload):
         inputs = {tensor.name: NumpyCodec.decode_input(tensor) for tensor in payload.inputs}
-        output = NumpyCodec.encode_output(OUTPUTS[self.name]["name"], predict(self.name, **inputs))
-        return InferenceResponse(model_name=self.name, outputs=[output])
+        outputs = [output(*each) for each in gcn.predict(self.name, inputs).items()]
+        return InferenceResponse(model_name=self.name, outputs=outputs)
 
 
 async def main():
@@ -19,8 +27,8 @@ async def main():
     server = MLServer(Settings(host="127.0.0.1", parallel_workers=0, debug=False, **ports))
     await server.start(
         [
-            ModelSettings(name=name, implementation=GCN, inputs=INPUTS, outputs=[o])
-            for name, o in OUTPUTS.items()
+            ModelSettings(name=name, implementation=Served, inputs=inputs, outputs=outputs)
+            for name, (inputs, outputs) in gcn.layouts.items()
         ]
     )
 

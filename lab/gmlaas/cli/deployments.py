@@ -16,10 +16,10 @@ Headers = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    Option("--input", metavar="FIELD=NAME", help="The server's input for x, edge_index, ... (detected)"),
+    Option("--input", metavar="FIELD=NAME", help="The model's name for x, edge_attr, ... (detected)"),
 ]
 OutputName = Annotated[
-    str | None, Option(metavar="NAME", help="The server's output with the labels or scores. (detected)")
+    str | None, Option(metavar="NAME", help="Which of its outputs has the labels or scores. (detected)")
 ]
 ModelName = Annotated[
     str | None, Option(metavar="NAME", help="With a URL: the model's name there, or NAME/versions/N.")
@@ -27,14 +27,8 @@ ModelName = Annotated[
 MaxNodes = Annotated[int | None, Option(min=1, help="With a URL: the most nodes that one request may have.")]
 
 # The options of `gmlaas import` that suit only one kind of model.
-FOR_URL = {
-    "model": "--model",
-    "headers": "--header",
-    "inputs": "--input",
-    "output": "--output",
-    "max_nodes": "--max-nodes",
-}
-FOR_BOTH = {"dataset", "out", "task", "classes", "split", "returns", "layers"}
+FOR_URL = {"model": "--model", "headers": "--header", "max_nodes": "--max-nodes"}
+FOR_BOTH = {"dataset", "out", "task", "classes", "split", "returns", "layers", "inputs", "output"}
 
 
 def input_names(assignments: list[str] | None) -> dict[str, str]:
@@ -46,7 +40,7 @@ def input_names(assignments: list[str] | None) -> dict[str, str]:
 def options_for_url(options: dict[str, Any]) -> dict[str, Any]:
     for name in options.keys() - {"factory", *FOR_URL, *FOR_BOTH}:
         if options[name]:
-            flag = "set" if name == "arguments" else name.replace("_", "-")
+            flag = {"arguments": "set", "transforms": "transform"}.get(name, name.replace("_", "-"))
             raise BadSetting(f"--{flag} is for a model's own code, not for a URL")
     return {name: options[name] for name in (*FOR_URL, *FOR_BOTH)} | {
         "inputs": input_names(options["inputs"])
@@ -59,7 +53,8 @@ def options_for_module(options: dict[str, Any]) -> dict[str, Any]:
             raise BadSetting(f"{flag} is for a server, whose URL starts with http:// or https://")
     if options["weights"] is None:
         raise BadSetting("give --weights, the file of the model's trained weights")
-    return {name: value for name, value in options.items() if name not in FOR_URL}
+    own = {name: value for name, value in options.items() if name not in FOR_URL}
+    return own | {"inputs": input_names(options["inputs"])}
 
 
 def summary(upstream: "Upstream", hops: int) -> str:

@@ -6,10 +6,11 @@ from fastapi import APIRouter, Request, Response
 from gmlaas_server.http.routes import openapi
 from gmlaas_server.http.routes.exchange import Encoder, Headers, Reply, bearer, respond
 from gmlaas_server.service import Service
-from gmlaas_shared.card import Card, Usage
+from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Invalid
 from gmlaas_shared.protocol import codec
 from gmlaas_shared.protocol.jsontext import Body, parse_object
+from gmlaas_shared.protocol.keyreport import KeyUsage
 from gmlaas_shared.query import INPUTS, Answer, Query, most_values
 
 
@@ -23,15 +24,14 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/models", openapi_extra=openapi.CLIENT)
     async def models(request: Request) -> dict[str, list[Card]]:
-        usage = await service.usage(bearer(request))
-        return {"models": [service.card(name, usage) for name in service.cards]}
+        return {"models": service.cards_for(await service.usage(bearer(request)))}
 
     @routes.get("/models/{name}", openapi_extra=openapi.named(service.cards))
     async def card(request: Request) -> Card:
         return service.card(request.path_params["name"], await service.usage(bearer(request)))
 
     @routes.get("/usage", openapi_extra=openapi.CLIENT)
-    async def usage(request: Request) -> Usage:
+    async def usage(request: Request) -> KeyUsage:
         return await service.usage(bearer(request))
 
     return routes
