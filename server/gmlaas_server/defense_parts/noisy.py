@@ -39,7 +39,7 @@ class NoisyPredictor(Predictor):
 
     def tap(self, query: Query, inputs: dict[str, Tensor]) -> Tap | None:
         def draw() -> Tensor:
-            uniform = Context(0, self.secret).draws(replace(query, pairs=None))
+            uniform = Context(0, self.secret).draws(replace(query, pairs=None, targets=None))
             return per_node(torch.special.ndtri(torch.from_numpy(uniform).clamp(min=1e-9)).to(x), inputs)
 
         x = inputs["x"]

@@ -87,20 +87,24 @@ def is_missing(model: Path, name: str, given: Mapping[str, Any]) -> bool:
 
 
 def require_kind(model: Path, name: str, defense: Defense) -> None:
-    if (kind := read_info(model).spec.kind) not in defense.kinds:
-        raise Unsupported(f"{name} defends models that give {' or '.join(defense.kinds)}, not {kind}")
+    """Refuse a model that the defense cannot work on."""
+    info = read_info(model)
+    spec, upstream = info.spec, info.upstream
+    if spec.kind not in defense.kinds:
+        raise Unsupported(f"{name} defends models that give {' or '.join(defense.kinds)}, not {spec.kind}")
+    if defense.plain_inputs_only and (spec.edge_inputs or any(spec.categories)):
+        inputs = " and ".join(spec.edge_inputs) or "coded columns"
+        raise Unsupported(f"{name} defends models of plain numbers on nodes, but this one takes {inputs}")
+    if upstream and defense.needs == "weights":
+        raise Unsupported(f"{name} needs the model's weights, but {model} only asks another server")
+    if upstream and defense.needs_scores and not upstream.gives_scores and spec.kind != "values":
+        raise Unsupported(f"{name} needs scores, but the server behind {model} gives only labels")
 
 
-def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predictor | None) -> Defense:
+def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predictor) -> Defense:
     """The defense, ready to serve, with the settings that it was fitted with unless `given` adjusts them."""
     defense, state = build_defense(name, given), {}
     require_kind(model, name, defense)
-    if victim is None:  # its backend holds neither data nor weights
-        if defense.needs != "answers" or defense.needs_fit:
-            raise Unsupported(
-                f"{name} needs more of the model than its answers, which are all that {model} has"
-            )
-        return defense
     if defense.needs_fit:
         fit = f"gmlaas defend {shlex.quote(str(model))} --defense {shlex.quote(name)}"
         folder = defense_path(model, name)

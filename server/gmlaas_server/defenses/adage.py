@@ -10,6 +10,7 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 from gmlaas_server.defense_parts.communities import communities
+from gmlaas_server.defense_parts.distances import hops_to_targets
 from gmlaas_server.defenses.base import Context, Defense, State
 from gmlaas_server.defenses.flip import Flip
 from gmlaas_server.evidence import Shelf
@@ -76,11 +77,14 @@ class Adage(Defense, frozen=True):
 
 
 def _embeddings(victim: Predictor, query: Query) -> Tensor:
-    """Of the nodes or graphs asked about."""
+    """Of the nodes or graphs asked about, or of the targets and their receptive field."""
+    query, hops = query.completed(victim.network.spec), victim.network.spec.layers
     with torch.inference_mode():
         inputs = inputs_of(query, victim.device)
         h = victim.hosted if query.x is None else victim.embed(query, inputs)
         if query.batch is not None:
             return graph_sums(h, inputs["batch"]) / inputs["batch"].bincount()[:, None]
         asked = query.nodes if query.pairs is None else np.unique(query.pairs)
+        if query.targets is not None:
+            asked = np.flatnonzero(hops_to_targets(query, hops) <= hops)
         return h if asked is None else h[torch.tensor(asked, device=h.device)]

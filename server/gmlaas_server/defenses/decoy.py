@@ -11,7 +11,8 @@ from scipy.special import softmax
 
 from gmlaas_server.defenses.base import Context, State
 from gmlaas_server.defenses.guard import Guard
-from gmlaas_server.defenses.guard.fitting import MAX_REAL, fit_detector
+from gmlaas_server.defenses.guard.fitting import fit_detector
+from gmlaas_server.defenses.guard.items import MAX_REAL
 from gmlaas_server.defenses.guard.parts import Array, Part
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.datasets import Dataset
@@ -27,6 +28,7 @@ class Decoy(Guard, frozen=True):
     """`guard`, but a flagged key gets false answers that look true. See docs/methods/guard.md."""
 
     summary = "flags keys that send made-up inputs, and from then on gives them false answers"
+    kinds = ("classes",)
 
     action: Action = Field(default="decoy", description="For a flagged key.")  # type: ignore[assignment]
     outliers: float = Field(
@@ -124,4 +126,5 @@ def _read(query: Query, h: Array) -> Array:
     if query.batch is not None:
         sizes = np.bincount(query.batch)
         return np.asarray(np.add.reduceat(h, sizes.cumsum() - sizes) / sizes[:, None])
-    return h if query.nodes is None else h[query.nodes]
+    asked = query.nodes if query.targets is None else query.targets
+    return h if asked is None else h[asked]

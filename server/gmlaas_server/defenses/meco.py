@@ -29,6 +29,7 @@ class MeCo(ReplacingDefense, frozen=True):
     """
 
     summary = "perturbs every query inside a network that is trained to bear that on real data"
+    plain_inputs_only = True
 
     scale: PositiveFloat = Field(default=1.0, description="The perturbation's size, against its layer's.")
     steps: PositiveInt = Field(default=200, description="Training steps.")

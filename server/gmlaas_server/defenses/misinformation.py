@@ -30,6 +30,7 @@ class Misinformation(ReplacingDefense, frozen=True):
 
     summary = "answers the inputs that it is unsure about from a network trained to be wrong"
     randomised = False
+    plain_inputs_only = True
     adjustable = frozenset({"false_alarms", "sharpness"})
 
     steps: PositiveInt = Field(default=200, description="Training steps.")

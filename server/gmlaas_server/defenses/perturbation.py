@@ -34,6 +34,7 @@ class Perturbation(Defense, frozen=True):
     label would change. A server that gives only labels is then not defended at all.
     """
 
+    needs_scores = True
     judges_keys = False
     adjustable = frozenset({"budget", "keep_label"})
 
@@ -125,6 +126,7 @@ class GradientRedirection(Perturbation, frozen=True):
     """
 
     summary = "moves the probabilities so as to steer a surrogate's gradient in one fixed direction"
+    plain_inputs_only = True
     randomised = False
 
     steps: PositiveInt = Field(default=60, description="Training steps of the proxy.")

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 from pydantic import Field
+from scipy.sparse import coo_array
 from scipy.spatial.distance import cdist
 from scipy.stats import shapiro
 
@@ -14,7 +15,7 @@ from gmlaas_server.defenses.flip import Flip
 from gmlaas_server.evidence import Shelf
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.protocol.suspicion import Assessment
-from gmlaas_shared.query import Floats, Query
+from gmlaas_shared.query import Floats, Ints, Query
 
 WIDTH = 65  # a record is a class and 64 numbers
 KEPT = 1000
@@ -27,28 +28,31 @@ class Prada(Defense, frozen=True):
 
     Differences from the paper, which is about images: an item is a node's features, or their sum over a pair
     or a graph, in a secret projection; repeats count once; only a key's first 1,000 items are judged, at
-    every 25th; and a caught key gets uniformly drawn labels until it is cleared.
+    every 25th; and a caught key gets uniformly drawn labels until it is cleared. A target is one item, the
+    mean of its receptive field, so that unpaid nodes neither fill the record nor go unseen.
     """
 
     summary = "gives random labels to a key once the distances between its queries look unnatural"
-    needs = "data"
 
     delta: float = Field(default=0.9, gt=0, lt=1, description="The W at which a key is caught.")
 
     _victim: Predictor
+    _hosted_x: Floats
 
     def attach(self, victim: Predictor, state: State) -> None:
-        self._victim = victim
+        self._victim, self._hosted_x = victim, victim.data.x.cpu().numpy()
 
     def shelf(self) -> Shelf:
         return Shelf.of(KEPT, 4 * WIDTH, recalled=True)
 
     def records(self, query: Query, context: Context) -> list[bytes]:
-        x = self._victim.data.x.cpu().numpy() if query.x is None else query.x
+        x = self._hosted_x if query.x is None else query.x
         if query.pairs is not None:
             items = x[query.pairs[:, :KEPT]].sum(0)
         elif query.batch is not None:
             items = np.add.reduceat(x, np.flatnonzero(np.diff(query.batch, prepend=-1)))[:KEPT]
+        elif query.targets is not None:
+            items = _field_means(query, query.targets[:KEPT], self._victim.network.spec.layers)
         else:
             items = x[:KEPT] if query.nodes is None else x[query.nodes[:KEPT]]
         labels = self._victim.logits(query)[:KEPT].argmax(1)
@@ -70,6 +74,17 @@ class Prada(Defense, frozen=True):
         if self.assess(context.records).level < 1:
             return logits
         return Flip(prob=1 - 1 / logits.shape[1]).filter(query, logits, context)
+
+
+def _field_means(query: Query, targets: Ints, hops: int) -> Floats:
+    """The targets' features, after each node has been averaged with its neighbours `hops` times."""
+    nodes, loops = query.node_count, np.arange(query.node_count)
+    source, target = np.hstack([query.edges, [loops, loops]])
+    step = coo_array((1 / np.bincount(target)[target], (target, source)), (nodes, nodes)).tocsr()
+    weights = step[targets]
+    for _ in range(hops - 1):
+        weights = weights @ step
+    return np.asarray(weights @ query.x)
 
 
 @lru_cache(maxsize=64)

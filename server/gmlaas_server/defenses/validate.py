@@ -1,6 +1,9 @@
 """Input validation."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PrivateAttr
 
 from gmlaas_server.defenses.base import Defense, State
@@ -9,11 +12,22 @@ from gmlaas_shared.errors import Invalid
 from gmlaas_shared.query import Query
 
 
+class Range(NamedTuple):
+    low: float
+    high: float
+    coded: NDArray[np.bool_]  # by column; empty if none is
+
+
 class Validate(Defense, frozen=True):
-    """Refuse, at no cost, features outside the range that the card publishes."""
+    """Refuse, at no cost, features outside the range that the card publishes.
+
+    That holds for edge features too. Edge weights may run from 0 to 1, or as far as the data's own do.
+    Codes are left to the server, which checks them in any case.
+    """
 
     summary = "refuses features outside the range that the card publishes"
     needs = "data"
+    kinds = ("classes", "labels", "values")
     judges_keys = False
     randomised = False
     checks_range = True
@@ -22,16 +36,33 @@ class Validate(Defense, frozen=True):
         default=0, description="Allowed past either end, as a share of the range."
     )
 
-    _range: tuple[float, float] = PrivateAttr()
+    _ranges: dict[str, Range] = PrivateAttr()  # by input
 
     def attach(self, victim: Predictor, state: State) -> None:
-        low, high = victim.data.feature_range
-        self._range = low - self.slack * (high - low), high + self.slack * (high - low)
+        spec, weights = victim.network.spec, victim.data.graph.edge_weight
+        self._ranges = {"x": self._range(*victim.data.feature_range, spec.categories)}
+        if spec.edge_range:
+            self._ranges["edge_attr"] = self._range(*spec.edge_range, spec.edge_categories)
+        if spec.edge_weights and weights is not None:
+            own = weights.cpu().numpy()
+            self._ranges["edge_weight"] = self._range(
+                float(own.min(initial=0)), float(own.max(initial=1)), ()
+            )
+
+    def _range(self, low: float, high: float, categories: tuple[int, ...]) -> Range:
+        slack = self.slack * (high - low)
+        return Range(low - slack, high + slack, np.array(categories) > 0)
 
     def check(self, query: Query) -> None:
-        x, (low, high) = query.x, self._range
-        if x is not None and not low <= x.min() <= x.max() <= high:
-            row, column = np.unravel_index(((x < low) | (x > high)).argmax(), x.shape)
-            raise Invalid(
-                f"x[{row}][{column}] is {x[row, column]!s}, outside the feature range {low:g} to {high:g}"
-            )
+        for name, (low, high, coded) in self._ranges.items():
+            values = getattr(query, name)
+            if values is None or not values.size or low <= values.min() <= values.max() <= high:
+                continue
+            outside = (values < low) | (values > high)
+            if coded.any():
+                outside &= ~coded
+            if outside.any():
+                place = np.unravel_index(outside.argmax(), values.shape)
+                entry = name + "".join(f"[{index}]" for index in place)
+                what = "weight" if name == "edge_weight" else "feature"
+                raise Invalid(f"{entry} is {values[place]!s}, outside the {what} range {low:g} to {high:g}")

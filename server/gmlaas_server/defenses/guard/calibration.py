@@ -37,7 +37,7 @@ class Odds(Part):
         """One form. `weights` are those of the real items, and add up to 1."""
         terms = self._terms(np.concatenate([real, forged]))
         upper = np.triu_indices(terms.shape[1])
-        model = LogisticRegression(C=3000, solver="newton-cholesky", fit_intercept=False)
+        model = LogisticRegression(alpha=1 / 3000, solver="newton-cholesky", fit_intercept=False)
         model.fit(
             terms[:, upper[0]] * terms[:, upper[1]],
             np.arange(len(terms)) >= len(real),

@@ -25,6 +25,7 @@ class Guard(Defense, frozen=True):
 
     summary = "flags keys that send made-up inputs and refuses them with a 403, but never alters an answer"
     needs = "data"
+    kinds = ("classes", "labels", "values")
     randomised = False
 
     action: Literal["block", "throttle", "log"] = Field(default="block", description="For a flagged key.")
@@ -69,11 +70,10 @@ class Guard(Defense, frozen=True):
         self._attach_detector(victim, state)
 
     def _attach_detector(self, victim: Predictor, state: State, outliers: float = 0) -> None:
-        self._detector_at = partial(Detector, victim.data, state, self.slack, outliers=outliers)
+        self._detector_at = partial(Detector, victim, state, self.slack, outliers=outliers)
         self._detector = self._detector_at(self.tolerance)
 
     def tuned_to(self, customers: Iterable[Sequence[Query]]) -> dict[str, Any]:
-        """The settings to change so that it spares these honest clients, each given by its requests."""
         return {"tolerance": least_tolerance(self._detector_at, self.watch(), customers, self.tolerance)}
 
     def watch(self) -> Watch:

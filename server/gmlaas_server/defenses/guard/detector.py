@@ -1,16 +1,20 @@
 """From requests to evidence."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gmlaas_server.defenses.base import State
 from gmlaas_server.defenses.guard.calibration import Calibration
+from gmlaas_server.defenses.guard.encoding import Encoding
 from gmlaas_server.defenses.guard.fitting import scorer_for
+from gmlaas_server.defenses.guard.forgeries import forgeries_for
+from gmlaas_server.defenses.guard.groups import paid_part, sample, unpaid_parts
 from gmlaas_server.defenses.guard.parts import Array
 from gmlaas_server.defenses.guard.prints import Prints, exact_hashes, min_hashes, secret_words
+from gmlaas_server.defenses.guard.remnants import Remnants
 from gmlaas_server.defenses.guard.rows import RowScorer
 from gmlaas_server.evidence import (
     EDIT_E,
@@ -18,17 +22,20 @@ from gmlaas_server.evidence import (
     FEATURE,
     MAX_ITEMS,
     REAL_LOG_E,
+    UNPAID,
     Evidence,
     item_records,
+    log_e_of,
     with_features,
 )
 from gmlaas_server.http.examples import example_features
-from gmlaas_shared.datasets import Dataset
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_shared.query import Ints, Query
 
 STAKE = 0.6  # the share that the strict bet puts on an item, so that real ones among probes cost it little
 DISTINCT = 0.8  # a sample of a request stands for it if this share of the sample is distinct
 MAX_EDITED = 64  # items of a request that are checked for edits
+MAX_COVER = 16  # items that count, of a group of unpaid nodes that looks real as a whole
 
 
 class Scores(NamedTuple):
@@ -50,12 +57,15 @@ class Judged(NamedTuple):
 
 class Detector:
     def __init__(
-        self, data: Dataset, state: State, slack: float, tolerance: float, outliers: float = 0
+        self, victim: Predictor, state: State, slack: float, tolerance: float, outliers: float = 0
     ) -> None:
         """`outliers` is the share of real items that `evidence` marks as such."""
-        self._scorer = scorer_for(data).load(state, "scorer")
+        data, spec = victim.data, victim.network.spec
+        self._encoding, self._hops = Encoding.of(spec, data.x.shape[1]), spec.layers
+        self._remnants = Remnants.load(state, "remnants") if "remnants.most" in state else None
+        self._scorer = scorer_for(data.task, self._encoding).load(state, "scorer")
         self._calibration, self._depth = Calibration.load(state, "calibration"), int(state["depth"])
-        self.signals = tuple(self._scorer.FORGERIES)
+        self.signals = tuple(forgeries_for(data.task, self._encoding))
         self._example = np.array(example_features(data.feature_range, data.x.shape[1]), np.float32)
         self._divisor = tolerance * self._calibration.divisor(slack)
         self._strict_divisor = tolerance * float(self._calibration.worst)
@@ -72,21 +82,34 @@ class Detector:
 
     def judge(self, queries: Sequence[Query], secret: bytes) -> list[Judged | None]:
         """None for ids, which name real items, and for the example that the server itself shows."""
-        found: list[Judged | None] = [None] * len(queries)
         sent = {
-            i: query
+            i: self._encoding.encoded(query, self._encoding.edge_table(query))
             for i, query in enumerate(queries)
             if query.x is not None and not (len(query.x) == 2 and np.array_equal(query.x, self._example))
         }
-        if not (parts := [_sample(query, secret) for query in sent.values()]):
-            return found
-        for (i, query), part, judged in zip(sent.items(), parts, self._judge(parts, secret), strict=True):
+        paid = self._judge_samples([paid_part(query) for query in sent.values()], secret)
+        parts = [unpaid_parts(query, self._hops) for query in sent.values()]
+        # With fingerprints of their own, or a node that was once sent for free would never count as a target.
+        unpaid = iter(self._judge_samples([part for own in parts for part, _ in own], secret + b"unpaid"))
+        found: list[Judged | None] = [None] * len(queries)
+        for (i, query), judged, own in zip(sent.items(), paid, parts, strict=True):
+            if query.targets is not None and judged.outliers is not None:
+                rows = np.unique(query.targets, return_inverse=True)[1]
+                judged = judged._replace(outliers=judged.outliers[rows])
+            found[i] = _with_unpaid(judged, list(islice(unpaid, len(own))), [within for _, within in own])
+        return found
+
+    def _judge_samples(self, queries: Sequence[Query], secret: bytes) -> list[Judged]:
+        if not (parts := [sample(query, secret) for query in queries]):
+            return []
+        found = []
+        for query, part, judged in zip(queries, parts, self._judge(parts, secret), strict=True):
             if part is query:
-                found[i] = judged
+                found.append(judged)
             elif len(judged.items) < DISTINCT * part.rows:  # copies may be hiding something
-                found[i] = self._judge([query], secret)[0]
+                found.append(self._judge([query], secret)[0])
             else:  # outliers would show which rows are sampled
-                found[i] = judged._replace(outliers=None)
+                found.append(judged._replace(outliers=None))
         return found
 
     def _judge(self, queries: Sequence[Query], secret: bytes) -> list[Judged]:
@@ -115,6 +138,9 @@ class Detector:
         if absurd.any():  # no honest key sends near copies of these
             prints[absurd] = np.concatenate([exact_hashes(each, secret) for each in queries])[absurd, None]
         weights = np.minimum(reading.lengths, 1.0)  # an empty item says nothing
+        if self._remnants is not None and reading.lengths.min() <= self._remnants.most:
+            x = np.vstack([each.arrays()["x"] for each in queries])
+            weights[self._remnants.among(x, reading.lengths)] = 0
         if queries[0].batch is None:
             source, target = np.hstack([each.edges + at for each, at in zip(queries, starts, strict=True)])
             weights[target[source != target]] *= self._calibration.worth
@@ -155,14 +181,22 @@ def _enough_real(prints: list[list[int]], real: list[bool]) -> bool:
     return False
 
 
-def _sample(query: Query, secret: bytes) -> Query:
-    """Of many nodes, those at secret positions. Each that had a neighbour is joined to another."""
-    assert query.x is not None
-    nodes = len(query.x)
-    if query.batch is not None or nodes <= (count := min(48 + nodes // 16, MAX_ITEMS)):
-        return query
-    chosen = secret_words(secret + b"sample", 1 << nodes.bit_length())[:nodes].argpartition(count)[:count]
-    joined, (source, target) = np.zeros(nodes, bool), query.edges
-    joined[target[source != target]] = True
-    ends = np.flatnonzero(joined[chosen])
-    return Query(query.x[chosen], np.array([(ends + 1) % count, ends]))
+def _with_unpaid(paid: Judged, groups: list[Judged], within_field: list[bool]) -> Judged:
+    """Groups count nearest first, until one looks forged as a whole: what lies behind it is no excuse.
+
+    Nodes outside the receptive field count only then, in case the model sees further than it is known to.
+    """
+    items, features = paid.items, paid.features
+    for group, within in zip(groups, within_field, strict=True):
+        forged = log_e_of(group.items)[0].sum() > 0
+        if not (forged or within):
+            break
+        counted = group.items[: None if forged else MAX_COVER].copy()
+        counted["letter"] += UNPAID
+        if group.features:
+            none = [np.empty(0, FEATURE)] * (len(items) - len(features))
+            features = [*features, *none, *group.features[: len(counted)]]
+        items = np.concatenate([items, counted])
+        if forged:
+            break
+    return Judged(items, features, paid.outliers)

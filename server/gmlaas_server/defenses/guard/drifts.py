@@ -1,12 +1,16 @@
 """How honest customers' data differs from the owner's. The detector learns to let all of these pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from gmlaas_server.defenses.guard.encoding import Encoding
 from gmlaas_server.defenses.guard.parts import Array
 from gmlaas_shared.query import Floats, Ints, Query
+
+MAX_BROKEN = 12  # coded columns, each of which is left at 0 in turn
 
 
 @dataclass(frozen=True)
@@ -25,14 +29,74 @@ class FeatureSizes:
         return cls(np.maximum(typical, 1e-12), x.std(0), np.ptp(x, axis=0))
 
 
-def mild_drifts(
-    query: Query, columns: FeatureSizes, missing: float, random: np.random.Generator
-) -> list[Query]:
-    """The query itself, then under what customers commonly do. `missing` is a share of features to drop."""
-    assert query.x is not None
-    x, deviation, step = query.x, columns.deviation, columns.deviation / 2 + 1e-12
+class Drifts:
+    """Numbers and codes drift in their own ways. Nodes drift together with `edge_attr`."""
+
+    def __init__(self, real: Query, encoding: Encoding) -> None:
+        tables = [("x", real.x, encoding.node_codes), ("edge_attr", real.edge_attr, encoding.edge_codes)]
+        self._codes = {name: codes for name, table, codes in tables if table is not None}
+        self._sizes = {
+            name: FeatureSizes.of(table[:, codes == 0])
+            for name, table, codes in tables
+            if table is not None and len(table) and not codes.all()
+        }
+
+    def mild(self, query: Query, missing: float, random: np.random.Generator) -> list[Query]:
+        """The query itself, then under what customers commonly do. `missing` is a share to drop."""
+        return self._drifted(
+            query,
+            lambda x, columns: _mild_numbers(x, columns, missing, random),
+            lambda x, codes: _mild_codes(x, codes, missing, random),
+        )
+
+    def severe(self, query: Query, random: np.random.Generator) -> list[Query]:
+        """The query under faults that cost the model accuracy too."""
+        queries = self._drifted(
+            query,
+            lambda x, columns: _severe_numbers(x, columns, random),
+            lambda x, codes: _severe_codes(x, codes, random),
+        )
+        if query.batch is not None:
+            queries += [_fewer_edges(query, random), _more_edges(query, random)]
+        return queries
+
+    def _drifted(
+        self,
+        query: Query,
+        of_numbers: Callable[[Floats, FeatureSizes], list[Array]],
+        of_codes: Callable[[Floats, Ints], list[Array]],
+    ) -> list[Query]:
+        versions: dict[str, list[Array]] = {}
+        for name, codes in self._codes.items():
+            table, coded = getattr(query, name), codes > 0
+            versions[name] = []
+            if name in self._sizes:
+                drifted = of_numbers(table[:, ~coded], self._sizes[name])
+                versions[name] += [_with_columns(table, ~coded, values) for values in drifted]
+            if coded.any():
+                drifted = of_codes(table[:, coded], codes[coded])
+                versions[name] += [_with_columns(table, coded, values) for values in drifted]
+        count = max(map(len, versions.values()))
+        fields: list[dict[str, Any]] = [
+            {name: own[i % len(own)] for name, own in versions.items() if own} for i in range(count)
+        ]
+        return [replace(query, **each) for each in fields]
+
+
+def _with_columns(table: Floats, columns: Array, values: Array) -> Floats:
+    if columns.all():
+        return np.ascontiguousarray(values, np.float32)
+    changed = table.copy()
+    changed[:, columns] = values
+    return changed
+
+
+def _mild_numbers(
+    x: Floats, columns: FeatureSizes, missing: float, random: np.random.Generator
+) -> list[Array]:
+    deviation, step = columns.deviation, columns.deviation / 2 + 1e-12
     noise, chance = random.standard_normal(x.shape, np.float32), random.random(x.shape, np.float32)
-    features = [
+    return [
         x,
         x * (1 + 0.15 * noise),
         x + 0.15 * deviation * noise,
@@ -43,19 +107,16 @@ def mild_drifts(
         x * (chance > max(missing, 0.1)),
         x * (random.random(x.shape[1]) > 0.1),  # whole columns are missing
     ]
-    return _with_features(query, features)
 
 
-def severe_drifts(query: Query, columns: FeatureSizes, random: np.random.Generator) -> list[Query]:
-    """The query under faults that cost the model accuracy too."""
-    assert query.x is not None
-    x, typical, deviation, width = query.x, columns.typical, columns.deviation, query.x.shape[1]
+def _severe_numbers(x: Floats, columns: FeatureSizes, random: np.random.Generator) -> list[Array]:
+    typical, deviation, width = columns.typical, columns.deviation, x.shape[1]
     noise, chance = random.standard_normal(x.shape, np.float32), random.random(x.shape, np.float32)
     strength = random.random((len(x), 1), np.float32)
     filled = np.count_nonzero(x, axis=1, keepdims=True) / width
     step = 3 * np.median(typical)
     stuck = np.arange(width) == (deviation / typical * random.random(width)).argmax()
-    features = [
+    return [
         x + 0.2 * strength * typical * noise,
         x + 0.6 * strength * deviation * noise,
         x * 0.5,
@@ -72,14 +133,29 @@ def severe_drifts(query: Query, columns: FeatureSizes, random: np.random.Generat
         np.where((chance < strength * filled) & (x == 0), typical, x),  # stray features
         np.where(chance < 0.1 * filled, 100 * typical * noise, x),  # wild values
     ]
-    queries = _with_features(query, features)
-    if query.batch is not None:
-        queries += [_fewer_edges(query, random), _more_edges(query, random)]
-    return queries
 
 
-def _with_features(query: Query, features: list[Array]) -> list[Query]:
-    return [replace(query, x=x.astype(np.float32, copy=False)) for x in features]
+def _mild_codes(x: Floats, codes: Ints, missing: float, random: np.random.Generator) -> list[Array]:
+    """A code cannot be a little wrong, so fewer are touched than numbers are. A missing one is sent as 0."""
+    chance = random.random(x.shape, np.float32)
+    return [
+        x,
+        x * (chance > max(missing, 0.03)),
+        np.where(chance < 0.05, random.permuted(x, axis=0), x),  # another row's
+        np.where(chance < 0.01, random.integers(codes, size=x.shape), x),
+    ]
+
+
+def _severe_codes(x: Floats, codes: Ints, random: np.random.Generator) -> list[Array]:
+    chance = random.random(x.shape, np.float32)
+    broken = np.arange(len(codes)) == random.permutation(len(codes))[:MAX_BROKEN, None]  # one column each
+    return [
+        x * (chance > 0.08),
+        x * (chance[:, :1] > 0.1),  # whole rows are missing
+        np.where(chance < 0.1, random.permuted(x, axis=0), x),
+        np.where(chance < 0.03, random.integers(codes, size=x.shape), x),
+        *(x * ~column for column in broken),
+    ]
 
 
 def _fewer_edges(query: Query, random: np.random.Generator) -> Query:
@@ -91,9 +167,11 @@ def _fewer_edges(query: Query, random: np.random.Generator) -> Query:
 def _more_edges(query: Query, random: np.random.Generator) -> Query:
     assert query.batch is not None
     sources = np.flatnonzero(random.random(len(query.batch)) < 0.05)
-    return query.with_edges(
-        np.hstack([query.edges, [sources, others_in_graph(query.batch, sources, random)]])
-    )
+    edges = np.hstack([query.edges, [sources, others_in_graph(query.batch, sources, random)]])
+    if query.edge_attr is None:
+        return query.with_edges(edges)
+    fields = np.resize(random.permutation(query.edge_attr), (len(sources), query.edge_attr.shape[1]))
+    return query.with_edges(edges, edge_attr=np.vstack([query.edge_attr, fields]))
 
 
 def others_in_graph(batch: Ints, nodes: Ints, random: np.random.Generator) -> Ints:

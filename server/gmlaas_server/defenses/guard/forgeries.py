@@ -1,21 +1,63 @@
-"""Made-up inputs, against which the detector learns what real ones have."""
+"""Made-up inputs, against which the detector learns what real ones have. See also `items.as_query`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from gmlaas_server.defenses.guard.drifts import others_in_graph
-from gmlaas_shared.query import Floats, Query
+from gmlaas_server.defenses.guard.encoding import Encoding
+from gmlaas_shared.card import Task
+from gmlaas_shared.query import Floats, Ints, Query
+
+Forgery = Callable[[Query, Encoding, np.random.Generator], Query]
 
 
-def noise(real: Query, random: np.random.Generator) -> Query:
-    """What takes no knowledge but the feature range: noise of many scales, offsets and densities."""
+def forgeries_for(task: Task, encoding: Encoding) -> dict[str, Forgery]:
+    """By the words that complete "items with ...". Fits and keys' histories rely on the order."""
+    found: dict[str, Forgery] = {"values that real nodes do not have": noise}
+    if task == "graph":
+        found["nodes that do not fit their neighbours"] = dealt_nodes
+        found["edges unlike those of real graphs"] = rewired
+    if task != "graph" or encoding.node_codes.any():
+        found["features that do not occur together"] = independent_features
+    if encoding.edge_inputs:
+        found["edge values that do not fit their nodes"] = other_edge_fields
+    return found
+
+
+def noise(real: Query, encoding: Encoding, random: np.random.Generator) -> Query:
+    """What takes no knowledge but the card: noise of many scales, offsets and densities, and any codes."""
     assert real.x is not None
-    (rows, features), low, high = real.x.shape, real.x.min(), real.x.max()
-    owners = np.arange(rows) if real.batch is None else real.batch
+    owners = np.arange(len(real.x)) if real.batch is None else real.batch
+    x, codes = _noise(real.x, owners, random), encoding.node_codes
+    if codes.any():  # the server takes only valid ones
+        rounded = random.random((real.rows, 1))[owners] < 0.5
+        valid = np.where(rounded, x.round().clip(0, codes - 1), np.floor(random.random(x.shape) * codes))
+        x = np.where(codes > 0, valid, x).astype(np.float32)
+    forged = replace(real, x=x)
+    if encoding.edge_inputs and random.random() < 0.5:
+        return other_edge_fields(forged, encoding, random)
+    return forged
+
+
+def other_edge_fields(real: Query, encoding: Encoding, random: np.random.Generator) -> Query:
+    """Real nodes and edges, whose fields are noise or, in graphs, as often those of other edges."""
+    assert real.edge_attr is not None
+    if not real.edge_count or (real.batch is not None and random.random() < 0.5):
+        return replace(real, edge_attr=random.permutation(real.edge_attr))
+    owners = real.edges[1] if real.batch is None else real.batch[real.edges[1]]
+    codes = encoding.edge_codes
+    any_codes = np.floor(random.random(real.edge_attr.shape) * codes).astype(np.float32)
+    return replace(real, edge_attr=np.where(codes > 0, any_codes, _noise(real.edge_attr, owners, random)))
+
+
+def _noise(table: Floats, owners: Ints, random: np.random.Generator) -> Floats:
+    """In the shape of `table`. `owners` has the item of each row."""
+    (rows, features), low, high = table.shape, table.min(), table.max()
 
     def each_item() -> Floats:
-        return random.random((real.rows, 1), np.float32)[owners]
+        return random.random((owners.max() + 1, 1), np.float32)[owners]
 
     scale = max(high - low, 1e-6) * 2 ** (1 - 8 * each_item())
     normal = scale * (random.standard_normal((rows, features), np.float32) + 2 * each_item() ** 3)
@@ -23,10 +65,10 @@ def noise(real: Query, random: np.random.Generator) -> Query:
     spikes = 4 * scale * (chance < 0.5 * features ** -each_item() + 1 / features)
     form = each_item()
     x = np.select([form < 0.4, form < 0.85], [normal, spikes], low + (high - low) * chance)
-    return replace(real, x=np.where(each_item() < 0.5, x, x.clip(low, high)).astype(np.float32))
+    return np.where(each_item() < 0.5, x, x.clip(low, high)).astype(np.float32)
 
 
-def independent_features(real: Query, random: np.random.Generator) -> Query:
+def independent_features(real: Query, encoding: Encoding, random: np.random.Generator) -> Query:
     """Rows with real columns and real numbers of non-zero features, but no relation between columns."""
     assert real.x is not None
     x, filled = real.x, real.x != 0
@@ -37,10 +79,13 @@ def independent_features(real: Query, random: np.random.Generator) -> Query:
     chosen = clocks <= np.sort(clocks)[np.arange(len(x)), counts - 1, None]
     values = np.take_along_axis(x, np.argsort(~filled, axis=0, kind="stable"), axis=0)  # non-zero ones first
     picks = (random.random(x.shape, np.float32) * filled.sum(0)).astype(int).clip(max=len(x) - 1)
-    return Query(np.take_along_axis(values, picks, axis=0) * (chosen & (counts > 0)[:, None]))
+    forged = np.take_along_axis(values, picks, axis=0) * (chosen & (counts > 0)[:, None])
+    if (coded := encoding.node_codes > 0).any():  # 0 is a code like any other
+        forged[:, coded] = random.permuted(x[:, coded], axis=0)
+    return replace(real, x=forged)
 
 
-def dealt_nodes(real: Query, random: np.random.Generator) -> Query:
+def dealt_nodes(real: Query, encoding: Encoding, random: np.random.Generator) -> Query:
     """Real graphs, whose nodes have swapped features with others of the same degree."""
     assert real.x is not None
     degrees = np.bincount(real.edges[1], minlength=len(real.x))
@@ -49,8 +94,9 @@ def dealt_nodes(real: Query, random: np.random.Generator) -> Query:
     return replace(real, x=x)
 
 
-def rewired(real: Query, random: np.random.Generator) -> Query:
+def rewired(real: Query, encoding: Encoding, random: np.random.Generator) -> Query:
     """Real nodes, with as many edges as before between random ones of each graph."""
     assert real.batch is not None
-    ends = real.edges[0, real.edges[0] < real.edges[1]]
-    return real.with_edges(np.array([others_in_graph(real.batch, ends, random) for _ in range(2)]))
+    once = real.keep_edges(real.edges[0] < real.edges[1])
+    edges = np.array([others_in_graph(real.batch, once.edges[0], random) for _ in range(2)])
+    return once.with_edges(edges, **once.edge_fields())

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from sklearn.cluster import KMeans
 
 from gmlaas_server.defense_parts.structure import Structure, structure_of
-from gmlaas_server.defenses.guard import forgeries
 from gmlaas_server.defenses.guard.drifts import FeatureSizes
+from gmlaas_server.defenses.guard.encoding import Encoding
 from gmlaas_server.defenses.guard.parts import Array, Part, Reading
 from gmlaas_server.defenses.guard.prints import mixed
 from gmlaas_server.defenses.guard.wiring import DEGREES, Wiring, refined
@@ -28,12 +28,6 @@ class GraphScorer(Part):
     A node that is blank or near to none has a kind of its own, the last, which tells nothing of the wiring.
     """
 
-    FORGERIES: ClassVar = {
-        "values that real nodes do not have": forgeries.noise,
-        "nodes that do not fit their neighbours": forgeries.dealt_nodes,
-        "edges unlike those of real graphs": forgeries.rewired,
-    }
-
     weights: Array  # [features], one over the typical size
     lowest: Array  # 0 for a feature that is never negative, where a negative value stands for a gap
     kinds: Array  # [kinds, features], of length 1
@@ -44,7 +38,7 @@ class GraphScorer(Part):
     texture: Wiring  # with a node's degree and clustering as its kind
 
     @classmethod
-    def fit(cls, real: Query, random: np.random.Generator) -> Self:
+    def fit(cls, real: Query, encoding: Encoding, random: np.random.Generator) -> Self:
         assert real.x is not None
         weights, structure = 1 / FeatureSizes.of(real.x).typical, structure_of(real)
         lowest = np.where(real.x.min(0) < 0, np.finfo(np.float32).min, 0).astype(np.float32)

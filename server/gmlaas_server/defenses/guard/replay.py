@@ -10,12 +10,12 @@ from gmlaas_server.evidence import (
     EDIT_E,
     ENOUGH_REAL,
     ITEM,
-    LOWEST,
     MEMORY,
     PATIENCE,
     REAL,
-    STEPS,
     STRICT_ITEMS,
+    UNPAID,
+    log_e_of,
 )
 from gmlaas_shared.query import Ints, Query
 
@@ -31,25 +31,32 @@ class ScoredRequests:
         items = np.concatenate([np.empty(0, ITEM), *(each.items for each in judged)])
         self._features = [each.features for each in judged]
         self._sizes = np.array([len(each.items) for each in judged])
-        self._log_e, self._real = items["levels"].T / STEPS + LOWEST, items["letter"] == ord(REAL)
+        self._log_e, self._real = log_e_of(items), items["letter"] == ord(REAL)
+        self._unpaid = items["letter"] >= UNPAID
         prints = items["prints"].astype(np.uint64) @ np.array([1, 2**16, 2**32], np.uint64)
         self._prints = np.unique(prints, return_inverse=True)[1].reshape(prints.shape)
 
     def __len__(self) -> int:
         return len(self._sizes)
 
-    def e_values(self) -> NDArray[np.float64]:
-        """[bets, items]: those of the items that count against a key that sends every request once."""
-        return np.asarray(np.exp(self._log_e[:, _new(self._prints, self._sizes.cumsum())]))
+    def e_values(self) -> list[NDArray[np.float64]]:
+        """Of the paid items, and of the unpaid, that count against a key that sends every request once.
+
+        Each is [2, items]: in the ordinary bet and in the strict one.
+        """
+        new = _new(self._prints, self._sizes.cumsum())
+        return [np.exp(self._log_e[:, new & own]) for own in (~self._unpaid, self._unpaid)]
 
     def highest_wealth(self, sent: Ints) -> tuple[float, float]:
-        """The log of the most that each bet of evidence.lua reaches against a key that sends these."""
+        """The log of the most that either ordinary bet, and the strict one, reach if a key sends these."""
         sizes, starts = self._sizes[sent], (self._sizes.cumsum() - self._sizes)[sent]
         items = np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)
         new, log_e = _new(self._prints[items], sizes.cumsum()), self._log_e[:, items]
         edits = self._edits(sent, new, new & self._real[items])
-        ordinary, strict = np.where(edits, np.log(EDIT_E), log_e)[:, new | edits]
-        return log_wealth(ordinary).max(initial=-np.inf), strict[:STRICT_ITEMS].cumsum().max(initial=0)
+        log_e, counted, unpaid = np.where(edits, np.log(EDIT_E), log_e), new | edits, self._unpaid[items]
+        ordinary, strict = log_e[:, counted & ~unpaid]
+        wealths = np.concatenate([log_wealth(ordinary), log_wealth(log_e[0, counted & unpaid])])
+        return wealths.max(initial=-np.inf), strict[:STRICT_ITEMS].cumsum().max(initial=0)
 
     def _edits(self, sent: Ints, new: NDArray[np.bool_], real: NDArray[np.bool_]) -> NDArray[np.bool_]:
         edits, start = np.zeros(len(new), bool), 0

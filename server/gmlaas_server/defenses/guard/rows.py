@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_range_finder
 
-from gmlaas_server.defenses.guard import forgeries
+from gmlaas_server.defenses.guard.encoding import Encoding
 from gmlaas_server.defenses.guard.levels import LEVELS, Levels
 from gmlaas_server.defenses.guard.parts import Array, Part, Reading
 from gmlaas_shared.query import Floats, Ints, Query
@@ -31,17 +31,12 @@ class RowScorer(Part):
     count, so a row with gaps is less informative, but hardly less plausible.
     """
 
-    FORGERIES: ClassVar = {
-        "values that real nodes do not have": forgeries.noise,
-        "features that do not occur together": forgeries.independent_features,
-    }
-
     levels: Levels
     places: Array  # each token's row in the table; the last is for those that no real row has
     table: Array  # [known tokens + 1, TOPICS + STRONG + 4]: both factors, their own squares, rarity, and a 1
 
     @classmethod
-    def fit(cls, real: Query, random: np.random.Generator) -> Self:
+    def fit(cls, real: Query, encoding: Encoding, random: np.random.Generator) -> Self:
         assert real.x is not None
         levels = Levels.fit(real.x)
         cells = levels.cells([real.x])

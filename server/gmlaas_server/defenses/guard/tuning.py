@@ -34,6 +34,6 @@ def _is_spared(requests: ScoredRequests, watch: Watch) -> bool:
     highest = np.array(requests.highest_wealth(np.arange(len(requests))))[running]
     # A bet whose factors have a mean of at most 1 keeps its guarantee. A few items say little of that mean,
     # so they are counted as if among more.
-    e_values = requests.e_values()[running]
-    means = e_values.sum(1) / max(e_values.shape[1], STRICT_ITEMS)
-    return bool((highest < np.log(np.array(watch.thresholds)[running])).all() and (means <= 1).all())
+    paid, unpaid = requests.e_values()
+    means = [bet.sum() / max(len(bet), STRICT_ITEMS) for bet in (*paid[running], unpaid[0])]
+    return bool((highest < np.log(np.array(watch.thresholds)[running])).all() and max(means) <= 1)

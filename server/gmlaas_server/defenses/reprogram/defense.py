@@ -34,6 +34,7 @@ LEAD = 2.0  # of the commonest class in an outlier's logits, whose deviation is 
 
 class Reprogramming(ReplacingDefense, frozen=True):
     randomised = False
+    plain_inputs_only = True
 
     layers: PositiveInt | None = Field(
         default=None,

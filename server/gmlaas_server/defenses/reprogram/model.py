@@ -98,6 +98,8 @@ class NoisyOutput(Predictor):
         scales = by_node.numpy()
         if query.pairs is not None:
             scales = scales[query.pairs].max(0)
+        elif query.targets is not None:
+            scales = scales[query.targets]
         elif query.batch is not None:
             scales = scales[np.searchsorted(query.batch, np.arange(query.rows))]
         noise = self._lead + ndtri(Context(0, self.secret).draws(query).clip(min=1e-9)) @ self._mixing
