@@ -10,6 +10,7 @@ from gmlaas_server.defenses.guard.encoding import Encoding
 from gmlaas_server.defenses.guard.parts import Array
 from gmlaas_shared.query import Floats, Ints, Query
 
+SWAPS = 3  # of two columns, for each fold
 MAX_BROKEN = 12  # coded columns, each of which is left at 0 in turn
 
 
@@ -56,9 +57,21 @@ class Drifts:
             lambda x, columns: _severe_numbers(x, columns, random),
             lambda x, codes: _severe_codes(x, codes, random),
         )
-        if query.batch is not None:
-            queries += [_fewer_edges(query, random), _more_edges(query, random)]
-        return queries
+        if query.batch is not None:  # to let two kinds of node change places would let dealt nodes pass
+            return [*queries, _fewer_edges(query, random), _more_edges(query, random)]
+        return queries + [self._swapped(query, random) for _ in range(SWAPS)]
+
+    def _swapped(self, query: Query, random: np.random.Generator) -> Query:
+        """With two columns of numbers in each other's place, likelier those that vary much."""
+        assert query.x is not None
+        sizes = self._sizes.get("x")
+        if sizes is None or np.count_nonzero(sizes.span) < 2:
+            return query
+        odds = np.square(sizes.deviation / np.maximum(sizes.span, 1e-30), dtype=np.float64) + 1e-12
+        two = random.choice(np.flatnonzero(self._codes["x"] == 0), 2, replace=False, p=odds / odds.sum())
+        x = query.x.copy()
+        x[:, two] = x[:, two[::-1]]
+        return replace(query, x=x)
 
     def _drifted(
         self,
