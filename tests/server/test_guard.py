@@ -9,6 +9,7 @@ import pytest
 import torch
 from tests.server.guarded import TASKS, one_by_one
 
+from gmlaas_server.defense_parts.storage import open_defense
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.defenses.guard.replay import ScoredRequests
 from gmlaas_server.evidence import ENOUGH_REAL, ITEM, MAX_ITEMS, SUSPECTS
@@ -154,12 +155,12 @@ def test_the_simulation_agrees_with_the_service(fit_for, host, task, attacked):
         attack(server := host(fitted), SUSPECTS * attacked)
         simulated = ScoredRequests(fitted.defense.detector, queries, server.secret)
         limits = np.log(fitted.defense.watch().thresholds)
-        flags = [
+        flagged = [
             (simulated.highest_wealth(order[:end]) >= limits)[: 1 + attacked].any()
             for end in range(1, len(order) + 1)
         ]
-        assert len(server.key().answers(queries[i] for i in order)) == flags.count(False)
-        outcomes.add(flags[-1])
+        assert len(server.key().answers(queries[i] for i in order)) == flagged.count(False)
+        outcomes.add(flagged[-1])
     assert outcomes == {False, True}
 
 
@@ -257,8 +258,35 @@ def test_the_items_that_it_learned_from_are_not_flagged(fit_for):
     data = replace(fitted.data, train=learned[:100], val=learned[100:], test=hidden)
     victim, guard = Predictor(fitted.plain.network, data.with_fields(x=words)), build_defense("guard", {})
     guard.attach(victim, guard.fit(victim, None))
-    sent = ScoredRequests(guard.detector, one_by_one(words[learned].numpy()), b"secret")
-    assert np.all(np.exp(sent.highest_wealth(np.arange(150))) < guard.watch().thresholds)
+    assert not flags(guard, one_by_one(words[learned].numpy()))
+
+
+def flags(guard, queries):
+    wealths = ScoredRequests(guard.detector, queries, SECRET).highest_wealth(np.arange(len(queries)))
+    return (np.exp(wealths) >= guard.watch().thresholds).any()
+
+
+def test_rows_that_rounding_has_blanked_pass_but_probes_of_one_feature_do_not(fit_for):
+    fitted, random = fit_for("node"), np.random.default_rng(0)
+    shape, scales = (len(fitted.data.y), 200), np.repeat([0.12, 0.02], 100)
+    x = (random.exponential(scales, shape) * (random.random(shape) < 0.1)).astype("f4")
+    victim = Predictor(fitted.plain.network, fitted.data.with_fields(x=torch.tensor(x)))
+    guard = build_defense("guard", {})
+    guard.attach(victim, guard.fit(victim, None))
+    rounded = x[fitted.rows].round()
+    assert 20 < rounded.any(1).sum() < len(rounded) / 2
+    assert not flags(guard, one_by_one(rounded))
+    assert flags(guard, one_by_one(random.permutation(np.eye(200, dtype="f4"))[:30]))
+
+
+def test_tuning_finds_the_least_tolerance_that_spares_the_honest_clients(fit_for):
+    fitted = fit_for("node")
+    usual, noise = one_by_one(fitted.nodes(100)), np.random.default_rng(0).normal(size=(100, 64))
+    unusual = one_by_one(fitted.nodes(100) + 0.3 * np.ptp(fitted.nodes(100)) * noise.astype("f4"))
+    assert fitted.defense.tuned_to([usual, [Query(nodes=fitted.rows)]]) == {"tolerance": 1}
+    settings = fitted.defense.tuned_to([usual, unusual])
+    tuned = open_defense(fitted.folder, "guard", settings, fitted.plain)
+    assert flags(fitted.defense, unusual) and not flags(tuned, unusual) and settings["tolerance"] < 40
 
 
 def odd_queries(fitted):
