@@ -129,6 +129,14 @@ def open_defense(model: Path, name: str, given: Mapping[str, Any], victim: Predi
     return defense
 
 
+def fit_description(model: Path, name: str) -> str:
+    """What the owner should know of the stored fit, if anything."""
+    if (info := read_fit(model, name)) is None:
+        return ""
+    state = safetensors.torch.load(_read_state(defense_path(model, name), info))
+    return build_defense(name, info.settings).describe_fit(state)
+
+
 def _read_state(folder: Path, info: DefenseInfo) -> bytes:
     with suppress(GmlaasError, FileNotFoundError):
         return read_checked(folder, WAITING.format(info.sha256), info.sha256, "defense")
