@@ -33,7 +33,8 @@ def merge_repeats(graph: Graph) -> Graph:
 def add_reverses(graph: Graph) -> Graph:
     """Where no edge leads back, a copy does. `graph` comes from `merge_repeats`, and stays sorted."""
     codes, reverses = _codes(graph), _codes(graph, reverse=True)
-    if np.array_equal(np.sort(reverses), codes):
+    # Unequal sums show most directed graphs without a sort.
+    if codes.sum() == reverses.sum() and np.array_equal(np.sort(reverses), codes):
         return graph
     if not graph.edge_fields():
         return _of_codes(graph, np.concatenate([codes, reverses]))
@@ -53,9 +54,11 @@ def _codes(graph: Graph, *, reverse: bool = False) -> Ints:
 
 def _of_codes(graph: Graph, codes: Ints) -> Graph:
     codes = np.sort(codes)
-    return graph.with_edges(_ends(codes[np.diff(codes, prepend=-1) > 0], graph.node_count))
+    return graph.with_edges(_ends(codes[np.append(True, codes[1:] != codes[:-1])], graph.node_count))
 
 
 def _ends(codes: Ints, nodes: int) -> torch.Tensor:
-    sources = codes // nodes
-    return torch.from_numpy(np.stack([sources, codes - sources * nodes]))
+    ends = np.empty((2, len(codes)), np.int64)
+    np.floor_divide(codes, nodes, out=ends[0])
+    np.subtract(codes, ends[0] * nodes, out=ends[1])
+    return torch.from_numpy(ends)

@@ -136,3 +136,9 @@ def test_a_path_that_exists_is_described(tmp_path):
     (tmp_path / "graph.bin").touch()
     with pytest.raises(GmlaasError, match=r"graph\.bin exists, but"):
         load_dataset(tmp_path / "graph.bin")
+
+
+def test_a_name_that_the_locale_cannot_decode_can_be_stored(tmp_path):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    write(folder, {"nodes.csv": NODES, "edges.csv": EDGES})
+    assert load_dataset(folder).name == "caf\\xe9"

@@ -13,7 +13,7 @@ from gmlaas_shared.errors import BadData
 # Labelled items that agree with an earlier one of their class, outside the commonest class. With fewer, a
 # feature may match the labels by chance.
 ENOUGH_REPEATS = 20
-BLOCK = 10_000  # rows compared at once
+BLOCK = 2_000  # rows compared at once
 SHOWN = 20  # columns in the message
 
 
@@ -57,7 +57,8 @@ def _label_copies(x: Tensor, y: Tensor, batch: Tensor | None) -> list[int]:
     columns = (examples != examples[0]).any(0).nonzero().flatten()
     for block in torch.arange(len(rows)).split(BLOCK):
         same = x[rows[block, None], columns] == examples[classes[block, None], columns]
-        columns = columns[same.all(0)]
-    if not len(columns) or len(examples[:, columns].unique(dim=0)) < len(sizes):
+        if not len(columns := columns[same.all(0)]):
+            return []
+    if len(examples[:, columns].unique(dim=0)) < len(sizes):
         return []
     return columns.tolist()

@@ -81,6 +81,8 @@ def first(mask: pl.Series) -> int | None:
 
 
 def as_text(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_integer():
+        return cells.cast(pl.String)
     if cells.dtype.is_float():  # as pandas stores whole numbers once one is missing
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return cells.cast(pl.String).str.strip_chars().replace("", None)
@@ -223,7 +225,7 @@ def _table(
     path: Path, frame: pl.DataFrame, headers: list[str], start: int, options: DatasetOptions, separator: str
 ) -> Table:
     rows = pl.int_range(start, start + len(frame), eager=True)
-    blank = as_text(frame.to_series()).is_null().arg_true() if not frame.dtypes[0].is_nested() else rows[:0]
+    blank = _empty(frame.to_series()).arg_true()
     for cells in frame if len(blank) else []:  # narrows to the rows that are blank throughout
         blank = blank.filter(_empty(cells.gather(blank)))
     if len(blank) and options.by_row:  # only those at the end, or later rows would belong to other nodes
@@ -251,7 +253,8 @@ def _table(
 
 
 def _empty(cells: pl.Series) -> pl.Series:
-    return (as_text(cells) if cells.dtype == pl.String else cells).is_null()
+    is_text = cells.dtype == pl.String and cells.null_count() < len(cells)
+    return (as_text(cells) if is_text else cells).is_null()
 
 
 def _loose(keys: pl.Series) -> pl.Series:

@@ -5,6 +5,8 @@ files into a `Graph` and labels, and leaves the rules that all formats share to 
 """
 
 import hashlib
+import os
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -34,7 +36,9 @@ class Source(NamedTuple):
     read: Callable[[str, dict[str, Path], DatasetOptions, Task | None], Dataset]
 
     def load(self, task: Task | None) -> Dataset:
-        return self.read(self.name, self.files, read_options(self.options), task)
+        # A file's name may have bytes that the locale lacks, which could be neither stored nor printed.
+        name = os.fsencode(self.name).decode(sys.getfilesystemencoding(), "backslashreplace")
+        return self.read(name, self.files, read_options(self.options), task)
 
 
 def find_source(path: Path) -> Source | None:

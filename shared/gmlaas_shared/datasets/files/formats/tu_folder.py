@@ -4,7 +4,6 @@ from pathlib import Path
 
 import polars as pl
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from gmlaas_shared.card import Task
@@ -85,7 +84,10 @@ def _one_hot(table: Table) -> list[Tensor]:
     values = _whole(table)
     shifted = values - values.amin(0)
     _refuse(table, values, shifted >= MAX_NODE_LABELS, f"would take over {MAX_NODE_LABELS:,} one-hot columns")
-    return [F.one_hot(column).float() for column in shifted.T]
+    return [
+        torch.zeros(len(column), int(column.max()) + 1).scatter_(1, column[:, None], 1)
+        for column in shifted.T
+    ]
 
 
 def _refuse(table: Table, values: Tensor, wrong: Tensor, cause: str) -> None:
