@@ -42,23 +42,21 @@ def retry_mark(idempotency_key: str, digest: str) -> str:
     return f"{hashlib.sha256(idempotency_key.encode()).hexdigest()[:32]} {digest[:32]}"
 
 
-def _terms(settings: Settings) -> dict[str, float]:
-    rate, burst = settings.limit or (OFF, OFF)
-    total_rate, total_burst = parse_rate(settings.total_rate) or (OFF, OFF)
+def _terms(settings: Settings) -> bytes:
+    """In the order in which meter.lua reads them."""
     work_rate, _ = parse_rate(settings.work_rate) or (OFF, OFF)
-    return {
-        "rate": rate,
-        "burst": burst,
-        "set_burst": settings.burst or OFF,  # it also holds for a key with its own rate
-        "budget": OFF if settings.budget is None else settings.budget,
-        "monthly": int(settings.key_budget.monthly),
-        "total_rate": total_rate,
-        "total_burst": total_burst,
-        "work_rate": work_rate,
-        "work_burst": settings.max_nodes + settings.max_edges,  # so every request that the card allows fits
-        "receipt_seconds": RECEIPT_SECONDS,
-        "max_receipts": settings.max_receipts,
-    }
+    terms = [
+        *(settings.limit or (OFF, OFF)),
+        settings.burst or OFF,  # it also holds for a key with its own rate
+        OFF if settings.budget is None else settings.budget,
+        int(settings.key_budget.monthly),
+        *(parse_rate(settings.total_rate) or (OFF, OFF)),
+        work_rate,
+        settings.max_nodes + settings.max_edges,  # the burst of work, which every request on the card fits
+        RECEIPT_SECONDS,
+        settings.max_receipts,
+    ]
+    return "".join(f"{term} " for term in terms).encode()
 
 
 class Meter:
@@ -68,7 +66,7 @@ class Meter:
         self._pool, self._connection = pool, pool.make_connection()
         # One limit on the whole call, as the connection's own starts a task for each write.
         self._seconds, self._connection.socket_timeout = self._connection.socket_timeout, None
-        self._terms = " ".join(f"{name}={value}" for name, value in _terms(settings).items()).encode()
+        self._terms = _terms(settings)
         self.charge = Coalescer(self._run).lead
 
     async def close(self) -> None:
