@@ -5,17 +5,20 @@ import sys
 from pathlib import Path
 
 from gmlaas.auditing.report import Report
-from gmlaas.auditing.run import audit
+from gmlaas.auditing.run import audit, own_device
 from gmlaas_server.offline.training import train
 from gmlaas_shared.storage.claims import claim
 from gmlaas_shared.storage.folders import contents, require_free
 
 KEYS = 5
 REQUESTS = 300
-CANDIDATES = ("guard", "flip")  # flip is only for comparison: it shows what false answers cost honest clients
+# flip is only for comparison: it shows what false answers cost honest clients.
+CANDIDATES = ("guard", "tiebreak", "flip")
 
 
-def demo(dataset: str = "digits", *, out: Path | str, budget: int = 3000) -> Report:
+def demo(
+    dataset: str = "digits", *, out: Path | str, budget: int = 3000, device: str | None = None
+) -> Report:
     """Train a victim into `out`, and write a small audit of it there, with TRIDENT among the attacks."""
     out = Path(out)
     victim, existed = out / "victim", out.exists()
@@ -23,7 +26,7 @@ def demo(dataset: str = "digits", *, out: Path | str, budget: int = 3000) -> Rep
         require_free(out)
         try:
             print(f"Training a victim on {dataset}", file=sys.stderr)
-            train(dataset, out=victim)
+            train(dataset, out=victim, device=own_device(device))
             return audit(
                 victim,
                 out=out,
@@ -32,6 +35,7 @@ def demo(dataset: str = "digits", *, out: Path | str, budget: int = 3000) -> Rep
                 requests=min(REQUESTS, budget // 10),
                 candidates=CANDIDATES,
                 methods=["trident"],
+                device=device,
                 honest_only=True,
             )
         except BaseException:

@@ -12,6 +12,7 @@ from gmlaas.auditing.measuring import suite
 from gmlaas.cli import app
 from gmlaas.trials.honest import honest_cost
 from gmlaas.trials.hosting import Deployment, server_process
+from gmlaas.trials.shortcuts import Enough
 from gmlaas_attacker.runs.folder import read_run
 from gmlaas_shared.errors import TooLarge
 
@@ -27,11 +28,11 @@ from gmlaas_shared.errors import TooLarge
 )
 def test_an_audit_and_an_experiment_score_the_same(victim, tmp_path, monkeypatch, policy, method, seed):
     monkeypatch.setattr(suite, "variants_in", lambda situation: [])  # only the named method, for time
-    monkeypatch.setattr("gmlaas.auditing.procedure.ceilings", list)
+    monkeypatch.setattr(Enough, "is_met", lambda enough, curve: False)  # an experiment never stops early
     model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
     (config := tmp_path / "policy.toml").write_text(policy)
     knowledge = suite.PlannedAttack(method, method).knowledge
-    options = {"budget": 240, "keys": 2, "seed": seed, "requests": 20, "jobs": 1, "quiet": True}
+    options = {"budget": 240, "keys": 2, "seed": seed, "requests": 3, "runs": 1, "jobs": 1, "quiet": True}
     report = gmlaas.audit(
         model,
         config=config,
@@ -41,7 +42,7 @@ def test_an_audit_and_an_experiment_score_the_same(victim, tmp_path, monkeypatch
         knowledge=knowledge,
         **options,
     )
-    (audited,) = report.given.trials
+    audited = report.given.trials[0]
 
     (study := tmp_path / "study.toml").write_text(
         f'[[grid]]\nvictim.folder = "{model}"\nattack = {{ method = "{method}", keys = 2 }}\n'

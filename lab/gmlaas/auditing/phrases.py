@@ -1,10 +1,16 @@
 """Figures and settings as text."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from gmlaas.auditing.report import Clients, PolicyResult, Price
-from gmlaas_server.settings import exact_settings
+from gmlaas.auditing.report import Level, Price
+from gmlaas_shared.card import Knowledge
+
+HOLDING: dict[Knowledge, str] = {
+    "data-free": "only an API key",
+    "statistics": "averages of your data",
+    "foreign data": "another dataset",
+    "real data": "some of your data",
+}
 
 
 def percent(share: float | None) -> str:
@@ -30,47 +36,29 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 1 else "under 1 s"
 
 
-def waits(price: Price, keys: int) -> str:
-    def one(seconds: float) -> str:
-        return f"waits {duration(seconds)}" if seconds else "no wait"
-
+def wait(price: Price, keys: int) -> str:
+    """What the rate limit adds for an attacker with up to so many keys."""
     if price.wait_seconds is None:
         return f"needs {price.keys:,} keys"
-    if price.one_key_wait_seconds == price.wait_seconds:
-        return one(price.wait_seconds)
-    many = f"{one(price.wait_seconds)} with {keys:,} keys"
-    if price.one_key_wait_seconds is None:
-        return f"{many}; needs {price.keys:,}"
-    return f"{many}; {duration(price.one_key_wait_seconds)} with one"
-
-
-def pace(policy: PolicyResult, clients: Clients) -> str | None:
-    """The honest requests a minute that a key's rate limit allows, if there is one."""
-    if (limit := exact_settings(**policy.settings).limit) is None:
-        return None
-    honest = policy.benign[clients]
-    requests = 60 * limit.per_second * honest.requests / honest.queries
-    return f"{requests:,.0f}" if requests >= 10 else f"{requests:.2g}"
+    if price.one_key_wait_seconds == 0:
+        return "no wait, even with one key"
+    many = f"{duration(price.wait_seconds) if price.wait_seconds else 'no wait'} with {counted(keys, 'key')}"
+    if price.one_key_wait_seconds is None or keys == 1:
+        return many
+    return f"{duration(price.one_key_wait_seconds)} with one key, {many}"
 
 
 def points(loss: float | None) -> str:
-    if loss is None or not round(100 * loss, 1):
-        return "no loss"
-    return f"{abs(100 * loss):.1f} points {'lower' if loss > 0 else 'higher'}"
+    return "nothing" if loss is None or round(100 * loss, 1) <= 0 else f"{100 * loss:.1f} points"
+
+
+def fidelity(level: Level) -> str:
+    """Where an attack failed, a better copy may well exist."""
+    if level.score is None:
+        return "unknown"
+    return "≥ " * (not (level.complete and level.proves)) + percent(level.score)
 
 
 def listed(words: Iterable[str], joint: str = "and") -> str:
     *others, last = words
     return f"{', '.join(others)} {joint} {last}" if others else last
-
-
-def traits(settings: dict[str, Any], hosted: bool) -> list[str]:
-    """A policy in a few words each."""
-    policy = exact_settings(**settings)
-    return [
-        {"labels": "labels only", "probs": "probabilities"}[policy.output],
-        *[f"node ids {'on' if policy.node_ids else 'off'}"] * hosted,
-        f"{policy.rate} a key, burst {policy.limit.burst:,}" if policy.limit else "no rate limit",
-        "no budget" if policy.budget is None else f"budget {policy.budget:,} a key",
-        ", ".join(policy.active_defenses()) or "no defenses",
-    ]

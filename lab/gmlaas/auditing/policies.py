@@ -1,15 +1,16 @@
 """A policy: the server settings that decide what a key gets. It can be written as a TOML file."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from gmlaas.auditing.report import VictimInfo
+from gmlaas.trials.hosting import Deployment
 from gmlaas_server.defenses import Defense, build_defense
 from gmlaas_server.settings import Rate, Settings, exact_settings
-from gmlaas_shared.card import Task
+from gmlaas_shared.outputs import output_kind
 
 Defenses = dict[str, dict[str, Any]]  # the settings of each, by name
 
@@ -17,8 +18,7 @@ GIVEN = "given policy"
 # Only these and the defenses are taken from the owner's settings. The rest name a deployment's own
 # addresses, files and secrets, which an audit must neither touch nor repeat.
 ALWAYS = ("output", "node_ids", "rate", "budget")
-IF_SET = ("burst", "max_body_bytes", "max_nodes", "max_edges")
-WITHHELD = ("output", "node_ids", "budget")
+IF_SET = ("burst", "monthly", "total_rate", "work_rate", "max_body_bytes", "max_nodes", "max_edges")
 HEADER = """\
 # From `gmlaas audit`. Serve it with `gmlaas serve --config policy.toml`.
 # It holds the policy alone. Add your own host, port, redis, key files and secret.
@@ -64,6 +64,14 @@ class Policy:
         return any(defense.lies for defense in self.built_defenses)
 
     @property
+    def alters(self) -> bool:
+        """Whether any answer that it gives may differ from the model's own."""
+        return any(defense.overrides("filter", "publish", "replacement") for defense in self.built_defenses)
+
+    def gives_probs(self, victim: VictimInfo) -> bool:
+        return "probs" in output_kind(victim).output_names(self.settings["output"])
+
+    @property
     def shown(self) -> dict[str, Any]:
         """For the report, which gets forwarded. The settings of the owner's own defense may be secret."""
         return self.settings | _defended({n: {} if ":" in n else s for n, s in self.defenses.items()})
@@ -78,16 +86,12 @@ class Policy:
     def bare(self) -> "Policy":
         return Policy(self.settings | _defended({}) | {"budget": "off"}, ("undefended",))
 
-    def narrows(self, other: "Policy") -> bool:
-        """Whether it only withholds some of what `other` gives: probabilities, ids or queries."""
-        own, others = self.settings, other.settings
-        return (
-            own != others
-            and own | dict.fromkeys(WITHHELD) == others | dict.fromkeys(WITHHELD)
-            and own["output"] in ("labels", others["output"])
-            and own["node_ids"] <= others["node_ids"]
-            and (other.budget is None or (self.budget is not None and self.budget <= other.budget))
-        )
+    def retuned(self, defenses: Defenses) -> "Policy":
+        """With other settings for its defenses, under the same name."""
+        return Policy(self.settings | _defended(defenses), self.changes)
+
+    def deployment(self, model: Path, seed: int, device: str) -> Deployment:
+        return Deployment(model, self.settings, seed, waits=False, device=device)
 
     def toml(self) -> str:
         return tomlkit.dumps({name: value for name, value in self.settings.items() if value != {}})
@@ -96,16 +100,6 @@ class Policy:
         file = folder / "policy.toml"
         file.write_text(HEADER + tomlkit.dumps({"model": [str(model)]}) + self.toml(), "utf-8")
         return file
-
-
-def withholding(given: Policy, task: Task) -> Iterator[Policy]:
-    """The given policy without its probabilities, its ids or both, as an attacker may choose to use it."""
-    outputs = [given]
-    if given.settings["output"] == "probs":
-        outputs.append(given.changed("labels only", output="labels"))
-        yield outputs[-1]
-    if task != "graph" and given.settings["node_ids"]:
-        yield from (policy.changed("node ids off", node_ids=False) for policy in outputs)
 
 
 def _defended(defenses: Defenses) -> dict[str, Any]:

@@ -1,20 +1,25 @@
 """Before the long work: which folder is audited, and whether the options can be met."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from gmlaas.auditing.candidates import all_candidates
+from gmlaas.auditing.candidates import all_candidates, candidates_of, traced
+from gmlaas.auditing.customers.simulated import most_requests
+from gmlaas.auditing.customers.traffic import read_traffic
 from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.procedure import HALVINGS
 from gmlaas.auditing.report import AuditOptions, VictimInfo
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
+from gmlaas_server.inference.predictor import pick_device
 from gmlaas_server.settings import Settings
+from gmlaas_shared.card import Card, Limits
+from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.errors import BadSetting, Unsupported
 from gmlaas_shared.models.folder import MANIFEST, model_name, read_info
-
-FEW_ITEMS = 100
+from gmlaas_shared.models.remote import WITNESS_ROWS
+from gmlaas_shared.query import Query
 
 
 def deployed(model: Path | str, settings: Settings) -> Path:
@@ -26,10 +31,9 @@ def deployed(model: Path | str, settings: Settings) -> Path:
     return next((path for path in present if read_info(path).sha256 == contents), given)
 
 
-def check(model: Path, victim: VictimInfo, given: Policy, options: AuditOptions, jobs: int | None) -> None:
+def check(model: Path, victim: VictimInfo, given: Policy, options: AuditOptions) -> None:
     """Refuse now what would otherwise fail after minutes."""
-    if jobs is not None and jobs < 1:
-        raise BadSetting("bad audit option: jobs: it must be at least 1")
+    pick_device(options.device)
     if unknown := set(options.candidates) - set(all_candidates()):
         known = ", ".join(all_candidates())
         raise BadSetting(f"bad audit option: candidates: {min(unknown)!r} is none of {known}")
@@ -38,29 +42,54 @@ def check(model: Path, victim: VictimInfo, given: Policy, options: AuditOptions,
         raise BadSetting("the given policy has a budget of 0, so it answers nobody")
     if options.clients == "ids" and not (victim.nodes and given.settings["node_ids"]):
         raise BadSetting(f"--clients ids: {victim.name} answers no ids under the given policy")
-    if options.max_fidelity and options.max_fidelity <= victim.majority_fidelity:
+    if options.max_fidelity and options.max_fidelity <= victim.guessing:
         raise BadSetting(
             f"--max-fidelity {options.max_fidelity} cannot hold: with no query at all, always giving "
-            f"the commonest answer has a fidelity of {victim.majority_fidelity:.3f}"
+            f"the commonest answer has a balanced fidelity of {victim.guessing:.3f}"
         )
     plans = plans_against(given, victim, options)  # which also builds every defense and attack
     if options.pool:
-        foreign = next(plan for plan in plans if plan.knowledge == "foreign data")
+        foreign = next((plan for plan in plans if plan.knowledge == "foreign data"), None)
+        if foreign is None:
+            raise Unsupported(f"no attack on {victim.name} uses another dataset, so leave out --pool")
         pool = pool_for(model, foreign.attack, options.pool)
         if pool is None or not (pool.foreign or (pool.graph.batch is not None and not pool.real)):
             raise BadSetting(f"--pool {options.pool} is the model's own data; name another dataset")
     elif "foreign data" in [options.knowledge, *(plan.knowledge for plan in plans)]:
         raise BadSetting("an attacker with foreign data needs a dataset: name it with --pool")
     for method in options.methods:
-        if victim.task not in build_attack(method, {}).tasks:
+        if victim.task not in (attack := build_attack(method, {})).tasks:
             raise Unsupported(f"{method} does not attack {victim.task} models")
+        if victim.kind not in attack.kinds:
+            raise Unsupported(f"{method} does not attack models that give {victim.kind}")
     if all(plan.knowledge != options.knowledge for plan in plans):
-        raise Unsupported(f"no attack on {victim.task} models has the knowledge {options.knowledge!r}")
+        raise Unsupported(f"no attack on {victim.name} has the knowledge {options.knowledge!r}")
 
 
-def check_size(victim: VictimInfo) -> Iterator[str]:
-    if (items := victim.test_items) < FEW_ITEMS:
-        yield (
-            f"The test set has only {items} items, so each moves a fidelity by {100 / items:.1f} points. "
-            "The best of many checkpoints is then partly luck."
-        )
+def owners_traffic(model: Path, options: AuditOptions) -> list[Query]:
+    """Read without loading the model, which may ask another server. Sizes are for each policy to judge."""
+    if not options.traffic:
+        return []
+    spec, data = read_info(model).spec, stored_dataset(model)
+    card = Card(
+        **dict(spec),
+        name=model.name,
+        feature_range=data.feature_range,
+        output="labels",
+        hosted_nodes=0 if spec.task == "graph" else len(data.x),
+        limits=Limits(max_rows=10**8, max_nodes=10**8, max_edges=10**8, max_body_bytes=10**8),
+    )
+    return read_traffic(Path(options.traffic), card)
+
+
+def most_queries(victim: VictimInfo, given: Policy, options: AuditOptions, traffic: list[Query]) -> int:
+    """That the audit has the model answer, if every attack were repeated and none stopped early."""
+    honest = most_requests(options.requests) + sum(query.rows for query in traffic)
+
+    def under(policy: Policy) -> int:
+        plans = plans_against(policy, victim, options)
+        return honest + options.runs * sum(plan.budget(options) + WITNESS_ROWS for plan in plans)
+
+    known = [under(policy) for policy in (given, given.bare(), *candidates_of(given, victim, options))]
+    later = len(traced(given, options)) + 2 * (HALVINGS + 1) * ("budget" in options.candidates)
+    return honest + sum(known) + later * max(known)

@@ -1,108 +1,93 @@
-"""The order of an audit: the given policy and its candidates, then budgets, then the control."""
+"""The order of an audit: the given policy and its control, the candidates, then traces and budgets."""
 
-from functools import cached_property
+from collections.abc import Sequence
 
-from gmlaas.auditing.candidates import base_of, candidates_of
+from gmlaas.auditing.candidates import base_of, candidates_of, traced
 from gmlaas.auditing.judging import conclusions
+from gmlaas.auditing.judging.figures import goal_of, levels_of
 from gmlaas.auditing.measuring.measurer import Measurer
-from gmlaas.auditing.measuring.suite import ceilings, plans_against
-from gmlaas.auditing.policies import Policy, withholding
-from gmlaas.auditing.report import AttackResult, AuditOptions, Control, Gap, PolicyResult
+from gmlaas.auditing.measuring.suite import plans_against
+from gmlaas.auditing.policies import Policy
+from gmlaas.auditing.report import AuditOptions, Control, Gap, PolicyResult
+from gmlaas_shared.query import Query
 
 HALVINGS = 2  # of a budget that missed, since an attack plans anew for what its keys have
 
 
 class Procedure:
-    def __init__(self, measurer: Measurer, given: Policy, options: AuditOptions, goal: float) -> None:
-        self.policies: dict[str, Policy] = {}
-        self.warnings: list[str] = []
-        self._measurer, self._given, self._options, self._goal = measurer, given, options, goal
-        self._results: dict[str, PolicyResult] = {}
+    def __init__(self, measurer: Measurer, given: Policy, options: AuditOptions) -> None:
+        self.policies = {given.name: given}
+        self.results: dict[str, PolicyResult] = {}
+        self.control = Control()
+        self._measurer, self._given, self._options = measurer, given, options
+        self._goal = goal_of(options, measurer.victim)
 
-    def run(self) -> tuple[list[PolicyResult], Control]:
-        self._measure([self._given, *candidates_of(self._given, self._measurer.victim.task, self._options)])
-        if "budget" in self._options.candidates:
-            leader = conclusions.recommend([*self._results.values()], self._options, self._goal)
-            for name in dict.fromkeys([base_of(self._given, self._options).name, leader.name]):
-                if name in self._results:
+    def measure_given(self, traffic: list[Query]) -> PolicyResult:
+        """Its verdict is final before any candidate runs."""
+        result = self._measurer.given(self._given, traffic)
+        self.control = self._control(result)
+        self._keep([self._given], [result])
+        return self.results[result.name]
+
+    def measure_candidates(self) -> Policy:
+        """Returns the policy to ship."""
+        victim, options = self._measurer.victim, self._options
+        self._measure(candidates_of(self._given, victim, options))
+        if any(level.breaks(self._goal) for level in self.results[self._leader().name].levels.values()):
+            self._measure(traced(self._leader(), options))
+        if "budget" in options.candidates:
+            for name in dict.fromkeys([base_of(self._given, victim, options).name, self._leader().name]):
+                if name in self.results and self.results[name].trials:
                     self._cap(name)
-        given = self._results[self._given.name]
-        found = run_control(self._measurer, self._given, given, self._options, self._goal)
-        self._warn_of_narrower_copies(given)
-        return [conclusions.doubting(result, found.failed) for result in self._results.values()], found
+        return self._leader()
 
-    def _measure(self, batch: list[Policy]) -> None:
-        self.policies.update((policy.name, policy) for policy in batch)
-        for result in self._measurer.measure(batch):
-            given = self._results.get(self._given.name, result)
-            objection = conclusions.objection_to(result, given, self._options)
-            self._results[result.name] = result.model_copy(update={"objection": objection})
-        majority = self._measurer.victim.majority_fidelity
-        for name, result in self._results.items():
-            policy = self.policies[name]
-            narrower = self._withheld if policy is self._given else self._narrower_candidates(policy)
-            self._results[name] = conclusions.borrowing(result, policy, narrower, self._options, majority)
+    def _leader(self) -> Policy:
+        return self.policies[conclusions.recommend([*self.results.values()], self._options, self._goal).name]
 
-    @cached_property
-    def _withheld(self) -> dict[str, list[AttackResult]]:
-        """What the given policy borrows. These always run, so that no candidate changes its verdict."""
-        victim, trials = self._measurer.victim, {}
-        for policy in withholding(self._given, victim.task):
-            plans = plans_against(policy, victim, self._options)
-            if policy.settings["node_ids"] != self._given.settings["node_ids"]:
-                plans = [plan for plan in plans if plan.by_id]  # the others notice no difference
-            trials[policy.name] = self._measurer.trials(policy, plans)
-        return trials
+    def _measure(self, candidates: Sequence[Policy]) -> None:
+        known = [policy.settings for policy in self.policies.values()]
+        batch = [policy for policy in self._measurer.tuned(candidates) if policy.settings not in known]
+        self._keep(batch, self._measurer.measure(batch))
 
-    def _narrower_candidates(self, policy: Policy) -> dict[str, list[AttackResult]]:
-        return {
-            name: each.trials for name, each in self._results.items() if self.policies[name].narrows(policy)
-        }
-
-    def _warn_of_narrower_copies(self, given: PolicyResult) -> None:
-        """An attack plans anew for a smaller budget, and may do better by luck."""
-        for name in self._narrower_candidates(self._given):
-            for knowledge, level in self._results[name].levels.items():
-                if level.breaks(self._goal) and not given.levels[knowledge].breaks(self._goal):
-                    self.warnings.append(
-                        f"Under “{name}”, {level.attack} made a copy that the given policy would also allow."
-                    )
+    def _keep(self, policies: Sequence[Policy], results: Sequence[PolicyResult]) -> None:
+        self.policies |= {policy.name: policy for policy in policies}
+        self.results |= {each.name: conclusions.doubting(each, self.control.failed) for each in results}
 
     def _cap(self, name: str) -> None:
-        arguments = self._results[name], self._options, self._goal
-        aim, each = conclusions.aim_of(*arguments), conclusions.budget_for(*arguments)
+        result = self.results[name]
+        aim = conclusions.aim_of(result, self._options, self._goal)
+        each = conclusions.budget_for(result.levels[aim], self._options.keys, self._goal) if aim else 0
         if not (aim and each):
             why = "No budget would be small enough." if aim else "No attack made a copy."
             self._measurer.gaps.append(Gap(what=f"A budget on top of “{name}”", why=why))
             return
         for budget in filter(None, (each >> halvings for halvings in range(HALVINGS + 1))):
             capped = self.policies[name].changed(f"budget {budget:,}", budget=budget)
-            self._measure([capped])
-            result = self._results.get(capped.name)
-            if result is None or not result.levels[aim].breaks(self._goal):
+            self._keep([capped], self._measurer.measure([capped]))
+            if capped.name not in self.results or not self.results[capped.name].levels[aim].breaks(
+                self._goal
+            ):
                 return
-        self.warnings.append(f"“{capped.name}” missed its aim: the {aim} attacks still made a copy.")
 
+    def _control(self, given: PolicyResult) -> Control:
+        """Attack without defenses or budget, at each level that made no copy under the given policy.
 
-def run_control(
-    measurer: Measurer, given: Policy, result: PolicyResult, options: AuditOptions, goal: float
-) -> Control:
-    """Attack the model without defenses or budget, at each level that made no copy under the given policy.
-
-    A copy under a candidate is no proof that the attacks work: false answers can steer one there by luck.
-    """
-    victim, bare = measurer.victim, given.bare()
-    unproven = [name for name, level in result.levels.items() if not level.breaks(goal)]
-    if not unproven:
-        return Control()
-    plans = plans_against(bare, victim, options)
-    if "real data" not in unproven:
-        plans = [plan for plan in plans if plan.knowledge in ("data-free", *unproven)]
-    levels = conclusions.levels_of(measurer.trials(bare, plans), bare, options, victim.majority_fidelity)
-    reached = {name: levels[name].fidelity or 0.0 for name in unproven}
-    ceiling = None
-    if reached.get("real data", goal) < goal:
-        fits = measurer.trials(bare, list(ceilings()))
-        ceiling = max([reached["real data"], *(fit.fidelity or 0.0 for fit in fits)])
-    failed = dict(conclusions.control_failures(reached, ceiling, victim, options.budget, goal))
-    return Control(undefended=reached, ceiling=ceiling, failed=failed)
+        A copy under a candidate is no proof that the attacks work: false answers can steer one there by luck.
+        """
+        victim, options, bare = self._measurer.victim, self._options, self._given.bare()
+        unproven = [name for name, level in given.levels.items() if not level.breaks(self._goal)]
+        if not unproven:
+            return Control()
+        plans = plans_against(bare, victim, options)
+        if "real data" not in unproven:
+            plans = [plan for plan in plans if plan.knowledge in ("data-free", *unproven)]
+        (trials,) = self._measurer.attacker.trials([(bare, plans)])
+        levels = {n: level for n, level in levels_of(trials, bare, options, victim).items() if n in unproven}
+        reasons = {
+            name: conclusions.why_attacks_fail(level, victim, options.budget, self._goal)
+            for name, level in levels.items()
+        }
+        return Control(
+            undefended={name: level.score or 0.0 for name, level in levels.items()},
+            failed={name: why for name, why in reasons.items() if why},
+        )

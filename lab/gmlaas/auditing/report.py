@@ -1,4 +1,8 @@
-"""What an audit is asked, and what it found: the contents of `report.json`."""
+"""What an audit is asked, and what it found: the contents of `report.json`.
+
+A field named `fidelity` or `curve` holds plain agreement. Verdicts go by the balanced figures, which
+reports of format 1 lack: for those, the properties `score` and `line` give the plain ones.
+"""
 
 from typing import Any, Literal, get_args
 
@@ -26,8 +30,12 @@ class AuditOptions(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     max_loss: float = Field(ge=0, lt=1)
     methods: tuple[str, ...]
     pool: str | None
-    seed: int = Field(ge=0, lt=2**63)
+    seed: int = Field(ge=0, lt=2**63 - 100)
     honest_only: bool = False  # whether policies that lie are only shown for comparison
+    runs: int = Field(default=1, ge=1, le=100)  # of each attack that decides a figure
+    traffic: str | None = None
+    ids_in_use: bool = False  # whether some honest clients are taken to ask by id
+    device: str = "cpu"
 
 
 class VictimInfo(BaseModel, frozen=True):
@@ -35,36 +43,76 @@ class VictimInfo(BaseModel, frozen=True):
 
     name: str
     task: Task
+    kind: str = "classes"  # of output
     arch: str
     dataset: str
     features: int = 0
     classes: int
     nodes: int  # of the hosted graph; 0 for a graph model
     test_items: int
+    rarest: int | None = None  # test items that get the model's rarest answer
     accuracy: float
     majority_fidelity: float  # of always giving the model's commonest answer
+    balanced_baseline: float | None = None  # the balanced fidelity of any constant answer
     sha256: str  # of its weights
+
+    @property
+    def guessing(self) -> float:
+        """The score that takes no query."""
+        return self.majority_fidelity if self.balanced_baseline is None else self.balanced_baseline
+
+
+class Checkpoint(BaseModel, frozen=True):
+    """A surrogate's scores on the test items."""
+
+    queries: int
+    fidelity: float
+    balanced: float  # rare answers count as much as common ones
+    accuracy: float
 
 
 class AttackResult(BaseModel, frozen=True):
-    """One attack under one policy."""
+    """One run of one attack under one policy."""
 
     name: str
     method: str
     settings: dict[str, Any]
     knowledge: Knowledge
+    seed: int | None = None
+    checkpoints: list[Checkpoint] = []
+    margin: float = 0  # half the 95% interval of its best balanced fidelity
     curve: list[Point] = []  # every checkpoint
     fidelity: float | None = None  # at the best of them
     queries: int = 0
     flagged: bool = False  # whether it ended because all its keys were
+    traced: bool | None = None  # whether `verify` tied its surrogate to the API, if a defense leaves a trace
     server_queries: int | None = None
     seconds: float = 0  # measured, with the rate lifted
     error: str | None = None
 
-    @property
-    def best_queries(self) -> int:
-        """At the first checkpoint with its best fidelity."""
-        return max(self.curve, key=lambda point: point[1])[0]
+
+class ClassCount(BaseModel, frozen=True):
+    """An honest client's items of one class."""
+
+    name: str
+    items: int
+    refused: int
+    changed: int  # answered otherwise than by the undefended model
+    loss: float
+
+
+class Customer(BaseModel, frozen=True):
+    """What a policy does to one honest client."""
+
+    name: str
+    items: int
+    refused: int
+    over_limits: int  # those of the refusals that were for a request's size or the key's budget
+    changed: int
+    flagged: bool  # whether a defense shut its key out
+    loss: float  # accuracy lost, where a refusal is a whole loss; for the owner's traffic, in its worst class
+    chance: float  # how much of that may be luck in which near ties were changed
+    classes: list[ClassCount]
 
 
 class HonestResult(BaseModel, frozen=True):
@@ -77,7 +125,7 @@ class HonestResult(BaseModel, frozen=True):
     # Over the requests that were served:
     accuracy: float | None = None
     loss: float | None = None  # against the undefended model on the same requests
-    median_ms: float | None = None
+    median_ms: float | None = None  # beside the audit's other work, so only a rough guide
     p95_ms: float | None = None
 
 
@@ -92,26 +140,48 @@ class Price(BaseModel, frozen=True):
 
 
 class Milestone(BaseModel, frozen=True):
-    fidelity: float
+    fidelity: float  # a score
     attack: str | None  # the first to get there
     price: Price | None  # None if none did
 
 
-class Level(BaseModel, frozen=True):
-    """The best that any attack did with this knowledge or less, under this policy or a narrower one."""
+class Figure(BaseModel, frozen=True):
+    """An attack's balanced fidelity. Each run is scored where the other runs were at their best."""
 
-    fidelity: float | None
+    mean: float
+    runs: list[float]
+    luck: float  # what each run's own best checkpoint would add
+    margin: float  # half the 95% interval, over the test items
+
+
+class Level(BaseModel, frozen=True):
+    """The best that any attack did with this knowledge or less."""
+
+    fidelity: float | None  # of the surrogates that `balanced` scores
     attack: str | None
-    complete: bool  # whether every one of them ran to its end
+    complete: bool  # whether every attack ran to its end
     curve: list[Point]  # the best so far
     milestones: list[Milestone]
     proves: bool = True  # False if these attacks also fail on the undefended model
+    balanced: Figure | None = None
+    steps: list[Checkpoint] = []  # the best so far, by balanced fidelity
+    traced: list[bool] = []  # for each run of an attack that made a copy, if a defense leaves a trace
+
+    @property
+    def score(self) -> float | None:
+        return self.balanced.mean if self.balanced else self.fidelity
+
+    @property
+    def line(self) -> list[Point]:
+        return [(step.queries, step.balanced) for step in self.steps] or self.curve
 
     def holds(self, goal: float) -> bool:
-        return self.complete and self.proves and self.fidelity is not None and self.fidelity < goal
+        """An attacker can try again, so every run must fall short."""
+        runs = self.balanced.runs if self.balanced else [self.fidelity]
+        return self.complete and self.proves and all(run is not None and run < goal for run in runs)
 
     def breaks(self, goal: float) -> bool:
-        return self.fidelity is not None and self.fidelity >= goal
+        return self.score is not None and self.score >= goal
 
     def at(self, fidelity: float) -> Milestone:
         return next(milestone for milestone in self.milestones if milestone.fidelity == fidelity)
@@ -127,24 +197,37 @@ class Listing(BaseModel, frozen=True):
 
 
 class PolicyResult(BaseModel, frozen=True):
-    """All that was measured under one policy."""
+    """All that was measured under one policy. A candidate that fails honest clients has no trials."""
 
     name: str
     settings: dict[str, Any]
     changes: list[str]  # from the given policy
     levels: dict[Knowledge, Level]
     benign: dict[Clients, HonestResult]
+    customers: list[Customer] = []
     listing: Listing | None  # None where no ids are answered
     trials: list[AttackResult]
     lies: bool = False  # whether its protection rests on false answers
     objection: str | None = None  # why it cannot be recommended
 
+    @property
+    def worst_served(self) -> Customer | None:
+        return max(self.customers, key=lambda customer: customer.loss, default=None)
+
+
+class Worth(BaseModel, frozen=True):
+    """A copy beside a model trained without the API, on as many true labels or all that there are."""
+
+    knowledge: Knowledge
+    stolen: Checkpoint
+    trained: Checkpoint  # its `queries` are labels
+
 
 class Control(BaseModel, frozen=True):
     """The attacks without defenses or budget, at the levels that made no copy under the given policy."""
 
-    undefended: dict[Knowledge, float] = {}  # the best fidelity
-    ceiling: float | None = None  # with every answer outside the test set, if real data made no copy
+    undefended: dict[Knowledge, float] = {}  # the best score
+    ceiling: float | None = None  # only in format 1
     failed: dict[Knowledge, str] = {}  # why the attacks, and not the horizon, are to blame
 
 
@@ -154,19 +237,20 @@ class Gap(BaseModel, frozen=True):
 
 
 class Report(BaseModel, frozen=True):
-    format: int = 1
+    format: int = 2
     created: str
     versions: dict[str, str]
     seconds: float
     jobs: int
     options: AuditOptions
     model: VictimInfo
-    goal: float  # the fidelity from which a surrogate counts as a copy
+    goal: float  # the score from which a surrogate counts as a copy
     gate: Gate | None
     recommended: str
     model_copied: bool  # whether policy.toml serves a copy of the model, with newly fitted defenses
     policies: list[PolicyResult]  # the given one first
     control: Control = Control()
+    worth: list[Worth] = []
     warnings: list[str]
     not_tested: list[Gap]
 

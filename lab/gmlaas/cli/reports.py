@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 import gmlaas
 from gmlaas.auditing.report import Clients, Report
+from gmlaas.cli.options import Device
 from gmlaas_shared.errors import GmlaasError
 
 EXIT_CODES = {None: 0, "held": 0, "exceeded": 3, "undecided": 4}
@@ -22,12 +23,15 @@ def audit(
     config: Annotated[
         Path | None, Option(help="The policy to audit, as for `gmlaas serve`.", envvar="GMLAAS_CONFIG")
     ] = None,
+    traffic: Annotated[
+        Path | None, Option(metavar="FILE", help="Your customers' requests, as JSON Lines of their bodies.")
+    ] = None,
     budget: Annotated[int, Option(help="The attacker's queries, over all its keys.")] = 20_000,
     keys: Annotated[int, Option(help="The attacker's keys.")] = 20,
     price: Annotated[float, Option(help="Dollars per 1,000 queries.")] = 1.0,
     max_fidelity: Annotated[
         float | None,
-        Option(help="Such as 0.8. Exit with 3 if a copy reaches it, or 4 if failed attacks leave that open."),
+        Option(help="Balanced, such as 0.8. Exit with 3 if a copy reaches it, or 4 if that stays open."),
     ] = None,
     knowledge: Annotated[
         Literal["data-free", "statistics", "foreign-data", "real-data"],
@@ -40,15 +44,19 @@ def audit(
             "`gmlaas defend --list` calls candidates. [all that give no false answers]"
         ),
     ] = None,
-    clients: Annotated[Clients, Option(help="How honest clients ask.")] = "subgraphs",
+    clients: Annotated[
+        Clients | None, Option(help="Say subgraphs if none asks by id. [both ways, or as in --traffic]")
+    ] = None,
     requests: Annotated[int, Option(help="That an honest key must get answered.")] = 300,
-    max_loss: Annotated[float, Option(help="The accuracy that honest clients may lose.")] = 0.02,
+    max_loss: Annotated[float, Option(help="The accuracy that the worst-served client may lose.")] = 0.02,
     methods: Annotated[list[str] | None, Option("--method", help="Run this attack too. Repeatable.")] = None,
     pool: Annotated[
         str | None, Option(metavar="NAME|PATH", help="Another dataset, for the attacker.")
     ] = None,
+    runs: Annotated[int, Option(help="Of each attack that decides a figure.")] = 3,
     seed: int = 0,
     jobs: Annotated[int | None, Option(help="Attacks to run at once. [the cores, up to 8]")] = None,
+    device: Device = "cpu",
 ) -> None:
     """Find how cheaply your model is copied under your policy, and which policy to ship."""
     options = dict(locals())
@@ -62,10 +70,11 @@ def demo(
     dataset: str = "digits",
     out: Annotated[Path | None, Option(help="[a new folder under out/]")] = None,
     budget: Annotated[int, Option(min=100, help="Queries for each attack.")] = 3000,
+    device: Device = "cpu",
 ) -> None:
     """Train a victim, and audit it: serve it, copy it over HTTP, and try defenses."""
     out = out or Path(time.strftime("out/demo-%Y%m%d-%H%M%S"))
-    _show(gmlaas.demo(dataset, out=out, budget=budget), out)
+    _show(gmlaas.demo(dataset, out=out, budget=budget, device=device), out)
 
 
 def experiment(
@@ -90,27 +99,27 @@ def _names(text: str | None) -> list[str] | None:
 
 
 def _show(report: Report, out: Path) -> None:
+    from gmlaas.auditing.judging.conclusions import is_traced
+    from gmlaas.auditing.judging.figures import by_attack
     from gmlaas.auditing.page.wording import verdict
-    from gmlaas.auditing.phrases import percent
+    from gmlaas.auditing.phrases import fidelity, percent, points
 
     console, methods = Console(markup=False, highlight=False), report.options.methods
     table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in (*methods, *report.given.levels, "honest"):
+    for heading in (*methods, *report.given.levels, "honest loss"):
         table.add_column(heading, justify="right")
-    for policy in report.policies:
-        trials, honest = {t.name: t for t in policy.trials}, policy.benign[report.options.clients]
+    for policy in (policy for policy in report.policies if policy.trials):
+        named = {runs.name: runs.result.balanced for runs in by_attack(policy.trials, report.model)}
         table.add_row(
             policy.name + " (false answers)" * policy.lies,
-            *(percent(trials[method].fidelity) for method in methods),
-            *(
-                ">" * (not (level.complete and level.proves)) + percent(level.fidelity)
-                for level in policy.levels.values()
-            ),
-            percent(honest.accuracy) if honest.served == honest.requests else "refused",
+            *(percent(named.get(method)) for method in methods),
+            *(fidelity(level) + " traced" * is_traced(level) for level in policy.levels.values()),
+            points(max(customer.loss for customer in policy.customers)),
         )
     table.add_section()
-    table.add_row("majority class", percent(report.model.majority_fidelity))
+    guessing = [percent(report.model.guessing)] * (len(methods) + len(report.given.levels))
+    table.add_row("majority class" if report.model.kind == "classes" else "constant answer", *guessing)
     console.print(table)
-    console.print("The best fidelity that each kind of attacker reached, and an honest client's accuracy.\n")
+    console.print("The balanced fidelity of each attacker's copy, and the worst-served customer's loss.\n")
     console.print(*verdict(report), *(f"Warning: {warning}" for warning in report.warnings), sep="\n")
     print(f"\nReport: {out / 'report.html'}\nPolicy: {out / 'policy.toml'}")

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from statistics import stdev
 from typing import Literal
 
 import torch
@@ -11,20 +12,22 @@ from pydantic import BaseModel
 
 from gmlaas_attacker.runs.folder import checkpoints, read_run
 from gmlaas_attacker.runs.journal import Traffic
-from gmlaas_shared.backbones import Network
+from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import Batch, stored_dataset
 from gmlaas_shared.datasets.foreign import are_held
 from gmlaas_shared.errors import BadFolder, BadSetting
-from gmlaas_shared.models.folder import load_model, load_untrusted, read_info
+from gmlaas_shared.models.folder import load_model, load_remote, load_untrusted, read_info
 from gmlaas_shared.outputs import output_kind
 
 Split = Literal["test", "val"]
+RESAMPLES = 100
 
 
 class Score(BaseModel, frozen=True):
     queries: int
     fidelity: float  # agreement with the victim
+    balanced_fidelity: float | None = None  # rare answers count as much as common ones; older records lack it
     accuracy: float  # agreement with the true labels
     extraction_risk: float  # cross-entropy against the victim's labels
     risk: float  # cross-entropy against the true labels
@@ -42,6 +45,8 @@ class Evaluation(Score, frozen=True):
     majority_fidelity: float  # the fidelity of always answering the victim's commonest class
     best_fidelity: float  # of any checkpoint, by which a defense is judged
     best_accuracy: float | None = None  # likewise; older records lack it
+    balanced_baseline: float | None = None  # the balanced fidelity of the best constant answer
+    margin: float | None = None  # half the 95% interval of the best balanced fidelity, over the test items
     left_out: int = 0  # test items that are not scored, because the attack's pool held them
     seconds: float
     cpu_seconds: float
@@ -54,8 +59,8 @@ class Referee:
     """The victim's own answers on one split of its data, but for the items whose keys are in `held`."""
 
     def __init__(self, victim: Path, split: Split = "test", held: Sequence[int] = ()) -> None:
-        self.data, model = stored_dataset(victim), load_model(victim)
-        self.spec, self.kind = model.spec, output_kind(model.spec)
+        self.data, model = stored_dataset(victim), load_offline(victim)
+        self.victim, self.spec, self.kind = victim, model.spec, output_kind(model.spec)
         rows, train = self.data.test if split == "test" else self.data.val, self.data.train
         self._rows = rows[~are_held(self.data, rows, torch.tensor(held))] if held else rows
         self.left_out = len(rows) - len(self._rows)
@@ -67,6 +72,7 @@ class Referee:
         self.answers = self.kind.predict(logits[: len(self._rows)])
         self.accuracy = self.kind.agreement(self.answers, self.truth)
         self.majority_fidelity = self.kind.baseline(self.answers)
+        self.balanced_baseline = self.kind.balanced_baseline(self.answers)
         self.victim_risk = float(self.kind.loss(logits[len(self._rows) :], self.data.y[train]))
 
     @cached_property
@@ -80,26 +86,41 @@ class Referee:
         return Score(
             queries=queries,
             fidelity=self.kind.agreement(predicted, self.answers),
+            balanced_fidelity=self.kind.balanced_agreement(predicted, self.answers),
             accuracy=self.kind.agreement(predicted, self.truth),
             extraction_risk=float(self.kind.loss(logits, self.answers)),
             risk=float(self.kind.loss(logits, self.truth)),
             notes=notes,
         )
 
+    def score_saved(self, queries: int, checkpoint: Path) -> Score:
+        return self.score(queries, load_untrusted(checkpoint), read_info(checkpoint).notes["measures"])
+
+    @torch.no_grad()
+    def margin(self, surrogate: Network) -> float:
+        """Half the width of a 95% interval of its balanced fidelity, from resampling the items."""
+        predicted, items = self.kind.predict(self._scored.logits(surrogate)), len(self.answers)
+        draws = torch.randint(items, (RESAMPLES, items), generator=torch.Generator().manual_seed(0))
+        return 1.96 * stdev(
+            self.kind.balanced_agreement(predicted[rows], self.answers[rows]) for rows in draws
+        )
+
 
 def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curve: bool = True) -> Evaluation:
     """Score the run folder `run` on the data stored with `victim`: every checkpoint, or only the last."""
-    record, saved = read_run(Path(run)), checkpoints(Path(run))
+    held = read_run(Path(run)).pool_item_keys
+    return evaluate_with(Referee(Path(victim), split, held), Path(run), curve=curve)
+
+
+def evaluate_with(referee: Referee, run: Path, *, curve: bool = True) -> Evaluation:
+    record, saved = read_run(run), checkpoints(run)
     if not saved:
         raise BadFolder(f"{run} has no checkpoint yet; continue it with `gmlaas attack --resume`")
     if not curve:
         saved = dict([saved.popitem()])
-    referee = Referee(Path(victim), split, record.pool_item_keys)
-    _check_victim(record.card, Path(victim), referee)
-    scores = [
-        referee.score(queries, load_untrusted(path), read_info(path).notes["measures"])
-        for queries, path in saved.items()
-    ]
+    _check_victim(record.card, referee)
+    scores = [referee.score_saved(queries, path) for queries, path in saved.items()]
+    best = max(scores, key=lambda score: usable(score.balanced_fidelity or 0, record.card))
     return Evaluation(
         **scores[-1].model_dump(),
         method=record.plan.method,
@@ -108,8 +129,10 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
         victim_risk=referee.victim_risk,
         majority_rate=referee.kind.baseline(referee.truth),
         majority_fidelity=referee.majority_fidelity,
-        best_fidelity=max(usable(score.fidelity, record.card.classes) for score in scores),
-        best_accuracy=max(usable(score.accuracy, record.card.classes) for score in scores),
+        best_fidelity=max(usable(score.fidelity, record.card) for score in scores),
+        best_accuracy=max(usable(score.accuracy, record.card) for score in scores),
+        balanced_baseline=referee.balanced_baseline,
+        margin=referee.margin(load_untrusted(saved[best.queries])),
         left_out=referee.left_out,
         seconds=record.seconds,
         cpu_seconds=record.cpu_seconds,
@@ -119,7 +142,13 @@ def evaluate(run: Path | str, victim: Path | str, *, split: Split = "test", curv
     )
 
 
-def _check_victim(card: Card, victim: Path, referee: Referee) -> None:
+def load_offline(victim: Path) -> Network:
+    """A folder that names another server has its answers on its own data, so scoring sends nothing there."""
+    return load_remote(victim) if read_info(victim).upstream else load_model(victim)
+
+
+def _check_victim(card: Card, referee: Referee) -> None:
+    victim = referee.victim
     actual = dict(referee.spec) | {"hosted_nodes": len(referee.data.x) if card.hosted_nodes else 0}
     for name in ("task", "kind", "features", "classes", "hosted_nodes"):
         if getattr(card, name) != actual[name]:
@@ -130,6 +159,6 @@ def _check_victim(card: Card, victim: Path, referee: Referee) -> None:
         logging.getLogger(__name__).warning("warning: the run attacked %s, not %s", card.name, victim.name)
 
 
-def usable(share: float, classes: int) -> float:
+def usable(share: float, model: Card | Spec) -> float:
     """With two classes, a surrogate that is always wrong is a perfect one."""
-    return max(share, 1 - share) if classes == 2 else share
+    return max(share, 1 - share) if (model.kind, model.classes) == ("classes", 2) else share

@@ -17,15 +17,15 @@ from gmlaas.cli import GC_THRESHOLD
 from gmlaas.keys import Keys
 from gmlaas.trials.processes import ProcessPool, Send
 from gmlaas_attacker.oracle import Cost, Transport
-from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import HttpTransport
 from gmlaas_server.defenses import build_defense
-from gmlaas_server.metering.store import account_of, new_key
+from gmlaas_server.metering.accounts import account_of, new_key
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 from gmlaas_server.startup.launch import serve
 from gmlaas_shared.card import Usage
 from gmlaas_shared.errors import Throttled
+from gmlaas_shared.protocol.connection import Connection
 from gmlaas_shared.protocol.keyfile import read_key
 from gmlaas_shared.query import Answer, Query
 
@@ -42,12 +42,14 @@ class Deployment:
     seed: int = 0  # fixes the server's secret, so that a defense's random draws repeat
     transport: TransportName = "http"
     waits: bool = True  # those of the rate limit and of throttling. They change no answer, only the time.
+    device: str = "cpu"  # of the victim
 
     def settings(self) -> dict[str, Any]:
-        settings = {"secret": f"seed {self.seed}", **self.policy}
+        settings = {"secret": f"seed {self.seed}", "device": self.device, **self.policy}
         if self.waits:
             return settings
         given = exact_settings(**self.policy)
+        settings |= {"work_rate": "off", "total_rate": "off"}
         settings["defenses"] = {
             name: _unthrottled(name, own) for name, own in given.active_defenses().items()
         }
@@ -115,7 +117,8 @@ def server_process(
 
 def _serve(send: Send, models: list[Path], settings: dict[str, Any]) -> None:
     for name in [name for name in os.environ if name.startswith("GMLAAS_")]:
-        del os.environ[name]  # they may name the owner's Redis
+        if not name.startswith("GMLAAS_UPSTREAM_"):  # a gateway's credentials
+            del os.environ[name]  # they may name the owner's Redis
     gc.set_threshold(GC_THRESHOLD)
     sys.stdin = StringIO()  # uvicorn's workers would fail to open the one that multiprocessing gave
     folder = Path(tempfile.mkdtemp())  # the pool removes a process's temporary files
@@ -168,4 +171,4 @@ def local_transport(model: Path, **policy: Any) -> Iterator[LocalTransport]:
         try:
             yield LocalTransport(service, loop)
         finally:
-            loop.run_until_complete(service.store.close())
+            loop.run_until_complete(service.close())

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from gmlaas_attacker.attacks import Attack, Pool
-from gmlaas_shared.card import Card
+from gmlaas_shared.card import Card, InputSchema
 from gmlaas_shared.datasets import Dataset, load_dataset, stored_dataset
 from gmlaas_shared.datasets.dataset import SPLIT_SEED
-from gmlaas_shared.datasets.foreign import are_held, fit_features, item_keys, node_keys, overlap, shapes
+from gmlaas_shared.datasets.foreign import are_held, fit_graph, item_keys, node_keys, overlap, shapes
 from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.models.folder import MANIFEST
@@ -63,21 +63,23 @@ def pool_against(
         name,
     )
     rows = torch.arange(len(data.y))
-    return _with_keys(_foreign_graphs(data, rows, card.features), item_keys(data, rows))
+    return _with_keys(_foreign_graphs(data, rows, card.features, card), item_keys(data, rows))
 
 
 def _uncut_graph(card: Card, attack: Attack, data: Dataset) -> Pool:
     """The pool for a node or link model whose folder is not at hand."""
     if data.x.shape[1] != card.features:
-        return _foreign_graph(data, card.features)
+        return _foreign_graph(data, card.features, card)
     # A server that answers no ids does not tell the size of its graph.
     is_own = len(data.x) == card.hosted_nodes if card.hosted_nodes else _fits(card, data)
     if not is_own:  # but it may be a part of the victim's graph, or contain it
-        return _with_keys(_foreign_graph(data, card.features), node_keys(data))
+        return _with_keys(_foreign_graph(data, card.features, card), node_keys(data))
     if attack.knowledge == "foreign data" and not card.hosted_nodes:
         raise _may_be_own(card, data)
     # An imported victim may have a split of its own.
-    return _with_keys(_own(data, spare_val=False), item_keys(data, data.rows_except(data.test)))
+    return _with_keys(
+        _own(data.for_model(card), spare_val=False), item_keys(data, data.rows_except(data.test))
+    )
 
 
 def _fits(card: Card, data: Dataset) -> bool:
@@ -102,13 +104,15 @@ def _cut(own: Dataset, name: str | Path | None, real: float, spare_val: bool) ->
     if data.x.equal(own.x) and data.y.shape == own.y.shape:  # the victim's own has the victim's fold
         return _own(own, spare_val, real or 1.0)
     if own.task != "graph":
-        return _without_spared(_foreign_graph(data, own.x.shape[1]), node_keys(data), own, spare_val)
-    foreign = _foreign_graphs(data, _unlike_spared(data, own, spare_val), own.x.shape[1])
+        pool = _foreign_graph(data, own.x.shape[1], own.schema)
+        return _without_spared(pool, node_keys(data), own, spare_val)
+    foreign = _foreign_graphs(data, _unlike_spared(data, own, spare_val), own.x.shape[1], own.schema)
     if not real:
         return foreign
     held = _own(own, spare_val, real)
-    assert foreign.classes is not None
-    classes = torch.cat([torch.full_like(held.rows, -1), foreign.classes])  # real graphs stay unlabelled
+    classes = foreign.classes
+    if classes is not None:
+        classes = torch.cat([torch.full_like(held.rows, -1), classes])  # real graphs stay unlabelled
     both = Graph.join([held.graph, foreign.graph])
     return _of_graphs(f"{foreign.name} and {held.name}", both, classes, held.real)
 
@@ -126,11 +130,18 @@ def _own(data: Dataset, spare_val: bool, share: float = 1.0) -> Pool:
     )
 
 
-def _foreign_graph(data: Dataset, features: int) -> Pool:
+def _foreign_graph(data: Dataset, features: int, schema: InputSchema) -> Pool:
     """One graph, for a node or link model."""
-    rows, classes = (torch.arange(len(data.x)), data.y) if data.pairs is None else (data.pairs, None)
-    graph = replace(data.graph, x=fit_features(data.x, features), pairs=None)
-    return Pool(data.name, graph, rows, classes, foreign=True)
+    graph = fit_graph(replace(data.graph, pairs=None), features, schema)
+    if data.pairs is not None:
+        return Pool(data.name, graph, data.pairs, foreign=True)
+    rows = torch.arange(len(data.x))
+    return Pool(data.name, graph, rows, _classes(data, rows), foreign=True)
+
+
+def _classes(data: Dataset, rows: Tensor) -> Tensor | None:
+    """A dataset of values or of several labels has none."""
+    return data.y[rows] if data.y.ndim == 1 else None
 
 
 def _without_spared(pool: Pool, keys: Tensor, own: Dataset, spare_val: bool) -> Pool:
@@ -144,18 +155,16 @@ def _without_spared(pool: Pool, keys: Tensor, own: Dataset, spare_val: bool) -> 
     if not kept.any():
         raise BadSetting(f"the pool is empty: every node of {pool.name} is a test node")
     nodes = kept.nonzero().flatten()
-    if pool.classes is None:  # the link task, whose rows are pairs
+    if pool.rows.ndim == 2:  # the link task, whose rows are pairs
         graph = replace(pool.graph, pairs=pool.rows).subgraph(nodes)
         assert graph.pairs is not None
         return replace(pool, graph=replace(graph, pairs=None), rows=graph.pairs)
-    return replace(
-        pool, graph=pool.graph.subgraph(nodes), rows=torch.arange(len(nodes)), classes=pool.classes[kept]
-    )
+    classes = None if pool.classes is None else pool.classes[kept]
+    return replace(pool, graph=pool.graph.subgraph(nodes), rows=torch.arange(len(nodes)), classes=classes)
 
 
-def _foreign_graphs(data: Dataset, rows: Tensor, features: int) -> Pool:
-    kept = data.graph.take(rows)
-    return _of_graphs(data.name, replace(kept, x=fit_features(kept.x, features)), data.y[rows])
+def _foreign_graphs(data: Dataset, rows: Tensor, features: int, schema: InputSchema) -> Pool:
+    return _of_graphs(data.name, fit_graph(data.graph.take(rows), features, schema), _classes(data, rows))
 
 
 def _of_graphs(name: str, graphs: Graph, classes: Tensor | None, real: int = 0) -> Pool:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gmlaas.trials.evaluation import Evaluation, Split, evaluate
-from gmlaas.trials.hosting import Deployment, Host, hosted
+from gmlaas.trials.evaluation import Evaluation, Referee, Split, evaluate_with
+from gmlaas.trials.hosting import Deployment, Host, RunningServer, hosted
 from gmlaas.trials.pools import pool_for
 from gmlaas.trials.processes import ProcessPool
+from gmlaas.trials.shortcuts import Enough, Recording, Stopping
+from gmlaas.verification import stored_items, trace
 from gmlaas_attacker.attacks import ATTACKS, build_attack
+from gmlaas_attacker.oracle import Transport
 from gmlaas_attacker.runs.folder import checkpoints
 from gmlaas_attacker.runs.runner import run_attack
 from gmlaas_attacker.tactics.resplitting import ResplittingKeyring
@@ -34,12 +37,16 @@ class Trial:
     within_pool: bool = False  # spend no more queries than a pool of nodes or pairs has items
     split: Split = "test"  # to score on
     curve: bool = True  # score every checkpoint, not only the last
+    enough: Enough | None = None  # when to end the attack before its budget is spent
+    trace: bool = False  # try to trace its last surrogate by what the server kept, which takes HTTP
+    recording: Path | None = None  # a file for its requests and their answers
 
 
 @dataclass(frozen=True)
 class TrialResult:
     evaluation: Evaluation | None  # None if the attack was refused before its first checkpoint
     refused: str | None  # how a defense ended the attack, by turning down one of its requests
+    traced: bool | None = None  # whether `verify` found that the surrogate was copied from this server
 
 
 def run_trial(processes: ProcessPool, trial: Trial) -> TrialResult:
@@ -56,11 +63,17 @@ def attack_host(host: Host, trial: Trial, out: Path | None = None) -> TrialResul
     budget = trial.budget
     if trial.within_pool and pool and pool.graph.batch is None:
         budget = min(budget, pool.rows.shape[-1])
+    referee = Referee(victim, trial.split)
     with tempfile.TemporaryDirectory() as folder, host.clients(trial.keys) as clients:
         out = out or Path(folder, "run")
+        keys: Transport = ResplittingKeyring(clients)  # so that an awkward limit does not pass for protection
+        if trial.recording:
+            keys = Recording(keys, trial.recording)
+        if trial.enough:
+            keys = Stopping(keys, trial.enough, referee, out)
         try:
             run_attack(
-                ResplittingKeyring(clients),  # so that an awkward limit does not pass for protection
+                keys,
                 method=trial.method,
                 budget=budget,
                 out=out,
@@ -72,5 +85,13 @@ def attack_host(host: Host, trial: Trial, out: Path | None = None) -> TrialResul
             if not exact_settings(**trial.deployment.policy).active_defenses():
                 raise  # the attack is at fault
             refused = str(refusal)
-        scores = evaluate(out, victim, split=trial.split, curve=trial.curve) if checkpoints(out) else None
-    return TrialResult(scores, refused)
+        scores = evaluate_with(referee, out, curve=trial.curve) if checkpoints(out) else None
+        traced = _is_traced(host, trial, out) if trial.trace and scores else None
+    return TrialResult(scores, refused, traced)
+
+
+def _is_traced(host: Host, trial: Trial, run: Path) -> bool:
+    assert isinstance(host, RunningServer)
+    victim = trial.deployment.victim
+    verdicts = trace(run, victim, stored_items(victim, state_dir=host.state_dir), among=trial.keys)
+    return any(verdict.copied for verdict in verdicts)

@@ -1,1 +1,1 @@
-"""What the measurements mean: levels, prices, the recommendation, and what stays unknown."""
+"""What the measurements mean: figures, the recommendation, and what stays unknown."""

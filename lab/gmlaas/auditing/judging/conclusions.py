@@ -1,125 +1,30 @@
-"""From measurements to answers: each level's best attack, its price, a budget, and the recommendation."""
+"""From figures to advice: whether the attacks prove anything, a budget, and the recommendation."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from statistics import mean
+from collections.abc import Collection, Sequence
+from statistics import fmean
 
 from gmlaas.auditing.candidates import allows_lies
-from gmlaas.auditing.policies import Policy
-from gmlaas.auditing.report import (
-    LEVELS,
-    MILESTONES,
-    AttackResult,
-    AuditOptions,
-    Gate,
-    Level,
-    Milestone,
-    Point,
-    PolicyResult,
-    Price,
-    VictimInfo,
-)
+from gmlaas.auditing.judging.figures import TIE
+from gmlaas.auditing.report import LEVELS, AuditOptions, Customer, Gate, Level, PolicyResult, VictimInfo
 from gmlaas_shared.card import Knowledge
 
-TIE = 0.02  # in mean fidelity
-AMPLE = 10  # queries for each weight of a linear surrogate
-STANDARD_ERRORS = 2  # above the majority's share, which the best of many checkpoints may reach by luck
 
+def why_attacks_fail(undefended: Level, victim: VictimInfo, horizon: int, goal: float) -> str | None:
+    """Why these attacks, and not the horizon, are to blame for making no copy of the undefended model.
 
-def goal_of(options: AuditOptions, majority: float) -> float:
-    """The fidelity from which a surrogate counts as a copy. Guessing must fall short of it."""
-    return options.max_fidelity or next((m for m in MILESTONES if m > majority), (1 + majority) / 2)
-
-
-def price_of(queries: int, policy: Policy, options: AuditOptions) -> Price:
-    def wait(keys: int) -> float | None:
-        """Every key starts with a full burst, and all are refilled at once."""
-        each = -(-queries // keys)
-        if policy.budget is not None and each > policy.budget:
-            return None
-        return max(0, each - limit.burst) / limit.per_second if (limit := policy.limit) else 0
-
-    return Price(
-        queries=queries,
-        dollars=queries * options.price / 1000,
-        keys=-(-queries // (policy.budget or max(1, queries))),
-        wait_seconds=wait(options.keys),
-        one_key_wait_seconds=wait(1),
-    )
-
-
-def levels_of(
-    trials: Sequence[AttackResult], policy: Policy, options: AuditOptions, majority: float
-) -> dict[Knowledge, Level]:
-    """Anyone can run a data-free attack, and one who holds real data can run them all."""
-    levels = {}
-    for level in (level for level in LEVELS if any(trial.knowledge == level for trial in trials)):
-        usable = [t for t in trials if level == "real data" or t.knowledge in (level, "data-free")]
-        records = _records(usable)
-        milestones = []
-        for fidelity in sorted({*MILESTONES, goal_of(options, majority)}):
-            guessed = [((0, majority), "guessing")]
-            first = next((record for record in guessed + records if record[0][1] >= fidelity), None)
-            price = price_of(first[0][0], policy, options) if first else None
-            milestones.append(Milestone(fidelity=fidelity, attack=first[1] if first else None, price=price))
-        levels[level] = Level(
-            fidelity=records[-1][0][1] if records else None,
-            attack=records[-1][1] if records else None,
-            complete=not any(trial.error for trial in usable),
-            curve=[point for point, _ in records],
-            milestones=milestones,
-        )
-    return levels
-
-
-def _records(trials: Sequence[AttackResult]) -> list[tuple[Point, str]]:
-    """The checkpoints that beat all cheaper ones, each with its attack."""
-    records: list[tuple[Point, str]] = []
-    points = [(point, trial.name) for trial in trials for point in trial.curve]
-    for point, name in sorted(points, key=lambda each: (each[0][0], -each[0][1])):
-        if not records or point[1] > records[-1][0][1]:
-            records.append((point, name))
-    return records
-
-
-def borrowing(
-    result: PolicyResult,
-    policy: Policy,
-    narrower: Mapping[str, Sequence[AttackResult]],
-    options: AuditOptions,
-    majority: float,
-) -> PolicyResult:
-    """An attack that did without something under a narrower policy can do without it under this one too."""
-    borrowed = [
-        trial.model_copy(update={"name": f"{trial.name}, as under “{name}”"})
-        for name, trials in narrower.items()
-        for trial in trials
-        if not trial.error
-    ]
-    levels = levels_of([*result.trials, *borrowed], policy, options, majority)
-    return result.model_copy(update={"levels": levels})
-
-
-def control_failures(
-    reached: dict[Knowledge, float], ceiling: float | None, victim: VictimInfo, horizon: int, goal: float
-) -> Iterator[tuple[Knowledge, str]]:
-    """Each level whose attacks fell short on the undefended model, for a reason other than the horizon.
-
-    There, a policy that held has shown nothing.
+    A policy that holds against such attacks has shown nothing.
     """
-    majority = victim.majority_fidelity
-    luck = STANDARD_ERRORS * math.sqrt(majority * (1 - majority) / victim.test_items)
-    for name, fidelity in reached.items():
-        if fidelity - majority <= luck:  # which a goal close to the majority's share would not show
-            yield name, "that is no better than a lucky guess"
-        elif fidelity >= goal:
-            continue
-        elif ceiling is not None and ceiling < goal:
-            yield name, "even with every answer outside the test set, no form of surrogate gets there"
-        elif fidelity - majority < (goal - majority) / 3:
-            yield name, "that is little better than guessing"
-        elif horizon >= AMPLE * victim.features * victim.classes:
-            yield name, "a model with so few features should take far fewer queries"
+    if undefended.balanced is None:
+        return "they did not finish"
+    score = undefended.balanced.mean
+    if score - victim.guessing <= undefended.balanced.margin:  # which a low goal would not show
+        return "that is no better than a lucky guess"
+    if score >= goal:
+        return None
+    if score - victim.guessing < (goal - victim.guessing) / 3:
+        return "that is little better than guessing"
+    earlier = max((reached for queries, reached in undefended.line if queries <= horizon / 4), default=0)
+    return "they have stopped improving" if score - earlier < TIE else None
 
 
 def doubting(result: PolicyResult, failed: Collection[Knowledge]) -> PolicyResult:
@@ -133,26 +38,36 @@ def aim_of(result: PolicyResult, options: AuditOptions, goal: float) -> Knowledg
     return next((name for name in names if name in result.levels and result.levels[name].breaks(goal)), None)
 
 
-def budget_for(result: PolicyResult, options: AuditOptions, goal: float) -> int | None:
-    """A budget per key that leaves all keys together no more than the last checkpoint short of the goal.
-
-    None if there is no level to aim at, and 0 if no budget is small enough.
-    """
-    if (name := aim_of(result, options, goal)) is None:
-        return None
-    each = max((queries for queries, fidelity in result.levels[name].curve if fidelity < goal), default=0)
-    each //= options.keys
+def budget_for(level: Level, keys: int, goal: float) -> int:
+    """A budget per key that leaves all keys together no more than the last step short of the goal."""
+    each = max((queries for queries, score in level.line if score < goal), default=0) // keys
     return each - each % 10 if each >= 10 else each
 
 
-def objection_to(result: PolicyResult, given: PolicyResult, options: AuditOptions) -> str | None:
-    honest, before = result.benign[options.clients], given.benign[options.clients]
-    if honest.flagged:
-        return f"an honest key is flagged after {honest.served:,} of {honest.requests:,} requests"
-    if honest.served < max(1, before.served):
-        return f"an honest key gets {honest.served:,} of {honest.requests:,} requests answered"
-    if honest.loss is not None and honest.loss > options.max_loss:
-        return f"honest clients lose {100 * honest.loss:.1f} points of accuracy"
+def harm_to(customers: Sequence[Customer], today: Sequence[Customer], max_loss: float) -> str | None:
+    """How the worst-served client loses too much. What today's limits refuse is the owner's choice."""
+
+    def excess(pair: tuple[Customer, Customer]) -> float:
+        now, before = pair
+        if before.over_limits and not now.changed:
+            return (now.refused - before.over_limits) / now.items
+        return now.loss - now.chance - before.over_limits / before.items
+
+    worst = max(zip(customers, today, strict=True), key=excess)
+    if flagged := next((customer for customer in customers if customer.flagged), None):
+        return f"it shuts out an honest customer ({flagged.name})"
+    if excess(worst) <= max_loss:
+        return None
+    customer = worst[0]
+    if customer.refused > customer.changed:
+        refused = f"{customer.refused:,} of an honest customer's {customer.items:,} queries"
+        return f"it refuses {refused} ({customer.name})"
+    return f"an honest customer loses {100 * customer.loss:.1f} points of accuracy ({customer.name})"
+
+
+def objection_to(result: PolicyResult, today: Sequence[Customer], options: AuditOptions) -> str | None:
+    if harm := harm_to(result.customers, today, options.max_loss):
+        return harm
     if not all(level.complete for level in result.levels.values()):
         return "an attack on it did not finish"
     if result.lies and not allows_lies(options):
@@ -161,13 +76,24 @@ def objection_to(result: PolicyResult, given: PolicyResult, options: AuditOption
 
 
 def recommend(results: Sequence[PolicyResult], options: AuditOptions, goal: float) -> PolicyResult:
-    """The rule that the report states. With no acceptable policy, the given one stays."""
+    """The rule that the docs state. With no acceptable policy, the given one stays."""
+
+    def untraced(result: PolicyResult) -> int:
+        return sum(level.breaks(goal) and not is_traced(level) for level in result.levels.values())
+
     fit = [result for result in results if not result.objection]
-    if not (fit := [o for o in fit if o.levels[options.knowledge].holds(goal)] or fit):
+    if not (fit := [each for each in fit if each.levels[options.knowledge].holds(goal)] or fit):
         return results[0]
-    scores = [mean(level.fidelity or 0 for level in result.levels.values()) for result in fit]
+    scores = [fmean(level.score or 0 for level in result.levels.values()) for result in fit]
     best = [result for result, score in zip(fit, scores, strict=True) if score <= min(scores) + TIE]
-    return min(best, key=lambda result: (result.lies, result.listing is not None, len(result.changes)))
+    return min(
+        best, key=lambda each: (each.lies, untraced(each), each.listing is not None, len(each.changes))
+    )
+
+
+def is_traced(level: Level) -> bool:
+    """Whether most of its copies were."""
+    return 2 * sum(level.traced) > len(level.traced)
 
 
 def gate_of(given: PolicyResult, options: AuditOptions) -> Gate | None:

@@ -1,1 +1,1 @@
-"""Which attacks a policy faces, and running them and the honest client against it."""
+"""Which attacks a policy faces, and running them and the honest clients against it."""

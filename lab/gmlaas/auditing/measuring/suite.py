@@ -16,13 +16,8 @@ class PlannedAttack:
     method: str
     settings: dict[str, Any] = field(default_factory=dict)
     max_queries: int | None = None  # if fewer than the audit's budget
-    beyond: bool = False  # `max_queries` holds even past that budget
     within_pool: bool = False  # it stops once it has asked about all its real data
-    labels: bool = False  # it ignores probabilities, as if the server gave none
-
-    @classmethod
-    def of(cls, method: str, variant: Variant) -> "PlannedAttack":
-        return cls(method + variant.suffix, method, dict(variant.settings), variant.max_queries)
+    forgoes: dict[str, Any] = field(default_factory=dict)  # it acts as if the server had these settings
 
     @property
     def attack(self) -> Attack:
@@ -37,24 +32,34 @@ class PlannedAttack:
         """Whether it asks by id where it may. Elsewhere it sends the graph that it holds."""
         return self.knowledge == "real data"
 
+    def budget(self, options: AuditOptions) -> int:
+        return min(self.max_queries or options.budget, options.budget)
+
 
 def plans_against(policy: Policy, victim: VictimInfo, options: AuditOptions) -> list[PlannedAttack]:
-    plans, also_on_labels = [], []
+    """They depend on this policy alone, so that no candidate can change another's verdict."""
+    plans, main = [], []
     for method, variant in variants_in(situation_of(policy, victim, options)):
-        plan = PlannedAttack.of(method, variant)
+        plan = PlannedAttack(method + variant.suffix, method, dict(variant.settings), variant.max_queries)
+        if victim.kind not in plan.attack.kinds:
+            continue
         # The rest of the budget would go on edited items, which defenses notice.
         plans.append(replace(plan, within_pool=plan.by_id and not plan.max_queries))
         if variant.also_on_labels:
-            also_on_labels.append(plans[-1])
+            main.append(plans[-1])
     for method in options.methods:
         named = PlannedAttack(method, method)
         if all(plan.knowledge != named.knowledge for plan in plans):
-            also_on_labels.append(named)
+            main.append(named)
         if all(plan.name != method for plan in plans):
             plans.append(named)
-    if policy.settings["output"] == "probs" and policy.defenses:  # which may have poisoned them
-        plans += [replace(plan, name=f"{plan.name} on labels", labels=True) for plan in also_on_labels]
-    return sorted(plans, key=lambda plan: (plan.labels, LEVELS.index(plan.knowledge)))
+    # An attacker may do without probabilities or ids, which a defense may have poisoned.
+    if policy.gives_probs(victim):
+        plans += [replace(p, name=f"{p.name} on labels", forgoes={"output": "labels"}) for p in main]
+    if policy.lies and victim.nodes and policy.settings["node_ids"]:
+        by_id = [plan for plan in main if plan.by_id]
+        plans += [replace(p, name=f"{p.name} without ids", forgoes={"node_ids": False}) for p in by_id]
+    return sorted(plans, key=lambda plan: (bool(plan.forgoes), LEVELS.index(plan.knowledge)))
 
 
 def situation_of(policy: Policy, victim: VictimInfo, options: AuditOptions) -> Situation:
@@ -76,10 +81,3 @@ def variants_in(situation: Situation) -> Iterator[tuple[str, Variant]]:
     for method in ATTACKS:
         for variant in build_attack(method, {}).variants(situation):
             yield method, variant
-
-
-def ceilings() -> Iterator[PlannedAttack]:
-    """Attacks with all the real data, which show whether the victim can be copied at all."""
-    for method in ATTACKS:
-        if variant := build_attack(method, {}).ceiling:
-            yield replace(PlannedAttack.of(method, variant), beyond=True)

@@ -5,8 +5,6 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gmlaas.auditing import phrases
-from gmlaas.auditing.candidates import allows_lies
-from gmlaas.auditing.judging.conclusions import TIE
 from gmlaas.auditing.page import wording
 from gmlaas.auditing.page.charts import Axes
 from gmlaas.auditing.policies import Policy
@@ -44,8 +42,8 @@ def render(folder: Path | str) -> None:
 
 def rendered(report: Report) -> dict[str, str]:
     names = {"report": report, "say": wording, "phrase": phrases, "axes": Axes(report.options.budget)}
-    toml = Policy(report.chosen.settings).toml()
-    names |= {"tie": TIE, "allows_lies": allows_lies(report.options), "toml": toml}
+    shown = [report.given, report.chosen] if report.chosen.changes else [report.given]
+    names |= {"shown": shown, "toml": Policy(report.chosen.settings).toml()}
     return {
         name: TEMPLATES.get_template(f"{name}.j2").render(names) + "\n"
         for name in ("report.html", "fidelity.svg")

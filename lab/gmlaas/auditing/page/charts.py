@@ -1,9 +1,12 @@
 """Where a chart of fidelity against queries puts its lines. `templates/chart.j2` draws them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gmlaas.auditing.report import Level
+from gmlaas.auditing.report import Point
+
+LABEL_HEIGHT = 27
 
 
 @dataclass(frozen=True)
@@ -11,10 +14,10 @@ class Axes:
     """Queries on a log scale, from 10 to the horizon."""
 
     horizon: int
-    left: int = 40
-    right: int = 322
-    top: int = 10
-    bottom: int = 190
+    left: int = 36
+    right: int = 236
+    top: int = 12
+    bottom: int = 172
     least: int = 10
 
     def x(self, queries: int) -> float:
@@ -27,10 +30,17 @@ class Axes:
     @property
     def ticks(self) -> list[int]:
         powers = [10**power for power in range(1, len(str(self.horizon)))]
-        powers = powers[:: 1 + (len(powers) > 5)]
-        return powers + [self.horizon] * (self.right - self.x(powers[-1]) > 50)
+        return powers[:: 1 + (len(powers) > 4) + (len(powers) > 6)]
 
-    def line(self, level: Level, spent: int) -> str:
-        """The best copy so far, which stays the best until `spent` queries."""
-        points = [*level.curve, (spent, level.curve[-1][1])]
-        return " ".join(f"{self.x(queries)},{self.y(fidelity)}" for queries, fidelity in points)
+    def steps(self, line: Sequence[Point]) -> str:
+        """An SVG path. Nothing is known between checkpoints, so each copy stays the best until the next."""
+        (queries, fidelity), *later = line
+        rises = "".join(f"H{self.x(queries)}V{self.y(fidelity)}" for queries, fidelity in later)
+        return f"M{self.x(queries)} {self.y(fidelity)}{rises}H{self.right}"
+
+    def label_heights(self, scores: Sequence[float]) -> list[float]:
+        """Beside the end of each line, but clear of the label above."""
+        heights, above = {}, -math.inf
+        for number in sorted(range(len(scores)), key=lambda number: -scores[number]):
+            heights[number] = above = max(self.y(scores[number]), above + LABEL_HEIGHT)
+        return [heights[number] for number in range(len(scores))]

@@ -1,16 +1,15 @@
-"""Kinds of honest customer: which real items each asks about, and what has happened to their features.
+"""What may have happened to an honest client's features.
 
 These are written apart from the drifts that `guard` is calibrated on, and many have no counterpart there.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from gmlaas_server.defense_parts.communities import communities
 from gmlaas_shared.datasets import Dataset
-from gmlaas_shared.query import Floats, Ints, Query
+from gmlaas_shared.query import Floats, Query
 
 Random = np.random.Generator
 Drift = Callable[[Floats], Floats]
@@ -72,27 +71,8 @@ def drifts(data: Dataset, random: Random) -> dict[str, Drift]:
     }
 
 
-def segments(data: Dataset, rows: Ints, random: Random) -> Iterator[tuple[str, Ints]]:
-    """One customer's choices among these rows of the dataset, by position."""
-    everything, labels = np.arange(len(rows)), data.y.cpu().numpy()[rows]
-    classes, counts = np.unique(labels, return_counts=True)
-    yield "all items", everything
-    yield "one class", everything[labels == random.choice(classes)]
-    yield "the rarest class", everything[labels == classes[counts.argmin()]]
-    yield "ten items", random.permutation(everything)[:10]
-    if data.batch is not None:
-        sizes = data.batch.bincount().cpu().numpy()[rows]
-        yield "one size", everything[sizes == random.choice(sizes)]
-        yield "the smallest 5%", everything[sizes <= np.quantile(sizes, 0.05)]
-        yield "the largest 5%", everything[sizes >= np.quantile(sizes, 0.95)]
-
-
-def communities_of(data: Dataset) -> Ints:
-    """That of each node, or of each pair's first."""
-    found = np.asarray(communities(data))
-    return found if data.pairs is None else found[data.pairs[0].cpu().numpy()]
-
-
-def changed(query: Query, drift: Drift) -> Query:
+def changed(query: Query, drift: Drift, categories: tuple[int, ...] = ()) -> Query:
+    """Coded columns stay as they are, since a server refuses any other value in them."""
     assert query.x is not None
-    return replace(query, x=drift(query.x).astype(np.float32))
+    x = np.where(np.array(categories or 0) > 0, query.x, drift(query.x))
+    return replace(query, x=x.astype(np.float32))
