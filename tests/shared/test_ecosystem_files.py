@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch_geometric.data import Data, HeteroData, InMemoryDataset
 
+import gmlaas
 from gmlaas import GmlaasError
 from gmlaas_shared.datasets import load_dataset
 from gmlaas_shared.datasets.named import data_root
@@ -165,3 +166,15 @@ def test_other_saved_objects_are_refused_and_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
     with pytest.raises(GmlaasError, match="heterogeneous"):
         saved(tmp_path, HeteroData(paper={"x": torch.ones(2, 1)}))
+
+
+@pytest.mark.parametrize("y", [[[0.5], [np.nan], [2.5], [1.5]], [[1, 1], [0, np.nan], [0, 1], [1, 0]]])
+def test_a_model_folder_gives_back_every_field_of_its_dataset(tmp_path, y):
+    edges = {"edge_attr": [0, 1, 1, 2, 2, 0], "edge_weight": [2.0] * 6, "edge_type": [0, 0, 1, 1, 0, 0]}
+    np.savez(file := tmp_path / "mine.npz", x=X, edge_index=PATH, y=y, **edges)
+    kind = "values" if len(y[0]) == 1 else "labels"
+    (tmp_path / "mine.dataset.toml").write_text(f'kind = "{kind}"\ncategories = [1]\nedge_categories = [0]')
+    gmlaas.train(str(file), out=tmp_path / "model", epochs=1)
+    given, stored = load_dataset(file), load_dataset(tmp_path / "model")
+    assert (stored.kind, stored.schema, stored.categories) == (kind, given.schema, (0, 2))
+    torch.testing.assert_close(stored.tensors(), given.tensors(), equal_nan=True)
