@@ -6,14 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from gmlaas_shared.card import Card
 from gmlaas_shared.graphs.base import FIELDS
-from gmlaas_shared.query import Query
+from gmlaas_shared.query import Floats, Query
 
 FULL = 64  # items, past which waiting for more gains nothing
 # A pass of this size takes about a millisecond. Up to it, queries share a pass on the event loop;
 # past it a thread keeps the loop free for other clients.
 BATCH_SIZE = 512
 SHARED_SIZE = 8 * BATCH_SIZE  # of the queries in one scoring or pass
+SHARED_VALUES = 2**19  # a shared pass copies its queries' features, which should stay in the cache
 
 
 class Coalescer[Item, Result]:
@@ -73,6 +75,10 @@ def size_of(query: Query) -> int:
     return (0 if query.x is None else len(query.x)) + (edges + query.rows) // 16
 
 
+def shared_size(card: Card) -> int:
+    return min(SHARED_SIZE, SHARED_VALUES // card.features)
+
+
 def joined(queries: list[Query]) -> Query:
     """One query with the rows of all these, of which only some may name targets or bring edges."""
     if len(queries) == 1:
@@ -80,6 +86,13 @@ def joined(queries: list[Query]) -> Query:
     if any(query.targets is not None for query in queries):
         queries = [_with_targets(query) for query in queries]
     return Query.join([_without_empty_edges(query) for query in queries])
+
+
+def split_rows(logits: Floats, queries: list[Query]) -> Iterator[Floats]:
+    """Each query's part of the logits of `joined(queries)`."""
+    start = 0
+    for query in queries:
+        yield logits[start : (start := start + query.rows)]
 
 
 def _with_targets(query: Query) -> Query:

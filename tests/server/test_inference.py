@@ -1,5 +1,4 @@
 import asyncio
-import threading
 import time
 from functools import partial
 
@@ -47,27 +46,6 @@ def test_sharing_a_pass_changes_no_answer(tmp_path, task, arch, device):
 
     for query, logits in zip(queries, asyncio.run(together()), strict=True):
         np.testing.assert_allclose(logits, model.eval()(**inputs_of(query)).detach(), atol=1e-4, rtol=1e-4)
-
-
-def test_a_network_that_cannot_share_runs_alone_and_off_the_loop(victim, monkeypatch):
-    seen, forward = [], Network.forward
-
-    def picky(self, x, edge_index, **others):
-        seen.append((len(x), threading.current_thread() is threading.main_thread()))
-        if len(x) == 4:
-            raise RuntimeError
-        return forward(self, x, edge_index, **others)
-
-    monkeypatch.setattr(Network, "shares_batches", False)
-    monkeypatch.setattr(Network, "forward", picky)
-    backend, random = open_backend(victim, exact_settings(device="cpu")), np.random.default_rng(0)
-
-    async def together():
-        calls = (backend.logits(random_query("node", n, random), "", alone=False) for n in (2, 4, 6))
-        return await asyncio.gather(*calls, return_exceptions=True)
-
-    assert [type(outcome) for outcome in asyncio.run(together())] == [np.ndarray, RuntimeError, np.ndarray]
-    assert seen == [(2, False), (4, False), (6, False)]
 
 
 def test_hosted_pairs_share_a_pass_beside_subgraphs(link_victim):

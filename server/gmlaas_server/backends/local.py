@@ -1,44 +1,33 @@
-"""The backend whose network runs in this process: a built-in one, or an owner's imported module."""
+"""The backends whose networks run in this process, and that of the built-in ones."""
 
 import asyncio
 from pathlib import Path
 
 from gmlaas_server.backends.base import Backend
-from gmlaas_server.batching import BATCH_SIZE, SHARED_SIZE, Coalescer, groups, joined, size_of
+from gmlaas_server.backends.imported import ImportedBackend, ImportedReplacement, Sharing
+from gmlaas_server.batching import Coalescer, groups, joined, shared_size, split_rows
 from gmlaas_server.inference.predictor import Predictor, load_predictor
-from gmlaas_server.metering.admission import Threads
 from gmlaas_server.settings import Settings
 from gmlaas_shared.backbones.serving import lay_out_for_serving
 from gmlaas_shared.card import Card
 from gmlaas_shared.models.folder import model_name
+from gmlaas_shared.models.imported.network import ImportedNetwork
 from gmlaas_shared.query import Floats, Query
-
-SHARED_VALUES = 2**19  # a shared pass copies its queries' features, which should stay in the cache
 
 
 class LocalBackend(Backend):
-    """Small concurrent queries to a built-in network share a forward pass.
-
-    An imported module gets each query alone in one thread, since it may be slow, and not thread-safe.
-    """
+    """Small concurrent queries to a built-in network share a forward pass."""
 
     predictor: Predictor
 
-    def __init__(self, card: Card, predictor: Predictor, *, imported: bool) -> None:
+    def __init__(self, card: Card, predictor: Predictor) -> None:
         super().__init__(card)
-        self.predictor, self.imported = predictor, imported
+        self.predictor = predictor
         self._graphs, self._hosted_pairs = Coalescer(self._run_together), Coalescer(self._run_together)
-        if imported:
-            self.threads = Threads(1)
 
     def open(self, secret: bytes) -> None:
-        if not self.imported:
-            lay_out_for_serving(self.predictor.network)
+        lay_out_for_serving(self.predictor.network)
         self.predictor.open(secret)
-
-    def is_quick(self, query: Query) -> bool:
-        runs_owners_code = self.imported and query.nodes is None  # ids are only looked up
-        return not runs_owners_code and size_of(query) <= BATCH_SIZE
 
     async def logits(self, query: Query, key_id: str, *, alone: bool) -> Floats:
         if alone or query.nodes is not None or not self.is_quick(query):
@@ -47,20 +36,20 @@ class LocalBackend(Backend):
 
     async def _run_together(self, queries: list[Query]) -> list[Floats]:
         results: list[Floats] = []
-        for group in groups(queries, min(SHARED_SIZE, SHARED_VALUES // self.card.features)):
+        for group in groups(queries, shared_size(self.card)):
             if results:
                 await asyncio.sleep(0)  # for health checks, and requests that are still arriving
-            logits, start = self.predictor.logits(joined(group)), 0
-            for query in group:
-                results.append(logits[start : start + query.rows])
-                start += query.rows
+            results += split_rows(self.predictor.logits(joined(group)), group)
         return results
 
 
 def load_local(folder: Path, settings: Settings) -> Backend:
     predictor = load_predictor(folder, settings.device)
-    card = card_of(folder, predictor, settings)
-    return LocalBackend(card, predictor, imported=not predictor.network.shares_batches)
+    card, network = card_of(folder, predictor, settings), predictor.network
+    if not isinstance(network, ImportedNetwork):
+        return LocalBackend(card, predictor)
+    sharing: Sharing = "across keys" if settings.share_across_keys else "within a key"
+    return ImportedBackend(card, predictor, sharing if network.recipe.keeps_apart else "none")
 
 
 def card_of(folder: Path, predictor: Predictor, settings: Settings) -> Card:
@@ -80,10 +69,9 @@ def card_of(folder: Path, predictor: Predictor, settings: Settings) -> Card:
 
 
 def replacement_for(victim: Backend, predictor: Predictor) -> Backend:
-    """To serve a defense's own model. It may call an imported victim's code, so it then shares its thread."""
-    victim_imported = isinstance(victim, LocalBackend) and victim.imported
-    imported = victim_imported or not predictor.network.shares_batches
-    backend = LocalBackend(victim.card, predictor, imported=imported)
-    if imported == victim_imported:
-        backend.threads = victim.threads
+    """To serve a defense's own model, which may call an imported victim's code."""
+    if isinstance(victim, ImportedBackend) or not predictor.network.shares_batches:
+        return ImportedReplacement(victim, predictor)
+    backend = LocalBackend(victim.card, predictor)
+    backend.threads = victim.threads
     return backend

@@ -8,11 +8,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gmlaas_shared.backbones import Network, Tap
+from gmlaas_server.inference.devices import CPU, first_line, make_repeatable, pick_device
+from gmlaas_shared.backbones import Network, Spec, Tap
+from gmlaas_shared.backbones.network import fields_read
 from gmlaas_shared.datasets import Dataset, stored_dataset
-from gmlaas_shared.errors import BadSetting, Invalid
-from gmlaas_shared.graphs.tensors import inputs_of, query_of
-from gmlaas_shared.models.folder import load_model
+from gmlaas_shared.errors import BadModel, Invalid
+from gmlaas_shared.graphs.tensors import Graph, inputs_of, query_of
+from gmlaas_shared.models.folder import load_model, read_info, read_tensors
 from gmlaas_shared.models.imported.network import ModelFailure
 from gmlaas_shared.query import Floats, Query
 
@@ -77,19 +79,45 @@ class Predictor:
         return replace(self.data.graph, pairs=None).arrays()
 
 
-def pick_device(name: str) -> torch.device:
-    """`auto` is the GPU where there is one. A named device that is missing is an error, never a fallback."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise BadSetting(f"cannot use device {name!r}: {str(error).splitlines()[0]}") from None
-
-
 def load_predictor(folder: Path, device: str) -> Predictor:
-    target = pick_device(device)
-    return Predictor(load_model(folder).to(target), stored_dataset(folder).to(target))
+    """On a device where it has been seen to work. `auto` leaves one that fails on the GPU on the CPU."""
+    target, network, data = pick_device(device), load_model(folder), stored_dataset(folder)
+    if target == CPU:
+        return Predictor(network, data)
+    try:
+        return _moved(network, data, target, _probe(folder, network.spec))
+    except (RuntimeError, BadModel) as error:
+        cause = f"{folder} does not work on {target}: {first_line(error)}"
+    if device != "auto":
+        raise BadModel(f"{cause}. Give --device cpu, or have the model make its tensors on x.device")
+    logging.getLogger(__name__).warning("note: using the CPU, as %s", cause)
+    return Predictor(load_model(folder), data)
+
+
+def _probe(folder: Path, spec: Spec) -> Graph:
+    """An input that the model is known to answer."""
+    if read_info(folder).imported is not None:
+        witness = read_tensors(folder, "witness")
+        return Graph(**{name: tensor for name, tensor in witness.items() if name != "logits"})
+    edges = torch.tensor([[0, 1], [1, 0]])
+    fields = {
+        "edge_attr": torch.zeros(2, spec.edge_features),
+        "edge_weight": torch.ones(2),
+        "edge_type": edges.new_zeros(2),
+    }
+    pairs = edges if spec.task == "link" else None
+    return Graph(torch.eye(2, spec.features), edges, pairs=pairs, **fields_read(spec, fields))
+
+
+def _moved(network: Network, data: Dataset, device: torch.device, probe: Graph) -> Predictor:
+    make_repeatable(device)
+    with torch.no_grad():
+        expected = probe.logits(network)
+    moved = Predictor(network.to(device), data.to(device))
+    with torch.no_grad():
+        if not torch.allclose(probe.to(device).logits(network).cpu(), expected, rtol=0.02, atol=0.02):
+            raise BadModel("its answers there are not those on the CPU")
+    return moved
 
 
 def _refusal(failure: ModelFailure) -> Invalid:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gmlaas_server.inference.predictor import pick_device
+from gmlaas_server.inference.devices import pick_device
 from gmlaas_shared.backbones import Network, Spec, edge_arch
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets import Batch, Dataset, load_dataset, revision

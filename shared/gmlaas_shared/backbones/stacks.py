@@ -138,7 +138,8 @@ class _SAGEWeights(nn.Module):
 
 def _adjacency(source: Tensor, target: Tensor, weights: Tensor, nodes: int, *, check: bool) -> Any:
     """A sparse product needs no copy of the features per edge, which is most of PyG's time and memory."""
-    if len(source) >= MANY_EDGES and source.is_cpu:
+    # On a GPU, torch's own sparse product may add in another order each time.
+    if len(source) >= MANY_EDGES or not source.is_cpu:
         return Adjacency(source, target, nodes, weights)
     ends = torch.stack([target, source])
     return torch.sparse_coo_tensor(ends, weights, (nodes, nodes), check_invariants=check)

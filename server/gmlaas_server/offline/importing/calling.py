@@ -89,11 +89,7 @@ def _settled(
     """With the first forms of the fields in which it answers, or else that get past its dtypes."""
     inputs, parameters = probes.sample(data), _parameters(network.module, method)
     offered = _offered(call, inputs, method)
-    try:
-        call = _bound(call, parameters, offered, sources, network.recipe.factory)
-    except BadModel:
-        refusals.refuse_by_layers(network.module, network.recipe.factory)
-        raise
+    call = _bound(call, parameters, offered, sources, network.recipe.factory)
     if data.task == "link":
         keyword = "edge_label_index" if "edge_label_index" in parameters else "pairs"
         network = network.changed(pairs="decode" if method == "encode" else keyword)

@@ -80,12 +80,13 @@ def import_model(
             return ImportedNetwork(spec, recipe, code, module).eval()
 
         network = fresh(spec, recipe, sources).changed(floor=_floor(data) if normalize_features else None)
-        network = with_known_codes(with_call(network, data, inputs or {}, output, transforms), data)
-        data = as_read_by(network.spec, data)
-        scores = _scores(network, data)
-        probes.require_stateless(
-            lambda: fresh(network.spec, network.recipe, Code(folder, sources.files)), data
-        )
+        with refusals.explained_by_layers(network.module, factory):
+            network = with_known_codes(with_call(network, data, inputs or {}, output, transforms), data)
+            data = as_read_by(network.spec, data)
+            scores = _scores(network, data)
+            probes.require_stateless(
+                lambda: fresh(network.spec, network.recipe, Code(folder, sources.files)), data
+            )
         widths, hops = probes.measure_layers(network, data)
         network = network.changed(
             network.spec.model_copy(update={"layers": layers or min(hops, MAX_HOPS) or spec.layers}),
@@ -135,7 +136,6 @@ def _scores(network: ImportedNetwork, data: Dataset) -> Tensor:
     try:
         return network.scores(**data.select(torch.cat([data.val, data.test])).graph.arrays(), tap=None)
     except ModelFailure as failure:
-        refusals.refuse_by_layers(network.module, network.recipe.factory)
         raise BadModel(
             f"the model fails on {data.name} ({data.summary()}): {failure}. It is called as "
             f"{network.call.text(network.recipe.pairs == 'decode')}; --input, --transform or a subclass "

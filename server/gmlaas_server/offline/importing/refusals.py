@@ -2,7 +2,9 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import nn
@@ -23,7 +25,7 @@ PARAMETERS = {
     TEMPORAL: {"t", "last_update", "timestamps", "edge_time", "raw_msg_dim"},
 }
 LAYERS = {
-    HETEROGENEOUS: {"HeteroConv", "HGTConv", "HANConv", "HeteroDictLinear", "GraphModuleImpl"},
+    HETEROGENEOUS: {"HeteroConv", "HGTConv", "HANConv", "HeteroDictLinear", "to_hetero"},
     TEMPORAL: {"TGNMemory", "TimeEncoder", "TemporalEncoding"},
     BY_NODE_ID: {"LINKX", "LightGCN", "Node2Vec", "MetaPath2Vec"},
 }
@@ -39,12 +41,19 @@ def refuse_by_signature(factory: Any, name: str) -> None:
             raise BadModel(f"{name} {cause}")
 
 
-def refuse_by_layers(module: nn.Module, name: str) -> None:
-    """For a model that failed. One that puts such layers behind an ordinary `forward` is fine."""
-    used = {kind.__name__ for layer in module.modules() for kind in type(layer).__mro__}
-    for cause, layers in LAYERS.items():
-        if used & layers:
-            raise BadModel(f"{name} {cause}")
+@contextmanager
+def explained_by_layers(module: nn.Module, name: str) -> Iterator[None]:
+    """Only a failure is blamed on such layers: a model may have them behind an ordinary `forward`."""
+    try:
+        yield
+    except BadModel as failure:
+        used = {kind.__name__ for layer in module.modules() for kind in type(layer).__mro__}
+        if any(re.search(r"\w__\w+__\w", path) for path, _ in module.named_modules()):
+            used.add("to_hetero")  # which names its layers as in user__rates__film
+        for cause, layers in LAYERS.items():
+            if used & layers:
+                raise BadModel(f"{name} {cause} ({failure})") from failure
+        raise
 
 
 def required_parameters(function: Any) -> list[str]:
