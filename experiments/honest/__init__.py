@@ -1,1 +1,1 @@
-"""A simulation of many honest customers, to count how often `guard` flags them."""
+"""Many honest customers: how often `guard` flags them, and what an audit's advice costs them."""

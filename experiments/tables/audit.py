@@ -2,7 +2,8 @@
 
 from experiments.tables import RESULTS
 from gmlaas.auditing.page import read_report
-from gmlaas.auditing.phrases import duration, percent
+from gmlaas.auditing.phrases import duration, percent, points
+from gmlaas.auditing.report import Level
 from gmlaas.experiments.tables import Row
 
 STORED = RESULTS / "audit"
@@ -12,21 +13,28 @@ def policies() -> list[Row]:
     report = read_report(STORED)
     rows: list[Row] = []
     for policy in report.policies:
-        honest = policy.benign["subgraphs"]
-        cut_off = f"{honest.served} of {honest.requests} requests answered"
+        loss = max(customer.loss for customer in policy.customers)
         rows.append(
             {"policy": policy.name + " (recommended)" * (policy is report.chosen)}
-            | {name: percent(level.fidelity) for name, level in policy.levels.items()}
-            | {"honest accuracy": cut_off if honest.served < honest.requests else percent(honest.accuracy)}
+            | {name: _figure(level) for name, level in policy.levels.items()}
+            | {"worst-served customer loses": points(loss)}
         )
     return rows
+
+
+def _figure(level: Level) -> str:
+    if level.balanced is None:
+        return "not attacked"
+    runs = level.balanced.runs
+    traced = f", {sum(level.traced)} of {len(level.traced)} traced" if level.traced else ""
+    return f"{percent(level.score)} ({100 * min(runs):.0f} to {100 * max(runs):.0f}){traced}"
 
 
 def run() -> list[Row]:
     report = read_report(STORED)
     return [
         {
-            "majority class": percent(report.model.majority_fidelity),
+            "guessing": percent(report.model.guessing),
             "queries": f"{report.options.budget:,}",
             "keys": report.options.keys,
             "jobs": report.jobs,

@@ -9,7 +9,8 @@ import tomlkit
 from gmlaas.auditing.report import VictimInfo
 from gmlaas.trials.hosting import Deployment
 from gmlaas_server.defenses import Defense, build_defense
-from gmlaas_server.settings import Rate, Settings, exact_settings
+from gmlaas_server.limits import Rate
+from gmlaas_server.settings import Settings, exact_settings
 from gmlaas_shared.outputs import output_kind
 
 Defenses = dict[str, dict[str, Any]]  # the settings of each, by name

@@ -44,7 +44,8 @@ class Jobs:
         return [result_of(job) for job in jobs]
 
     def _report(self) -> None:
-        total = len(self._by_identity)
+        if not (total := len(self._by_identity)):
+            return
         for job in [job for job in self._unreported if job.done()]:
             (name, finding), result = self._unreported.pop(job), result_of(job)
             ending = f" failed: {result}" if isinstance(result, GmlaasError) else finding(result)
