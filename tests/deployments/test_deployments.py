@@ -1,85 +1,79 @@
-"""The attack against other Open Inference Protocol servers, which have no card or keys."""
+"""The attack and the gateway with real Open Inference Protocol servers, which have no card or keys."""
 
 import json
 import os
 import re
 import shutil
 import sys
-import sysconfig
-import venv
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
-from tests.deployments.gcn import INPUTS, OUTPUTS
-from tests.environments import run
-from tests.manual.reading import follow, running
+from scipy.special import softmax
+from tests.deployments.gcn import layouts
+from tests.deployments.servers import REQUIREMENTS, deployment
+from tests.deployments.upstream import logits_of
+from tests.manual.reading import follow
 
 import gmlaas
+from gmlaas.trials.hosting import local_transport
 from gmlaas_shared.datasets import stored_dataset
+from gmlaas_shared.errors import BadGateway
+from gmlaas_shared.models.folder import load_remote
 
 pytestmark = pytest.mark.install
 
-REQUIREMENTS = {
-    # Left unpinned, the two instrumentations resolve to releases that MLServer cannot use.
-    "mlserver": [
-        "mlserver==1.7.1",
-        "opentelemetry-instrumentation-fastapi==0.50b0",
-        "opentelemetry-instrumentation-grpc==0.50b0",
-    ],
-    "kserve": ["kserve==0.21.0"],
-    "triton": ["nvidia-pytriton==0.7.0"],  # NVIDIA's wheel, with the server's own binary
-}
 BUDGET = 2000
 
 
 @pytest.fixture(scope="module")
-def deployed(victim, tmp_path_factory, free_port, wait_for):
+def deployed(victim, tmp_path_factory):
     """The URL of a server by its name. Each is installed and started on first use."""
-    weights = {name: tensor.numpy() for name, tensor in gmlaas.load_model(victim).state_dict().items()}
 
     @cache
     def start(server):
-        folder, port = tmp_path_factory.mktemp(server), free_port()
-        np.savez(folder / "weights.npz", **weights)
-        venv.create(folder / "venv", symlinks=True)
-        python = folder / "venv/bin/python"
-        run([sys.executable, "-m", "uv", "pip", "install", "--python", python, *REQUIREMENTS[server]])
-        command = [python, Path(__file__).with_name(f"on_{server}.py"), str(port)]
-        # Triton embeds Python, and must find this one's libpython before the system's.
-        variables = {"HOME": str(folder), "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
-        process = stack.enter_context(running(command, cwd=folder, env=os.environ | variables))
-        url = f"http://127.0.0.1:{port}"
-
-        def ready():
-            assert process.poll() is None, f"{server} did not start"
-            return all(httpx.get(f"{url}/v2/models/{name}/ready").is_success for name in OUTPUTS)
-
-        wait_for(ready)
-        return url
+        return stack.enter_context(deployment(server, victim, tmp_path_factory.mktemp(server)))[0]
 
     with ExitStack() as stack:
         yield start
 
 
+@pytest.fixture
+def environment():
+    return os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath])}
+
+
+@pytest.mark.parametrize("model", ["mine", "hard", "numbered"])
 @pytest.mark.parametrize("server", REQUIREMENTS)
-def test_it_serves_the_victim(deployed, server, victim):
-    graph = stored_dataset(victim).graph.arrays()
-    inputs = [
-        entry | {"shape": graph[entry["name"]].shape, "data": graph[entry["name"]].flatten().tolist()}
-        for entry in INPUTS
-    ]
-    response = httpx.post(f"{deployed(server)}/v2/models/mine/infer", json={"inputs": inputs}, timeout=60)
-    expected = gmlaas.load_model(victim)(**graph).detach().flatten()
-    np.testing.assert_allclose(response.json()["outputs"][0]["data"], expected, atol=1e-4)
+def test_a_gateway_to_it_serves_the_victim(deployed, victim, tmp_path, caplog, server, model):
+    gmlaas.import_deployment(deployed(server), model=model, dataset=victim, out=tmp_path / "m")
+    logits, graph, scored = logits_of(victim), stored_dataset(victim).graph.query(), model != "hard"
+    if scored:
+        np.testing.assert_allclose(load_remote(tmp_path / "m").logits, logits(graph.arrays()), atol=1e-4)
+    with local_transport(tmp_path / "m", output="probs" if scored else "labels") as key:
+        query, alone = graph.neighbourhood(0, 2, 12), graph.neighbourhood(0, 0)
+        answer, expected = key.send(query, "a")[0], logits(query.arrays())
+        assert answer.labels.tolist() == expected.argmax(1).tolist()
+        if scored:
+            np.testing.assert_allclose(answer.probs, softmax(expected, 1), atol=1e-5)
+        if server == "triton":  # PyTriton cannot pass an empty tensor to its model
+            assert "a graph without edges will get a 502" in caplog.text
+            with pytest.raises(BadGateway):
+                key.send(alone, "b")
+            assert key.usage().queries == query.rows
+        else:
+            assert key.send(alone, "b")[0].labels.tolist() == logits(alone.arrays()).argmax(1).tolist()
 
 
 @pytest.mark.parametrize(
     ("server", "model", "output"),
-    [("mlserver", "hard", "labels"), ("kserve", "mine", "probs"), ("triton", "hard", "labels")],
+    [
+        ("mlserver", "hard", "labels"),
+        ("kserve", "numbered", "probs"),
+        ("triton", "hard/versions/1", "labels"),
+    ],
 )
 def test_boundary_copies_it(deployed, victim, tmp_path, server, model, output):
     described = {"model": model, "classes": 10, "feature_range": (0, 1)}
@@ -91,13 +85,22 @@ def test_boundary_copies_it(deployed, victim, tmp_path, server, model, output):
     assert score.fidelity > 0.85
 
 
-def test_the_guide(deployed, victim, tmp_path):
+def test_the_guide(deployed, victim, tmp_path, environment):
     shutil.copytree(victim, tmp_path / "models/mine")
-    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath])}
 
     printed = follow(
         "docs/guides/your-deployment.md", tmp_path, environment, {"http://127.0.0.1:8080": deployed("triton")}
     )
 
-    assert json.loads(printed["curl"])["inputs"] == INPUTS
+    assert json.loads(printed["curl"])["inputs"] == layouts(64, 10)["mine"][0]
     assert float(re.search(r"([\d.]+)% fidelity", printed["evaluate"])[1]) > 85
+
+
+def test_the_gateway_guide(deployed, victim, tmp_path, environment, free_port):
+    edits = {"http://127.0.0.1:8080": deployed("triton"), r"\b8000\b": str(free_port())}
+
+    printed = follow("docs/guides/gateway.md", tmp_path, environment, edits)
+
+    assert "returns logits in scores" in printed["gmlaas import"]
+    expected = logits_of(victim)(stored_dataset(victim).graph.query().arrays()).argmax(1)
+    assert json.loads(printed["curl"]) == {"labels": expected[:2].tolist()}

@@ -1,4 +1,4 @@
-"""A stand-in for somebody else's server: any function of tensors, in this process, that can be made to fail."""
+"""A stand-in for another server, in this process: any function of tensors, which can be made to fail."""
 
 import json
 from contextlib import contextmanager

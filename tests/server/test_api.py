@@ -1,5 +1,6 @@
 """A default server, as its clients see it."""
 
+import gzip
 import json
 import socket
 import stat
@@ -107,6 +108,29 @@ def test_stock_tritonclient(server, data, plain_labels, binary):
             infer(x=x[:, 1:].contiguous())
 
 
+@pytest.mark.parametrize("compression", ["gzip", "deflate"])
+def test_stock_tritonclient_with_other_types_a_version_and_compression(
+    server, data, plain_labels, compression
+):
+    x, edges = part(data, 0, 600)  # which inflates in several pieces
+    inputs = [
+        triton.InferInput("x", list(x.shape), "FP64").set_data_from_numpy(x.double().numpy()),
+        triton.InferInput("edge_index", list(edges.shape), "INT32").set_data_from_numpy(edges.int().numpy()),
+    ]
+    options = {"model_version": "1", "headers": {"Authorization": f"Bearer {server.new_key()}"}}
+    with triton.InferenceServerClient(server.url.removeprefix("http://")) as stock:
+        assert stock.is_model_ready("digits", "1") and not stock.is_model_ready("digits", "2")
+        assert stock.get_model_metadata("digits", **options)["versions"] == ["1"]
+        result = stock.infer("digits", inputs, request_compression_algorithm=compression, **options)
+    assert result.as_numpy("labels").tolist() == plain_labels(x, edges)
+
+
+def test_a_body_is_limited_after_inflating(client):
+    body = gzip.compress(b" " * (64 * 2**20 + 1), 1)
+    reply = client.post(PREDICT, content=body, headers={"content-encoding": "gzip"})
+    assert reply.status_code == 413 and "once inflated" in reply.json()["detail"]
+
+
 def test_pairs_on_the_hosted_graph_and_on_a_subgraph(client, link_victim):
     data, model = stored_dataset(link_victim), gmlaas.load_model(link_victim)
     pairs = data.pairs[:, data.test]
@@ -134,6 +158,7 @@ def tensor(**changes):
 
 
 ONES = np.ones((2, 64), "f4")
+ZIPPED, GZIP = gzip.compress(b'{"nodes": [0]}'), {"content-encoding": "gzip"}
 BAD = [
     (text({"x": [ROW[1:]]}), 422, "63 features"),
     (text({"x": [[float("nan"), *ROW[1:]]]}), 422, "NaN"),
@@ -168,6 +193,12 @@ BAD = [
     (binary(x=ONES * -np.inf), 422, "x[0][0] is -inf"),
     (binary(x=ONES, cut=4), 422, "truncated"),
     (binary(x=ONES, header="ten"), 422, "whole number"),
+    (binary(x=np.full((1, 64), 1e39)), 422, "x[0][0] is inf"),
+    (binary(nodes=np.array([2**64 - 1], "u8")), 422, "out of range"),
+    ((PREDICT, ZIPPED[:-5], GZIP), 422, "compressed body is truncated"),
+    ((PREDICT, ZIPPED + b"x", GZIP), 422, "goes on after"),
+    ((PREDICT, b'{"nodes": [0]}', GZIP), 422, "not compressed"),
+    ((PREDICT, ZIPPED, {"content-encoding": "br"}), 422, "gzip or deflate"),
 ]
 
 
