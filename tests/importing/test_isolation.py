@@ -12,7 +12,7 @@ from tests.importing import zoo
 
 import gmlaas
 from gmlaas import GmlaasError
-from gmlaas.verification import _first_rows
+from gmlaas.verification.suspects import first_rows
 from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.offline.importing.probes import sample
 from gmlaas_shared.datasets import stored_dataset
@@ -165,7 +165,7 @@ def test_verify_gives_an_imported_victim_one_stored_item_at_a_time(bring, small)
     bring(doing("x = x - x.mean(0)"))
     victim = Predictor(gmlaas.load_model("out"), small[0])
     queries = [Query(sample(small[0], seed=seed)["x"].numpy()) for seed in range(3)]
-    assert np.array_equal(_first_rows(victim, queries), [victim.logits(query)[0] for query in queries])
+    assert np.array_equal(first_rows(victim, queries), [victim.logits(query)[0] for query in queries])
 
 
 def test_a_server_elsewhere_answers_each_request_alone(bring, owned, caplog, start_server):

@@ -93,7 +93,7 @@ class Network(nn.Module):
         super().__init__()
         encoder = _encoder_class(spec)
         self.spec = spec = spec.reading(encoder.edge_inputs)
-        self.embedding = ColumnEmbedding(spec.categories, spec.hidden) if any(spec.categories) else None
+        self.embedding = ColumnEmbedding(spec.categories, spec.hidden) if spec.categories else None
         self.units = OutputUnits(spec.classes) if spec.kind == "values" else None
         first = spec.features if self.embedding is None else spec.hidden
         last = spec.classes if spec.task == "node" else spec.hidden
