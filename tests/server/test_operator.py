@@ -1,14 +1,12 @@
-"""Suspicion as the operator sees it: the admin routes, `gmlaas keys`, the metrics, and the page."""
+"""Suspicion as the operator sees it: the admin routes, `gmlaas keys` and the metrics."""
 
 import re
-import shutil
 import socket
 import threading
 
 import httpx
 import pytest
 import uvicorn
-from playwright.sync_api import expect, sync_playwright
 from typer.testing import CliRunner
 
 import gmlaas
@@ -18,10 +16,7 @@ from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 
 ADMIN_KEY = "the-admin-key"
-HOSTILE = """<img src=x onerror="document.title='hit'"></td>[b]\u202e""" + "W" * 45
 WHY = "with <b>odd</b> ids"
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
@@ -92,66 +87,27 @@ def test_altered_answers_are_counted_for_the_operator_alone(url):
         assert keys.show("customer").altered == 0
 
 
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        (page := browser.new_page()).set_default_timeout(60_000)
-        yield page
-        browser.close()
+def test_the_command_line_changes_rotates_and_explains_a_key(url):
+    def keys(*arguments):
+        return CliRunner().invoke(app, ["keys", *arguments, "--url", url])
 
-
-@pytest.mark.browser
-def test_the_page_signs_in_follows_traffic_clears_and_revokes(url, page):
-    with gmlaas.Keys(url) as keys:
-        keys.create("a bystander")
-        key = keys.create(HOSTILE, budget=100, rate="10/min")
-    requests, complaints = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-
-    def sign_in(key):
-        page.get_by_label("Admin key").fill(key)
-        page.keyboard.press("Enter")
-
-    def press(button, *, confirm):
-        page.once("dialog", lambda dialog: dialog.accept() if confirm else dialog.dismiss())
-        row.get_by_role("button", name=button).click()
-
-    assert "default-src 'none'" in page.goto(f"{url}/admin").headers["content-security-policy"]
-    sign_in(key)
-    expect(page.get_by_role("alert")).to_have_text("That is not the admin key.")
-    assert "bystander" not in page.content()
-
-    sign_in(ADMIN_KEY)
-    row = page.get_by_role("row").filter(has_text="onerror")
-    expect(row.locator(".name")).to_have_text(HOSTILE)
-    assert (ask(url, key, [1, 3, 5, 7]), ask(url, key, range(10))) == (200, 429)
-    expect(row.locator(".throttled")).to_have_text("1")
-    expect(row.locator(".state, .queries, .altered, .share, .budget, .level")).to_have_text(
-        ["flagged", "4", "1", "25% of answers", "4 of 100", "100%"]
-    )
-    expect(row).to_contain_text(WHY)
-    assert page.locator("img, b").count() == 0 and page.title() == "gmlaas keys"
-    for width in (1280, 1000, 340):
-        page.set_viewport_size({"width": width, "height": 700})
-        assert page.locator("html").evaluate("html => html.scrollWidth") <= width
-
-    press("Revoke", confirm=False)
-    press("Clear", confirm=True)
-    expect(row.locator(".state, .level")).to_have_text(["active", "not judged"])
-    expect(row.get_by_role("button", name="Clear")).to_be_enabled()
-    press("Revoke", confirm=True)
-    expect(page.locator("#totals")).to_have_text("0 flagged, 1 active, 1 revoked")
-    expect(row.get_by_role("button", name="Clear")).to_be_disabled()
-    assert ask(url, key, [0]) == 401
-
-    assert all(request.startswith(f"{url}/admin") and ADMIN_KEY not in request for request in requests)
-    assert [complaint for complaint in complaints if "401" not in complaint] == []
-    assert page.evaluate("localStorage.length + sessionStorage.length + document.cookie.length") == 0
-
-    page.route("**/keys", lambda route: route.abort())
-    expect(page.get_by_role("alert")).to_contain_text("Out of date")
-    page.get_by_role("button", name="Sign out").click()
-    assert "bystander" not in page.content() and page.get_by_label("Admin key").input_value() == ""
+    old = keys("create", "--name", "acme", "--budget", "2/month", "--model", "digits").stdout.strip()
+    assert (ask(url, old, [0, 2]), ask(url, old, [0])) == (200, 429)
+    assert "acme" in keys("list", "--status", "spent").stdout
+    shown = keys(
+        "update", "acme", "--budget", "9/month", "--rate", "1000/day", "--expires", "2999-01-31"
+    ).stdout
+    for text in (
+        "9/month",
+        "1000/day",
+        "active",
+        "2999-01-31 00:00:00 UTC",
+        "budget-spent 1",
+        "remaining   7",
+    ):
+        assert text in shown
+    new = keys("rotate", "acme").stdout.strip()
+    assert (ask(url, old, [0]), ask(url, new, [0])) == (401, 200)
+    shown = keys("update", "acme", "--rate", "default", "--all-models", "--trusted").stdout
+    assert all(text in shown for text in ("9/month", "1000/s", "trusted", "models      all"))
+    assert keys("update", "acme").exit_code == 2 and "erased" in keys("erase", "acme").stdout

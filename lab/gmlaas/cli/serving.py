@@ -37,6 +37,10 @@ def defend(
         return
     options["settings"] = settings_of(settings)
     gmlaas.defend(**options)
+    from gmlaas_server.defense_parts.storage import fit_description
+
+    if description := fit_description(model, defense):
+        print(description)
     command = shlex.join(["gmlaas", "serve", "--model", str(model), "--defense", defense])
     print(f"Fitted {defense}. Turn it on with: {command}")
 

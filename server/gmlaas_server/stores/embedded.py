@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from fakeredis import FakeAsyncRedis, FakeAsyncRedisConnection, FakeRedis, FakeServer
@@ -23,6 +23,19 @@ CHANGED_MEMBERS: dict[str, Callable[[Sequence[bytes]], Sequence[bytes]]] = {
     **dict.fromkeys(["hdel", "sadd", "srem", "zrem"], lambda arguments: arguments),
     **dict.fromkeys(["zadd", "zincrby"], lambda arguments: arguments[:0:-2]),
 }
+
+
+class _Precompiled:
+    """fakeredis's Lua runtime, but it compiles each script once. Each time would take a third of a charge."""
+
+    def __init__(self, runtime: Any) -> None:
+        self._runtime, self._compile = runtime, cache(runtime.compile)
+
+    def execute(self, script: bytes | str) -> Any:
+        return self._compile(script)()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runtime, name)
 
 
 class Embedded:
@@ -49,8 +62,10 @@ class Embedded:
         class NotingConnection(FakeAsyncRedisConnection):
             async def _connect(self) -> None:
                 await super()._connect()
+                socket: Any = self._sock
+                runtime = _Precompiled(socket._get_server_runtime(embedded._server))
+                socket._get_server_runtime = lambda server: runtime
                 if embedded._file is not None:
-                    socket: Any = self._sock
                     socket._run_command = partial(embedded._run_command, socket._run_command)
 
         return FakeAsyncRedis(

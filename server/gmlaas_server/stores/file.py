@@ -65,7 +65,7 @@ class StoreFile:
         self._db.close()
 
     def merge_log(self) -> None:
-        """Move what SQLite's log holds into the file, so that a copy of the file alone is whole, and empty it."""
+        """Empty SQLite's log into the file, so that a copy of the file alone is whole."""
         with suppress(sqlite3.Error):  # it is just as safe in the log
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
