@@ -63,7 +63,8 @@ def model(tmp_path_factory):
         torch.manual_seed(0)
         network = Network(spec)
         network.standardise(values)
-        save_model(folder := tmp_path_factory.mktemp(task) / kind, network, {}, data.tensors())
+        folder = tmp_path_factory.mktemp(task) / kind
+        save_model(folder, network, {"dataset": "trees"}, data.tensors())
         return folder
 
     return make
@@ -82,7 +83,7 @@ def test_guard_flags_made_up_codes_and_edge_fields_but_not_a_few_gaps(model, tas
     def is_flagged(name, change):
         queries = [replace(query, **{name: change(getattr(query, name)).astype("f4")}) for query in real]
         wealths = ScoredRequests(guard.detector, queries, b"s").highest_wealth(np.arange(len(real)))
-        return (np.exp(wealths) >= guard.watch().thresholds).any()
+        return (wealths >= np.log(guard.watch().thresholds)).any()
 
     assert not is_flagged("x", lambda x: x)
     assert not is_flagged("x", lambda x: x * (random.random(x.shape) > 0.03))

@@ -263,7 +263,7 @@ def test_the_items_that_it_learned_from_are_not_flagged(fit_for):
 
 def flags(guard, queries):
     wealths = ScoredRequests(guard.detector, queries, SECRET).highest_wealth(np.arange(len(queries)))
-    return (np.exp(wealths) >= guard.watch().thresholds).any()
+    return (wealths >= np.log(guard.watch().thresholds)).any()
 
 
 def test_rows_that_rounding_has_blanked_pass_but_probes_of_one_feature_do_not(fit_for):
@@ -282,7 +282,7 @@ def test_rows_that_rounding_has_blanked_pass_but_probes_of_one_feature_do_not(fi
 def test_tuning_finds_the_least_tolerance_that_spares_the_honest_clients(fit_for):
     fitted = fit_for("node")
     usual, noise = one_by_one(fitted.nodes(100)), np.random.default_rng(0).normal(size=(100, 64))
-    unusual = one_by_one(fitted.nodes(100) + 0.3 * np.ptp(fitted.nodes(100)) * noise.astype("f4"))
+    unusual = one_by_one(fitted.nodes(100) + 0.17 * np.ptp(fitted.nodes(100)) * noise.astype("f4"))
     assert fitted.defense.tuned_to([usual, [Query(nodes=fitted.rows)]]) == {"tolerance": 1}
     settings = fitted.defense.tuned_to([usual, unusual])
     tuned = open_defense(fitted.folder, "guard", settings, fitted.plain)

@@ -11,7 +11,7 @@ from gmlaas_server.defenses.guard.forgeries import forgeries_for
 from gmlaas_server.defenses.guard.graphs import GraphScorer
 from gmlaas_server.defenses.guard.items import as_query, real_items, segments_of
 from gmlaas_server.defenses.guard.parts import Array
-from gmlaas_server.defenses.guard.patterns import PatternScorer
+from gmlaas_server.defenses.guard.patterns import GraphsWithPatterns, RowsWithPatterns
 from gmlaas_server.defenses.guard.prints import enough_depth, min_hashes
 from gmlaas_server.defenses.guard.remnants import Remnants
 from gmlaas_server.defenses.guard.rows import RowScorer
@@ -25,13 +25,13 @@ FORGED = 4  # of each kind, for each real item
 MAX_HELD_OUT = 2400  # of the real items, to calibrate on
 
 
-Scorer = RowScorer | GraphScorer | PatternScorer
+Scorer = RowScorer | GraphScorer
 
 
 def scorer_for(task: Task, encoding: Encoding) -> type[Scorer]:
-    if task != "graph":
-        return RowScorer
-    return GraphScorer if encoding.is_plain else PatternScorer
+    if task == "graph":
+        return GraphScorer if encoding.is_plain else GraphsWithPatterns
+    return RowScorer if encoding.is_plain else RowsWithPatterns
 
 
 def fit_detector(victim: Predictor, missing: float) -> State:
