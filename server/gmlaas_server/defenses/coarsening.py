@@ -1,6 +1,6 @@
 """Coarser scores. Neither defense changes a label, so neither matters where only labels are served."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,10 @@ class Rounding(Defense, frozen=True):
     )
 
     _steps: NDArray[np.float64] | None = None  # for outputs that are rounded each on its own
+
+    @classmethod
+    def as_candidate(cls, queries_per_key: int) -> dict[str, Any]:
+        return {}
 
     def attach(self, victim: Predictor, state: State) -> None:
         data, kind = victim.data, victim.network.spec.kind
