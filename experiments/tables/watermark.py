@@ -1,38 +1,87 @@
-"""The power and false positives of `gmlaas verify`, from what `experiments.watermark` stored."""
+"""The cost, power and false accusations of tracing, from what `experiments.watermark` stored."""
 
 import json
-from statistics import mean
+from collections import defaultdict
+from statistics import mean, median
 from typing import Any
 
 from experiments.tables import RESULTS
 from gmlaas.experiments.tables import Row
 
+STORED = RESULTS / "watermark/cases.jsonl"
+# Every other thief evades.
+PLAIN = ("`active`", "own GCN", "own GAT", "own GraphSAGE", "own GIN", "`boundary`", "`trident`")
 
-def _cases() -> list[Any]:
-    return [json.loads(line) for line in (RESULTS / "watermark/trials.jsonl").read_text().splitlines()]
+
+def stored(**wanted: str) -> list[Any]:
+    results = map(json.loads, STORED.read_text().splitlines() if STORED.exists() else [])
+    return [result for result in results if wanted.items() <= result["case"].items()]
+
+
+def cost() -> list[Row]:
+    return [
+        {
+            "victim": _victim(each),
+            "test items": f"{each['items']:,}",
+            "accuracy": f"{100 * each['accuracy']:.1f}",
+            "points lost": f"{100 * (each['accuracy'] - mean(each['served_accuracy'])):.2f}",
+            "by the worst of 20 keys": f"{100 * (each['accuracy'] - min(each['served_accuracy'])):.2f}",
+            "answers changed": f"{mean(each['changed']):.1%}",
+        }
+        for each in stored(study="cost")
+    ]
 
 
 def power() -> list[Row]:
-    rows: dict[tuple[str, str, str, int], dict[str, str]] = {}
-    for case in _cases():
-        dataset, task, attack, budget, rate = case["plan"]
-        first = {"victim": f"{dataset}, {task}", "attack": attack, "queries": f"{budget:,}"}
-        row = rows.setdefault((dataset, task, attack, budget), first)
-        row.setdefault("mean fidelity", f"{100 * mean(case['fidelities']):.1f}")
-        row[f"traced at {100 * rate:g}%"] = str(sum(verdict["trained_on"] for verdict in case["own"]))
-    return list(rows.values())
+    cases = [each for each in stored(study="power", defense="tiebreak") if each["case"]["thief"] in PLAIN]
+    cases.sort(key=lambda each: (PLAIN.index(each["case"]["thief"]), each["case"]["victim"]))
+    return [{"thief": each["case"]["thief"], "victim": _victim(each), **_copies(each)} for each in cases]
 
 
-def false_positives() -> list[Row]:
+def evasions() -> list[Row]:
+    cases = [each for each in stored(study="power") if each["case"]["thief"] not in PLAIN]
+    return [{"the thief": each["case"]["thief"], **_copies(each)} for each in cases]
+
+
+def dawn() -> list[Row]:
+    return [{"thief": each["case"]["thief"], **_copies(each)} for each in stored(defense="dawn")]
+
+
+def false_accusations() -> list[Row]:
+    groups: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
+    for each in stored(study="innocent"):
+        groups["trained independently", each["case"]["client"]] += each["runs"]
+    for each in stored(study="power"):
+        groups["another key's copy", "asks real items, or makes a copy"] += [
+            copy["innocent"] for copy in each["copies"]
+        ]
     rows: list[Row] = []
-    cases = _cases()
-    for kind, name in {
-        "independent": "trained independently",
-        "other_keys": "another key's surrogate",
-    }.items():
-        named = [wrongly for case in cases for wrongly in case["named_wrongly"][kind]]
-        tests = [p for case in cases for p in case[kind]]
-        row = {"suspect": name, "runs that named an innocent key": f"{sum(named)} of {len(named)}"}
-        below = {f"p ≤ {level}": f"{mean(p <= level for p in tests):.1%}" for level in (0.01, 0.05, 0.5)}
-        rows.append({**row, "single tests": len(tests), **below})
+    for (suspect, client), runs in groups.items():
+        keys, pooled = sum(run["keys"] for run in runs), [run["copied"] for run in runs if "copied" in run]
+        rows.append(
+            {
+                "suspect": suspect,
+                "each innocent key": client,
+                "runs that named one": f"{sum(run['named'] > 0 for run in runs)} of {len(runs)}",
+                'runs that said "copied"': f"{sum(pooled)} of {len(pooled)}" if pooled else "",
+                "single tests with p ≤ 0.01": f"{sum(run['below_level'] for run in runs)} of {keys:,}",
+            }
+        )
     return rows
+
+
+def _victim(result: Any) -> str:
+    return str(
+        result["case"]["victim"].removesuffix(" node").removesuffix(" graph").replace(" link", ", links")
+    )
+
+
+def _copies(result: Any) -> Row:
+    copies = result["copies"]
+    return {
+        "queries": f"{round(mean(copy['queries'] for copy in copies)):,}",
+        "fidelity": f"{100 * mean(copy['fidelity'] for copy in copies):.1f}",
+        "items probed": round(median(copy["probed"] for copy in copies)),
+        "key named": sum(copy["named"] for copy in copies),
+        "copied, pooled": sum(copy["copied"] for copy in copies),
+    }

@@ -1,0 +1,1 @@
+"""The cost, power and false accusations of tracing, for docs/results/tracing.md."""
