@@ -75,7 +75,7 @@ def power(cache: Path, victim: str, thief: str, defense: str) -> Result:
 
 
 def false_accusations(cache: Path, victim: str, client: str, servers: int) -> Result:
-    """Models of three architectures, trained on the victim's own data, against servers of 20 innocent keys."""
+    """Three architectures, trained on the victim's own data, against servers of 20 innocent keys."""
     folder, runs = trained(cache, victim), []
     suspects = [gmlaas.load_model(trained(cache, victim, arch, seed=1)) for arch in ("gcn", "gat", "sage")]
     for number in range(servers):

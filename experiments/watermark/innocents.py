@@ -36,7 +36,7 @@ def repeating(server: Server, key: Key, suspected: Tensor) -> None:
 
 
 def stopping(server: Server, key: Key, suspected: Tensor) -> None:
-    """It asks ties a few at a time, and stops as soon as the suspect has agreed with it suspiciously often."""
+    """It asks ties a few at a time, and stops once the suspect has agreed with it suspiciously often."""
     agreed = asked = 0
     for rows in closest_nodes(server).split(STEP):
         agreed += int((labels_of(key, server.data, rows) == suspected[rows]).sum())
