@@ -74,10 +74,11 @@ def test_the_traits_by_which_an_audit_chooses_attacks_and_candidates():
     assert having("judges_keys") == {"guard", "decoy", "prada", "adage"}
     assert having("randomised") == {"flip", "prada", "adage", "dawn", "randp", "meco"}
     assert having("checks_range") == {"validate"}
-    assert built.keys() - having("lies") == {"guard", "validate", "round", "top-k", "dawn"}
+    assert built.keys() - having("lies") == {"guard", "validate", "round", "top-k", "dawn", "tiebreak"}
+    assert having("traces") == {"dawn", "tiebreak"}
     candidates = {name: defense.as_candidate(2500) for name, defense in built.items()}
     tried = {name: settings for name, settings in candidates.items() if settings is not None}
-    assert tried == {"flip": {"after": 250}, "guard": {}, "decoy": {}, "reprogram": {}}
+    assert tried == {"flip": {"after": 250}, "guard": {}, "tiebreak": {}, "decoy": {}, "reprogram": {}}
 
 
 @pytest.mark.parametrize("name", DEFENSES)

@@ -33,7 +33,9 @@ def verify(
     ] = None,
     state_dir: Annotated[Path | None, Option(help="Else the server's state folder. [.gmlaas]")] = None,
     level: Annotated[float, Option(help="The chance allowed of naming any innocent key.")] = 0.01,
-    max_items: Annotated[int, Option(help="Of each key, to ask the suspect.")] = 500,
+    max_items: Annotated[
+        int | None, Option(help="Of each key, to ask the suspect. [500; 2000 with dawn]")
+    ] = None,
     send_features_of: Annotated[
         list[str] | None,
         Option(metavar="ID|NAME", help="A key whose features a URL or a file of probes may get. Repeat it."),

@@ -8,7 +8,7 @@ from pathlib import Path
 from gmlaas.attacking import given_headers
 from gmlaas.verification.files import Answers, write_probes
 from gmlaas.verification.page import write_page
-from gmlaas.verification.plan import MAX_ITEMS, Plan, make_plan
+from gmlaas.verification.plan import Plan, make_plan
 from gmlaas.verification.stored import KeyItems, stored_items
 from gmlaas.verification.suspects import (
     Client,
@@ -42,7 +42,7 @@ def verify(
     redis: str | None = None,
     state_dir: Path | str | None = None,
     level: float = LEVEL,
-    max_items: int = MAX_ITEMS,
+    max_items: int | None = None,
     send_features_of: Collection[str] = (),
     trust: bool = False,
     page: Path | str | None = None,
@@ -63,7 +63,7 @@ def verify(
         victim: The folder of the model that was served.
         redis, state_dir: The server's store.
         level: Bounds the chance of naming any key whose answers played no part in the suspect's training.
-        max_items: How many of each key's items are asked, at most.
+        max_items: How many of each key's items are asked, at most. By default, as its defense says.
         send_features_of: Ids or names of the keys whose features may leave this machine.
         trust: Open a folder that runs its own code or names a server.
         page: Where to write the page of evidence.
@@ -126,11 +126,11 @@ def verify(
 
 
 def _check_options(
-    suspect: object, level: float, max_items: int, probes: Path | str | None, page: Path | str | None
+    suspect: object, level: float, max_items: int | None, probes: Path | str | None, page: Path | str | None
 ) -> None:
     if not 0 < level < 1:
         raise BadSetting(f"the level must lie between 0 and 1, not {level}")
-    if max_items < 1:
+    if max_items is not None and max_items < 1:
         raise BadSetting(f"--max-items must be at least 1, not {max_items}")
     if (suspect is None) == (probes is None):
         raise BadSetting("give either a suspect, or --probes FILE to write what to ask it")
@@ -144,7 +144,7 @@ def _check_options(
 def _plan_to_send(
     victim: Predictor,
     keys: Sequence[KeyItems],
-    max_items: int,
+    max_items: int | None,
     named: Collection[str],
     where: str,
     notice: Notice,

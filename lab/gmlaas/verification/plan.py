@@ -13,8 +13,6 @@ from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.metering.items import Item
 from gmlaas_shared.query import Query
 
-MAX_ITEMS = 500  # of each key
-
 
 class Probe(NamedTuple):
     key_id: str
@@ -38,7 +36,7 @@ class Plan:
 def make_plan(
     victim: Predictor,
     keys: Sequence[KeyItems],
-    max_items: int = MAX_ITEMS,
+    max_items: int | None = None,
     may_ask: Callable[[KeyItems, Item], bool] = lambda key, item: True,
 ) -> Plan:
     by_key, withheld = [], dict.fromkeys((key.id for key in keys), 0)
@@ -51,7 +49,8 @@ def make_plan(
                     withheld[key.id] += 1
                 elif _fits(item.query, victim):
                     sorts.setdefault((defense, item.is_hosted), []).append(Probe(key.id, defense, item))
-        by_key.append(_in_turns(list(sorts.values()))[:max_items])
+        limit = max_items or max(tracer(defense).items_to_ask for defense in key.items)
+        by_key.append(_in_turns(list(sorts.values()))[:limit])
     return Plan(victim, keys, _in_turns(by_key), withheld, class_probes(victim))
 
 

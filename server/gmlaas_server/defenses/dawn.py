@@ -34,6 +34,7 @@ class Dawn(Tracer, frozen=True):
         "a wrong label, and left the rest as controls. A model that never saw a key's answers cannot tell "
         "the two apart. The test asks whether the suspect leans to the wrong label more on the marks."
     )
+    items_to_ask = 2000  # as only a quarter are marks
 
     rate: float = Field(default=0.005, gt=0, le=MARKED_SHARE, description="The share of items marked.")
 

@@ -53,6 +53,7 @@ class Tracer(Defense, frozen=True):
     lies: ClassVar = False  # the few answers that it changes are there to trace a surrogate, not to spoil it
     adjustable: ClassVar = frozenset({"max_bytes", "keep_days"})
     explanation: ClassVar[str]  # of its marks and its test, for the page of evidence
+    items_to_ask: ClassVar[int] = 500  # of each key, by default
 
     max_bytes: PositiveInt = Field(default=2_000_000, description="Of kept items per key, at most.")
     keep_days: float = Field(default=180, gt=0, le=36_500, description="After which a kept item is deleted.")

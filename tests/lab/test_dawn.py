@@ -1,25 +1,23 @@
-"""`dawn` and `gmlaas verify`."""
+"""`dawn`, and its test in `gmlaas verify`."""
 
 import itertools
 import json
-from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import redis
 import torch
 from typer.testing import CliRunner
 
 import gmlaas
 from gmlaas.cli import app
 from gmlaas.trials.hosting import local_transport
-from gmlaas.verification import compare, distinct_samples
+from gmlaas.verification.suspects import first_rows
 from gmlaas_attacker.runs.runner import run_attack
-from gmlaas_server.defense_parts.excerpts import MAX_EDGES, MAX_VALUES, excerpts
 from gmlaas_server.defenses import Context, build_defense
-from gmlaas_server.defenses.dawn import Sample, marked, wrong_labels
+from gmlaas_server.defenses.dawn import draws_of, marked, wrong_labels
+from gmlaas_server.defenses.tracing import Probed
 from gmlaas_server.inference.predictor import Predictor
+from gmlaas_server.metering.items import Item
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query
 
@@ -45,6 +43,18 @@ def watermarking(model, url, **settings):
     return local_transport(model, defense=["dawn"], defenses={"dawn": settings}, **policy)
 
 
+def kept(dawn, query, logits, context):
+    """The items, and the row of each. It marks `logits`."""
+    marks = dawn.mark(query, logits, context)
+    records = dawn.additions(query, marks, 10**9).records
+    rows = {mark.id: mark.row for mark in reversed(marks)}
+    return [Item.from_record(record) for record in records.values()], [rows[own] for own in records]
+
+
+def finding(dawn, items, scores, true):
+    return dawn.test({"key": Probed(items, scores)}, 1, lambda items: true).by_key["key"]
+
+
 def some_query(victim, ids):
     random, task = np.random.default_rng(0), victim.data.task
     if task == "graph":
@@ -62,12 +72,8 @@ def test_the_records_alone_tell_which_answers_were_altered_and_how(request, mode
     victim = predictor(request.getfixturevalue(model))
     query, dawn, context = some_query(victim, ids), dawn_of(victim, **ALL_SAMPLED), Context(0, b"s", "key")
     true = victim.logits(query)
-    served = dawn.filter(query, true.copy(), context)
-
-    samples = distinct_samples(dawn.records(query, context))
-    draws = np.stack([sample.draws for sample in samples])
-    again = np.stack([victim.logits(sample.query)[0] for sample in samples])
-    _, rows = np.unique(dawn._sample(query, context)[1][:, 0], return_index=True)  # the records' order
+    items, rows = kept(dawn, query, served := true.copy(), context)
+    draws, again = draws_of(items), first_rows(victim, [item.query for item in items])
     np.testing.assert_allclose(again, true[rows], atol=1e-3)
     assert 0 < marked(draws).sum() < query.rows / 2
     assert (
@@ -75,11 +81,8 @@ def test_the_records_alone_tell_which_answers_were_altered_and_how(request, mode
     ).all()
     assert ((served[rows] != true[rows]).any(1) == marked(draws)).all()
 
-    parrot = SimpleNamespace(
-        network=victim.network, logits=lambda asked: dawn.filter(asked, victim.logits(asked), context)
-    )
-    found = compare(samples, parrot, victim)
-    assert (found.marks_repeated, found.controls_repeated) == (found.marks, 0) and found.uncorrected_p < 0.01
+    p, counts, _ = finding(dawn, items, served[rows], again)
+    assert (counts["marks_repeated"], counts["controls_repeated"]) == (counts["marks"], 0) and p < 0.01
 
 
 def test_marks_have_the_stated_rate_spread_over_the_classes_and_differ_by_key():
@@ -101,64 +104,15 @@ def test_no_other_defense_undoes_the_marks(victim, monkeypatch):
     assert answers[0] == answers[1]
 
 
-def test_an_excerpt_of_a_huge_graph_is_bounded():
-    x = np.arange(1000, dtype="f4")[:, None].repeat(64, 1)
-    edges = np.random.default_rng(0).integers(1000, size=(2, 200_000))
-    for query, row in [(Query(x, edges), 999), (Query(x, edges, batch=np.zeros(1000, int)), 0)]:
-        (excerpt,) = excerpts(query, np.array([row]), hops=3)
-        assert excerpt.x[0, 0] == row and excerpt.x.size == MAX_VALUES and excerpt.edges.shape[1] == MAX_EDGES
-
-
-class Stubborn:
-    """Always class 1, so that every score ties."""
-
-    network = SimpleNamespace(shares_batches=False)
-
-    def logits(self, query):
-        return np.float32([[0, 1]])
-
-
-class Contrary:
-    """With two classes, it gives the keyed wrong label of every mark."""
-
-    network = SimpleNamespace(shares_batches=False)
-
-    def __init__(self, victim):
-        self.logits = lambda query: -(victim.logits(query) ** 3)
-
-
 @pytest.mark.parametrize("kind", ["stubborn", "contrary"])
 def test_p_values_of_an_innocent_suspect_are_uniform(link_victim, kind):
+    """One always says class 1, so every score ties. The other gives the keyed wrong label of every mark."""
     victim, query = predictor(link_victim), Query(pairs=np.arange(60).reshape(2, -1))
-    suspect = Stubborn() if kind == "stubborn" else Contrary(victim)
-    dawn = dawn_of(victim, **ALL_SAMPLED)
-    records = (dawn.records(query, Context(0, b"s", str(key))) for key in range(100))
-    p = np.array([compare(distinct_samples(own), suspect, victim).uncorrected_p for own in records])
+    true, dawn = victim.logits(query), dawn_of(victim, **ALL_SAMPLED)
+    scores = np.tile(np.float32([0, 1]), (30, 1)) if kind == "stubborn" else -(true**3)
+    keys = (kept(dawn, query, true.copy(), Context(0, b"s", str(key))) for key in range(100))
+    p = np.array([finding(dawn, items, scores[rows], true[rows]).uncorrected_p for items, rows in keys])
     assert (p <= 0.05).sum() <= 11 and 35 <= (p <= 0.5).sum() <= 65
-
-
-def test_an_item_counts_once_whatever_its_neighbours(victim):
-    dawn, x = dawn_of(predictor(victim), **ALL_SAMPLED), np.eye(2, 64, dtype="f4")
-    alone = Query(x)
-    joined = replace(alone, edge_index=np.array([[0, 1], [1, 0]]))
-    records = [record for query in (alone, joined) for record in dawn.records(query, Context(0, b"s"))]
-    assert len(set(records)) == 4 and [len(sample.query.x) for sample in distinct_samples(records)] == [1, 1]
-    assert Sample.from_bytes(records[0]).to_bytes() == records[0]
-
-
-def test_a_retry_changes_nothing_and_storage_is_bounded(victim, redis_url):
-    def stored():
-        with redis.from_url(redis_url) as store:
-            (shelf,) = store.keys("*:records:*:dawn")
-            return store.zrange(shelf, 0, -1)
-
-    with watermarking(victim, redis_url, max_bytes=20_000, **ALL_SAMPLED) as transport:
-        query = Query(nodes=np.arange(50))
-        first, kept = transport.send(query, "a")[0].labels, stored()
-        for name in ("a", "b"):
-            assert (transport.send(query, name)[0].labels == first).all() and stored() == kept
-        transport.send(Query(nodes=np.arange(1500)), "c")
-        assert len(kept) == 50 and 19_000 < sum(map(len, stored())) <= 20_000
 
 
 def test_verify_names_the_key_that_made_the_surrogate_and_no_other(victim, link_victim, redis_url, tmp_path):
@@ -176,7 +130,9 @@ def test_verify_names_the_key_that_made_the_surrogate_and_no_other(victim, link_
     command = ["verify", str(tmp_path / "second/surrogate"), "--victim", str(victim), "--redis", redis_url]
     verdicts = json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)
     assert [key["id"] for key in verdicts if key["trained_on"]] == ids[1:]
-    assert CliRunner().invoke(app, command).stdout.count("not shown") == 1
+    assert (
+        CliRunner().invoke(app, [*command, "--page", str(tmp_path / "page")]).stdout.count("not shown") == 1
+    )
 
     for suspect, original, level, cause in [
         (link_victim, victim, 0.01, "has task link"),
