@@ -31,7 +31,7 @@ class _Recorder(Meter):
     """Keeps the bytes that a server would send, so that making them is no part of the timing."""
 
     def __init__(self, pool: ConnectionPool) -> None:
-        super().__init__(pool, [LIMIT, LIMIT, 10**14], RECEIPTS)
+        super().__init__(pool, exact_settings(rate=f"{LIMIT}/s", budget=10**14))
         self.calls: list[bytes] = []
 
     async def _call(self, *command: Any) -> Any:

@@ -56,10 +56,11 @@ class RedisServer:
 
 
 @contextmanager
-def nginx(folder: Path, replicas: Sequence[str]) -> Iterator[str]:
+def nginx(folder: Path, replicas: Sequence[str], certificate: Path | None = None) -> Iterator[str]:
     """Yields its URL. Only the addresses and paths differ from the shipped file; the logs go to `folder`."""
     port, site = free_port(), (ROOT / "deploy/nginx.conf").read_text()
-    site = re.sub(r"listen \S+;", f"listen {HOST}:{port};", site).replace("/var/log/nginx/", "")
+    tls = f" ssl; ssl_certificate {certificate}; ssl_certificate_key {certificate}" if certificate else ""
+    site = re.sub(r"listen \S+;", f"listen {HOST}:{port}{tls};", site).replace("/var/log/nginx/", "")
     site = re.sub(
         r"( +server [\d.:]+( .*\n))+",
         lambda found: "".join(f"server {url.removeprefix('http://')}{found[2]}" for url in replicas),
@@ -74,7 +75,7 @@ def nginx(folder: Path, replicas: Sequence[str]) -> Iterator[str]:
     (folder / "nginx.conf").write_text(f"{main}\nhttp {{ {spools}\n{site}}}")
     with _started(["nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"], port) as process:
         try:
-            yield f"http://{HOST}:{port}"
+            yield f"{'https' if certificate else 'http'}://{HOST}:{port}"
         finally:
             process.terminate()
 

@@ -1,19 +1,17 @@
 """The command line. Its commands load only once Ctrl-C is handled."""
 
-import atexit
 import gc
 from importlib import import_module
 from typing import Any
 
 from gmlaas import interrupts
 
-# Importing torch makes millions of lasting objects. Searching them for garbage slows start-up and exit.
+# Importing torch makes millions of lasting objects. Searching them for garbage slows start-up.
 GC_THRESHOLD = 100_000
 
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
-    atexit.register(gc.freeze)
     with interrupts.handled():
         from gmlaas.cli.commands import run
 
