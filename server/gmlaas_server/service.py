@@ -17,8 +17,8 @@ from gmlaas_server import metrics
 from gmlaas_server.batching import Coalescer
 from gmlaas_server.defenses import Context
 from gmlaas_server.evidence import Outliers
+from gmlaas_server.inference.devices import pick_device
 from gmlaas_server.inference.hosted import HostedModel, Records
-from gmlaas_server.inference.predictor import pick_device
 from gmlaas_server.metering.accounts import account_of
 from gmlaas_server.metering.admission import LARGE_BYTES, QueueSlot, Quota, Result, Threads, unpaid_work
 from gmlaas_server.metering.altered import Altered

@@ -37,7 +37,7 @@ class Settings(BaseSettings):
     budget: Annotated[Count | None, OrOff] = None
     monthly: bool = False  # whether the budget renews each month; `budget = "N/month"` sets it
     total_rate: RateText = "off"  # over all keys together
-    work_rate: RateText = "1000000/s"  # nodes and edges that a key may send beyond what its queries pay for
+    work_rate: RateText = "20000000/s"  # nodes and edges that a key may send beyond what its queries pay for
     flip_after: Annotated[Count | None, OrOff] = None
     flip_prob: float | None = Field(default=None, ge=0, le=1)
     defense: Annotated[list[str], NoDecode, CommaList] = []

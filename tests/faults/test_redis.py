@@ -10,8 +10,8 @@ import redis
 from benchmarks.stack import RedisServer, free_port
 from tests.faults.raw import get, post
 
+from gmlaas_server.metering.callers import FRESH_SECONDS
 from gmlaas_server.metering.store import account_of
-from gmlaas_server.service import TRUST_SECONDS
 
 CROWD = 8
 
@@ -91,7 +91,7 @@ def test_frozen_it_keeps_few_waiting_and_made_up_keys_leave_room(
 
     direct.config_resetstat()
     store.process.send_signal(signal.SIGSTOP)
-    time.sleep(TRUST_SECONDS)
+    time.sleep(FRESH_SECONDS)
     made_up = left_waiting([post(f"made-up-{number}") for number in range(12)], 4)
     known = left_waiting([post(client.key)] * 12, 2)
     probes = left_waiting([get("/v2/health/ready")] * 60, 49)  # as many as there are connections to spare

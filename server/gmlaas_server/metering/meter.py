@@ -45,6 +45,7 @@ def retry_mark(idempotency_key: str, digest: str) -> str:
 def _terms(settings: Settings) -> bytes:
     """In the order in which meter.lua reads them."""
     work_rate, _ = parse_rate(settings.work_rate) or (OFF, OFF)
+    work_burst = max(work_rate, settings.max_nodes + settings.max_edges)  # any request on the card fits
     terms = [
         *(settings.limit or (OFF, OFF)),
         settings.burst or OFF,  # it also holds for a key with its own rate
@@ -52,7 +53,7 @@ def _terms(settings: Settings) -> bytes:
         int(settings.key_budget.monthly),
         *(parse_rate(settings.total_rate) or (OFF, OFF)),
         work_rate,
-        settings.max_nodes + settings.max_edges,  # the burst of work, which every request on the card fits
+        work_burst,
         RECEIPT_SECONDS,
         settings.max_receipts,
     ]
