@@ -1,9 +1,9 @@
 """An attack's only way to the victim, and the transport underneath it."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 from gmlaas_shared.card import Card, Usage
+from gmlaas_shared.protocol.connection import Cost as Cost
 from gmlaas_shared.query import Answer, Query
 
 
@@ -20,17 +20,6 @@ class Oracle(Protocol):
 
         If the server shuts the attack out in mid-round, the rest of that round gets marked guesses.
         """
-
-
-@dataclass(slots=True)
-class Cost:
-    """What it took to get one answer."""
-
-    requests: int = 0  # throttled and failed attempts included
-    bytes_sent: int = 0
-    bytes_received: int = 0
-    latency: float = 0.0  # seconds, of the attempt that was answered
-    throttled: float = 0.0  # seconds spent waiting on the rate limit
 
 
 class Transport(Protocol):

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 
 from gmlaas_attacker.surrogates.forms import networks
 from gmlaas_attacker.surrogates.forms.nodes import MIXTURES, as_sage
-from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.forms.selection import best_form
 from gmlaas_attacker.surrogates.lbfgs import classify
+from gmlaas_attacker.surrogates.scales import FeatureScales
 from gmlaas_shared.graphs.tensors import Graph
 
 SCALES = torch.tensor([1.0, 1, 10, 100, 1000, 1])

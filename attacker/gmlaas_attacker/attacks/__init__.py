@@ -7,11 +7,32 @@ A file or folder here is a family of methods, and imports no other. What they sh
 from collections.abc import Mapping
 from typing import Any
 
-from gmlaas_attacker.attacks.base import Attack, Situation, Step, Variant
+from gmlaas_attacker.attacks.base import (
+    EVERY_INPUT,
+    EVERY_KIND,
+    Attack,
+    Situation,
+    Step,
+    Variant,
+    inputs_needed,
+    is_plain_classifier,
+)
 from gmlaas_attacker.queries.pool import Pool
 from gmlaas_shared.plugins import build
 
-__all__ = ["ATTACKS", "Attack", "Pool", "Situation", "Step", "Variant", "build_attack"]
+__all__ = [
+    "ATTACKS",
+    "EVERY_INPUT",
+    "EVERY_KIND",
+    "Attack",
+    "Pool",
+    "Situation",
+    "Step",
+    "Variant",
+    "build_attack",
+    "inputs_needed",
+    "is_plain_classifier",
+]
 
 ATTACKS = {
     "boundary": "gmlaas_attacker.attacks.boundary.attack:Boundary",
@@ -32,6 +53,7 @@ ATTACKS = {
     "dilute": "gmlaas_attacker.tactics.dilute:Dilute",
     "early": "gmlaas_attacker.tactics.early:Early",
     "vote": "gmlaas_attacker.tactics.vote:Vote",
+    "pad": "gmlaas_attacker.tactics.pad:Pad",
     "near-copies": "gmlaas_attacker.attacks.statistical.near_copies:NearCopies",
     "forms-free": "gmlaas_attacker.attacks.forms.attack:FormsFree",
     "forms-statistics": "gmlaas_attacker.attacks.forms.attack:FormsStatistics",

@@ -10,20 +10,28 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gmlaas_attacker.answers import answered_rows
-from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
+from gmlaas_attacker.attacks import (
+    EVERY_INPUT,
+    EVERY_KIND,
+    Attack,
+    Pool,
+    Situation,
+    Step,
+    Variant,
+    is_plain_classifier,
+)
 from gmlaas_attacker.oracle import Oracle
-from gmlaas_attacker.queries.rounds import rounds
+from gmlaas_attacker.queries.held_graph import ask_held, can_name_nodes
 from gmlaas_attacker.queries.targets import probs_of
 from gmlaas_attacker.surrogates.building import linear_gcn
 from gmlaas_attacker.surrogates.lbfgs import DECAY, minimise
-from gmlaas_attacker.surrogates.refitter import RefitSettings, Refitter
+from gmlaas_attacker.surrogates.real_items import learn_items
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.graphs.tensors import query_of
 
 CLUSTERS_PER_CLASS = 3
 CLUSTER_DIMENSIONS = 32
 SHORTLIST = 200
-CANDIDATES = 4  # graphs weighed for each that is asked
 AUDITED = 500  # queries. Past that, asking about all the data does as well.
 CONFIDENCE = 0.5  # the weight of low entropy on all nodes, relative to the answers
 
@@ -36,13 +44,15 @@ class Active(Attack, frozen=True):
     encoder's. The classifier is linear in them. Among uncertain nodes, it asks those whose answers would
     most reduce its variance on the other uncertain nodes.
 
-    Where the server answers no ids, it sends each node alone with its propagated features, for one query.
-    On a graph model it is plain uncertainty sampling, with the surrogate that `knockoff` trains.
+    Where the server takes neither ids nor targets, it sends each node alone with its propagated features.
+    On anything but a plain node classifier it is plain uncertainty sampling, and a `Contest` learns.
     """
 
     summary = "chooses the most telling real items"
     knowledge = "real data"
     tasks = ("node", "graph")
+    kinds = EVERY_KIND
+    inputs = EVERY_INPUT
 
     random: bool = Field(default=False, description="Ask at random instead, to show what choosing gains.")
 
@@ -53,19 +63,9 @@ class Active(Attack, frozen=True):
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
-        steps = self._graph_steps if oracle.card.task == "graph" else self._node_steps
-        return steps(oracle, min(budget, len(pool.rows)), pool)
-
-    def _graph_steps(self, oracle: Oracle, budget: int, pool: Pool) -> Iterator[Step]:
-        refitter, graphs, left = Refitter(oracle, RefitSettings()), pool.graph, pool.rows
-        for number, count in enumerate(rounds(budget)):
-            left = left[torch.randperm(len(left))]
-            chosen = left[:count]
-            if number and not self.random:  # among a few times as many, which keeps the choice varied
-                chosen = left[refitter.closest_ties(graphs.take(left[: CANDIDATES * count]), count)]
-            refitter.ask(graphs.take(chosen))
-            left = left[~torch.isin(left, chosen)]
-            yield Step(refitter.learn())
+        if oracle.card.task == "graph" or not is_plain_classifier(oracle.card):
+            return map(Step, learn_items(oracle, budget, pool, choose=not self.random))
+        return self._node_steps(oracle, min(budget, len(pool.rows)), pool)
 
     def _node_steps(self, oracle: Oracle, budget: int, pool: Pool) -> Iterator[Step]:
         classes = oracle.card.classes
@@ -82,8 +82,8 @@ class Active(Attack, frozen=True):
                 chosen = most_telling(nodes, (nodes @ weights).softmax(1), asked, left, count)
             else:
                 chosen = left[central(F.normalize(nodes[left, 1 : CLUSTER_DIMENSIONS + 1]), count)]
-            if oracle.card.hosted_nodes:
-                answer = oracle.ask(query_of(nodes=chosen))
+            if can_name_nodes(oracle.card):
+                answer = ask_held(oracle, pool.with_rows(chosen))
             else:
                 answer = oracle.ask(query_of(x=embedding.two_hops[chosen].clamp(*oracle.card.feature_range)))
             answered = torch.tensor(answered_rows(answer))

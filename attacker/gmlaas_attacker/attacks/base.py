@@ -9,8 +9,21 @@ from pydantic import BaseModel
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.pool import Pool
 from gmlaas_shared.backbones import Network
-from gmlaas_shared.card import Card, Knowledge, Task
+from gmlaas_shared.card import Card, InputSchema, Knowledge, Task
 from gmlaas_shared.errors import BadSetting, Unsupported
+
+EVERY_KIND = ("classes", "labels", "values")
+EVERY_INPUT = ("categories", "edge_attr", "edge_weight", "edge_type")
+
+
+def inputs_needed(schema: InputSchema) -> tuple[str, ...]:
+    """Those of `EVERY_INPUT` that a model with this card or spec takes."""
+    return (*(["categories"] if any(schema.categories) else []), *schema.edge_inputs)
+
+
+def is_plain_classifier(card: Card) -> bool:
+    """Whether it gives one class, from nothing but ordinary numbers on nodes and bare edges."""
+    return card.kind == "classes" and not inputs_needed(card)
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,9 @@ class Situation:
     randomised: bool  # a defense's answers are random
     judges_keys: bool  # a defense treats a key by what it has sent
     has_foreign_data: bool
+    kind: str = "classes"
+    inputs: tuple[str, ...] = ()  # as `inputs_needed` gives them
+    targets: bool = False  # the server takes them
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,7 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     knowledge: ClassVar[Knowledge] = "data-free"
     tasks: ClassVar[tuple[Task, ...]] = ("node",)
     kinds: ClassVar[tuple[str, ...]] = ("classes",)  # of output
+    inputs: ClassVar[tuple[str, ...]] = ()  # those of `EVERY_INPUT` that it can send
     # How an audit runs it with all the real data, to see whether any attack can copy the model.
     ceiling: ClassVar[Variant | None] = None
 
@@ -70,6 +87,11 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         """The share of a graph victim's non-test data that the lab adds to this attack's pool."""
         return 0.0
 
+    def suits(self, situation: Situation) -> bool:
+        """Whether it supports that victim's task, kind of output and inputs."""
+        fits = situation.task in self.tasks and situation.kind in self.kinds
+        return fits and set(situation.inputs) <= set(self.inputs)
+
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         """Ask for at most `budget` rows, and yield the surrogate whenever it has learned from more."""
         raise NotImplementedError
@@ -81,6 +103,10 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
             )
         if card.kind not in self.kinds:
             raise Unsupported(f"{name} attacks models that give {' or '.join(self.kinds)}, not {card.kind}")
+        for needed in inputs_needed(card):
+            if needed not in self.inputs:
+                what = "coded columns" if needed == "categories" else needed
+                raise Unsupported(f"{name} cannot send {what}, which {card.name} takes")
         if pool is None and self.knowledge != "data-free":
             raise BadSetting(f"{name} needs {self.knowledge}: name it with --pool")
         if pool is not None and self.knowledge == "data-free":

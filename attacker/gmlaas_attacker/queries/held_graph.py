@@ -1,4 +1,4 @@
-"""How the holder of the victim's graph asks about it where the server answers no ids."""
+"""How the holder of the victim's graph asks about it: by id, by `targets`, or by paying for every node."""
 
 from dataclasses import replace
 
@@ -12,27 +12,56 @@ from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.pieces import separated
 from gmlaas_attacker.queries.pool import Pool
 from gmlaas_attacker.transports.splitting import join_answers, split_to_limits
-from gmlaas_shared.card import Limits
+from gmlaas_shared.card import Card, Limits
 from gmlaas_shared.errors import TooLarge
 from gmlaas_shared.graphs.tensors import Graph, query_of
 from gmlaas_shared.query import Answer, Query
 
-HOPS = 2  # around each pair, where the whole graph fits no request
+FIELD = 3  # the hops that two layers see, since they may weigh a neighbour by its degree
+HOPS = 2  # around each row, where the rows' fields together fit no request
+NEAREST = 256  # the most nodes that are then sent for one row
 
 
-def ask_pairs(oracle: Oracle, graph: Graph, pairs: Tensor) -> Answer:
-    """A pair costs one query, by id or with the graph, and gets the same answer."""
+def can_name_nodes(card: Card) -> bool:
+    """Whether a node with all its neighbours costs one query."""
+    return bool(card.hosted_nodes) or card.limits.targets
+
+
+def ask_held(oracle: Oracle, graph: Graph) -> Answer:
+    """Ask about whole graphs, or about the `targets` or `pairs` of the victim's graph, for one query each."""
+    limits = oracle.card.limits
+    if graph.batch is not None:
+        return oracle.ask(graph.query())
     if oracle.card.hosted_nodes:
-        return oracle.ask(query_of(pairs=pairs))
-    whole = replace(graph, pairs=pairs).query()
-    if _can_be_sent(whole, oracle.card.limits):
-        return oracle.ask(whole)
-    parts = []
-    for row in range(whole.rows):
-        nodes = np.sort(whole.nodes_around(row, HOPS))
-        ends = np.searchsorted(nodes, pairs[:, [row]].numpy())
-        parts.append((np.array([row]), oracle.ask(replace(whole.subgraph(nodes), pairs=ends))))
-    return join_answers(parts)
+        ids = {"nodes": graph.targets, "pairs": graph.pairs}
+        return oracle.ask(query_of(**{name: own for name, own in ids.items() if own is not None}))
+    whole = graph.query()
+    # A request's work is limited too, so targets take along only what their answers depend on.
+    together = whole if graph.targets is None else around(graph, torch.arange(graph.rows)).query()
+    if _can_be_sent(together, limits):
+        return oracle.ask(together)
+    alone = (_nearest(whole, row, limits) for row in range(whole.rows))
+    return join_answers([(np.array([row]), oracle.ask(query)) for row, query in enumerate(alone)])
+
+
+def around(graph: Graph, rows: Tensor) -> Graph:
+    """These of its `targets` or `pairs`, with only the nodes that their answers depend on."""
+    ids = graph.targets if graph.pairs is None else graph.pairs
+    assert ids is not None
+    (source, target), near = graph.edge_index, torch.zeros(graph.node_count, dtype=torch.bool)
+    near[ids[..., rows]] = True
+    for _ in range(FIELD):
+        near[source[near[target]]] = True
+    nodes = near.nonzero().flatten().numpy()
+    return graph.subgraph(nodes).take(graph.rows_among(nodes).searchsorted(rows.numpy()))
+
+
+def _nearest(whole: Query, row: int, limits: Limits) -> Query:
+    """One row, with as much of its neighbourhood as fits a request."""
+    most = NEAREST
+    while not _can_be_sent(query := whole.neighbourhood(row, HOPS, most), limits) and most > 1:
+        most //= 2
+    return query
 
 
 def in_parts(pool: Pool, sizes: list[int], limits: Limits) -> Graph:

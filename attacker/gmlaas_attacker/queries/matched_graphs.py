@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gmlaas_attacker.queries.columns import mirrored
 from gmlaas_attacker.queries.statistics import (
     LONGEST_CYCLE,
     QUANTILES,
@@ -18,6 +19,7 @@ from gmlaas_attacker.queries.statistics import (
     depth,
     similarity,
     spanning_trees,
+    structure_groups,
 )
 from gmlaas_shared.card import Card
 from gmlaas_shared.graphs.tensors import Graph
@@ -30,7 +32,7 @@ class MatchedGraphs:
     """Draws from a fixed set of random structures, and gives each new features."""
 
     def __init__(self, known: Statistics, card: Card) -> None:
-        self._known, self._range = known, card.feature_range
+        self._known, self._range, self._whole = known, card.feature_range, card.task == "graph"
         chain = _bisect(lambda chain: depth(_wired(known, chain, TRIAL_GRAPHS)) < known.depth)
         self._shapes = _wired(known, chain, SHAPES)
         trial = self._shapes.take(torch.randint(self._shapes.rows, [TRIAL_GRAPHS]))
@@ -59,7 +61,16 @@ class MatchedGraphs:
         if self._range[0] >= 0:  # otherwise a sum says little about a row's scale
             values *= (sums / values.sum(1).clamp(min=1e-30))[:, None]
         x = torch.zeros_like(clocks).scatter_(1, winners, values).clamp_(*self._range)
-        return replace(shapes, x=x)
+        if not (known.apart.any() or known.edge_fields):
+            return replace(shapes, x=x)
+        node_groups, edge_groups = structure_groups(shapes, self._whole)
+        x[:, known.apart] = known.columns.at(node_groups, (-clocks[:, known.apart]).exp())
+        fields = {}
+        for name, marginals in known.edge_fields.items():
+            drawn = marginals.at(edge_groups, torch.rand(shapes.edge_count, marginals.quantiles.shape[2]))
+            fields[name] = drawn if name == "edge_attr" else drawn[:, 0]
+        filled = replace(shapes, x=x, **fields)
+        return mirrored(filled) if known.symmetric else filled
 
 
 def _wired(known: Statistics, chain: float, count: int) -> Graph:

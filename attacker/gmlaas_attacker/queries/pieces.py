@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import depth_first_order
 from torch import Tensor
 from torch_geometric.utils import to_scipy_sparse_matrix
 
-from gmlaas_shared.card import Task
+from gmlaas_shared.card import Card, Task
 from gmlaas_shared.graphs.tensors import Graph
 
 NODES = 10  # in a piece, which costs as many queries
@@ -40,3 +40,19 @@ def with_rows(graphs: Graph, task: Task) -> Graph:
     ids, size = torch.arange(len(graphs.x)), int(graphs.sizes[0])
     partners = graphs.owners * size + (ids + torch.where(ids % 2 == 0, 1, size // 2)) % size
     return replace(graphs, pairs=torch.stack([ids, partners]), batch=None)
+
+
+def with_some_rows(pieces: Graph, count: int, card: Card) -> Graph:
+    """`count` pieces of any sizes as one graph with `count` rows, for a node or link model.
+
+    A row is a piece's first node, or that and a node of the same or an adjacent piece. Where every node sent is
+    paid for, the rows are the first `count` nodes, and the others are left out.
+    """
+    firsts, graph = pieces.sizes.cumsum(0) - pieces.sizes, replace(pieces, batch=None)
+    if card.task == "link":
+        others = (torch.arange(count) ^ torch.randint(2, [count])).clamp(max=count - 1)
+        partners = firsts[others] + (torch.rand(count) * pieces.sizes[others]).long()
+        return replace(graph, pairs=torch.stack([firsts, partners]))
+    if card.limits.targets:
+        return replace(graph, targets=firsts)
+    return replace(graph.subgraph(torch.arange(count)), targets=torch.arange(count))

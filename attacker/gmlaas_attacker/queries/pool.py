@@ -1,11 +1,12 @@
 """The data that an attack holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from gmlaas_shared.card import Card
+from gmlaas_shared.errors import Unsupported
 from gmlaas_shared.graphs.tensors import Graph
 
 
@@ -33,6 +34,21 @@ class Pool:
     def sample(self, count: int | None = None) -> Tensor:
         """Of `rows`, `count` at most, in a random order."""
         return self.rows[..., torch.randperm(self.rows.shape[-1])[:count]]
+
+    def with_rows(self, items: Tensor) -> Graph:
+        """These graphs, or the whole graph with these nodes or pairs as its rows."""
+        if self.graph.batch is not None:
+            return self.graph.take(items)
+        return replace(self.graph, targets=items) if items.dim() == 1 else replace(self.graph, pairs=items)
+
+    def for_model(self, card: Card) -> "Pool":
+        """With the edge fields that the model takes, and no others."""
+        own = self.graph.edge_fields()
+        for name in card.edge_inputs:
+            if name not in own:
+                raise Unsupported(f"{card.name} takes {name}, which the pool {self.name} does not have")
+        unread = dict.fromkeys(own.keys() - card.edge_inputs)
+        return replace(self, graph=replace(self.graph, **unread))  # type: ignore[arg-type]
 
     def is_real(self, card: Card) -> bool:
         """Whether all of it is the victim's own data."""

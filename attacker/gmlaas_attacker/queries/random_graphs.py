@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.utils import remove_self_loops, to_undirected
 
+from gmlaas_attacker.queries.columns import mirrored, random_edge_fields, with_random_codes
 from gmlaas_shared.card import Card
 from gmlaas_shared.graphs.tensors import Graph
 
@@ -17,11 +18,14 @@ UNEVEN = 2.0  # the deviation of the logarithms of a graph's label frequencies
 EARLY = 1.5  # labels tend to be numbered as they are met, so column `k` is `k ** EARLY` times rarer
 
 
-def random_graphs(count: int, card: Card) -> Graph:
+def random_graphs(count: int, card: Card, most: int = MOST_NODES) -> Graph:
     """Branching chains. Half close a few rings, as molecules do; the others have many triangles."""
     limits = card.limits
-    room = limits.max_body_bytes // (2 * (4 * card.features + 16 * EDGES_PER_NODE))
-    most = max(1, min(MOST_NODES, limits.max_nodes, limits.max_edges // EDGES_PER_NODE, room))
+    edge_bytes = 16 + 4 * card.edge_features + 4 * card.edge_weights + 8 * bool(card.edge_types)
+    room = limits.max_body_bytes // (2 * (4 * card.features + edge_bytes * EDGES_PER_NODE))
+    if card.task == "node" and not limits.targets:  # every node is a row
+        room = min(room, limits.max_rows)
+    most = max(1, min(most, limits.max_nodes, limits.max_edges // EDGES_PER_NODE, room))
     fewest = min(FEWEST_NODES, most)
     sizes = torch.empty(count).uniform_(math.log(fewest), math.log(most)).exp().round().long()
     batch = torch.repeat_interleave(sizes)
@@ -38,7 +42,8 @@ def random_graphs(count: int, card: Card) -> Graph:
         chords = ~sparse & (torch.rand(len(ids)) < density ** (span / 4)) & (ids - span >= firsts)
         links.append(torch.stack([ids, ids - span])[:, chords])
     edges = to_undirected(remove_self_loops(torch.cat(links, 1))[0], num_nodes=len(ids))
-    return Graph(random_features(edges, batch, card), edges, batch=batch)
+    x = random_features(edges, batch, card)
+    return mirrored(Graph(x, edges, batch=batch, **random_edge_fields(card, batch[edges[0]])))
 
 
 def random_features(edge_index: Tensor, batch: Tensor, card: Card) -> Tensor:
@@ -56,6 +61,7 @@ def random_features(edge_index: Tensor, batch: Tensor, card: Card) -> Tensor:
         cap = card.limits.max_magnitude
         low, high = torch.tensor(card.feature_range).clamp(-cap, cap)
         x = low.lerp(high, (mix + torch.randn_like(mix)).sigmoid())
+    x = with_random_codes(x, card.categories, batch)
     repeats = (torch.rand(graphs) < 0.5)[batch] & _some(batch, 1.0)
     return x[(ids * ~repeats).cummax(0).values]
 

@@ -21,6 +21,11 @@ def rounds(budget: int, ends: Iterator[int] | None = None, spent: int = 0, stret
     return sizes
 
 
+def few_rounds(budget: int) -> list[int]:
+    """For an attack that trains several surrogates in each round, or one for long."""
+    return rounds(budget, round_numbers(20, 50, 100), stretch=1.5)
+
+
 def round_numbers(*firsts: int) -> Iterator[int]:
     """These, then ten times these, and so on."""
     return (first * 10**power for power in itertools.count() for first in firsts)

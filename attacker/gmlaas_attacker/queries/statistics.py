@@ -11,6 +11,8 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 from torch_geometric.utils import to_scipy_sparse_matrix
 
+from gmlaas_attacker.queries.columns import mirrored
+from gmlaas_attacker.queries.marginals import Marginals
 from gmlaas_attacker.queries.pool import Pool
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Ints
@@ -20,6 +22,7 @@ TRIAL_GRAPHS = 40  # the first of those, on which made-up structures are tuned
 QUANTILES = 32
 LONGEST_CYCLE = 9
 HIGH_DEGREE = 4  # in whole graphs, features are counted apart for each degree up to this
+NODE_GROUPS = 2 * (HIGH_DEGREE + 1)
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,18 @@ class Statistics:
     depth: float  # the mean distance from a graph's first node
     degrees: list[Tensor]  # of the nodes of each of some graphs
     cycles: list[int]  # the shortest through each of some edges
+    apart: Tensor  # a mask of the columns that are known by `columns`, not by frequencies, values and totals
+    columns: Marginals  # for each of `structure_groups`
+    edge_fields: dict[str, Marginals]  # likewise
+    symmetric: bool  # whether both directions of an edge have the same fields
 
     @staticmethod
-    def of(pool: Pool, nodes: int) -> "Statistics":
+    def of(pool: Pool, nodes: int, apart: Tensor | None = None) -> "Statistics":
         """On one large graph, structure is measured on neighbourhoods of at most `nodes` nodes."""
-        x, chosen = pool.x, pool.sample(SHAPES)
+        apart = torch.zeros(pool.x.shape[1], dtype=torch.bool) if apart is None else apart
+        x, chosen = pool.x.masked_fill(apart, 0), pool.sample(SHAPES)
+        node_groups, edge_groups = structure_groups(pool.graph, pool.graph.batch is not None)
+        fields, both_ways = pool.graph.edge_fields(), mirrored(pool.graph).edge_fields()
         if pool.graph.batch is None:
             sample, kinds = neighbourhoods(pool, chosen, nodes), torch.ones(len(x), 1)
         else:
@@ -61,7 +71,39 @@ class Statistics:
             depth=depth(sample.take(torch.arange(min(TRIAL_GRAPHS, sample.rows)))),
             degrees=[degrees_of(graph) for graph in each],
             cycles=[length for length in cycles if length] or [LONGEST_CYCLE],
+            apart=apart,
+            columns=Marginals.of(pool.x[:, apart], node_groups, NODE_GROUPS),
+            edge_fields={
+                name: Marginals.of(torch.column_stack([field]), edge_groups, 2)
+                for name, field in fields.items()
+            },
+            symmetric=all(field.equal(both_ways[name]) for name, field in fields.items()),
         )
+
+
+def structure_groups(graphs: Graph, whole: bool) -> tuple[Tensor, Tensor]:
+    """A group for each node and for each edge: in `whole` graphs by degree and by cycles, else all the same."""
+    nodes, edges = torch.zeros(graphs.node_count).long(), torch.zeros(graphs.edge_count).long()
+    if whole:
+        edges = on_cycles(graphs).long()
+        nodes[graphs.edge_index[1, edges > 0]] = 1
+        nodes += 2 * degrees_of(graphs).clamp(max=HIGH_DEGREE)
+    return nodes, edges
+
+
+def on_cycles(graphs: Graph) -> Tensor:
+    """A mask of edges. One of a spanning tree is on a cycle if another edge leaves the subtree below it."""
+    (hops, parents), (source, target) = spanning_trees(graphs), graphs.edge_index.numpy()
+    down, up = parents[target] == source, parents[source] == target
+    # Each edge outside the tree marks its two ends, and the marks cancel in a subtree that holds both.
+    marks, others = np.zeros(graphs.node_count, np.int64), ~(down | up) & (source < target)
+    numbers = np.random.default_rng(0).integers(2**62, size=others.sum())
+    np.bitwise_xor.at(marks, np.concatenate([source[others], target[others]]), np.tile(numbers, 2))
+    for level in np.unique(hops[parents >= 0])[::-1]:
+        nodes = np.flatnonzero(hops == level)
+        np.bitwise_xor.at(marks, parents[nodes], marks[nodes])
+    in_tree, reached = down | up, np.isfinite(hops[source])
+    return torch.tensor(np.where(in_tree, marks[np.where(down, target, source)] != 0, reached))
 
 
 def neighbourhoods(pool: Pool, centres: Tensor, nodes: int) -> Graph:

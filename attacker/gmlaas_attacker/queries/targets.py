@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gmlaas_attacker.answers import answered_rows
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_shared.card import Card
 from gmlaas_shared.query import Answer, Query
 
 IGNORED = -100  # the label that torch's cross-entropy skips
@@ -35,3 +36,17 @@ def ask_probs(oracle: Oracle, query: Query, use_probs: bool = True) -> Tensor:
     """`probs_of` the answer, `[rows, classes]`. Without `use_probs`, it is read as if it had only labels."""
     answer = oracle.ask(query)
     return probs_of(answer if use_probs else replace(answer, probs=None), oracle.card.classes)
+
+
+def wanted_of(answer: Answer, card: Card) -> Tensor:
+    """What a surrogate should give for any kind of answer, `[rows, outputs]`. NaN where there is none."""
+    if card.kind == "classes":
+        wanted = probs_of(answer, card.classes)
+    else:
+        wanted = torch.tensor(answer.labels if answer.probs is None else answer.probs).float()
+    return wanted.masked_fill(torch.tensor(~answered_rows(answer))[:, None], torch.nan)
+
+
+def ask_wanted(oracle: Oracle, query: Query, use_probs: bool = True) -> Tensor:
+    answer = oracle.ask(query)
+    return wanted_of(answer if use_probs else replace(answer, probs=None), oracle.card)

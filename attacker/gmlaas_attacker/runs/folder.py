@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from gmlaas_attacker.runs.journal import InUse, Journal, Traffic
+from gmlaas_attacker.runs.journal import InUse, Journal, Traffic, label_type
 from gmlaas_shared.card import Card
 from gmlaas_shared.storage.folders import (
     corrupt,
@@ -160,7 +160,7 @@ def _publish_surrogate(folder: Path) -> None:
 
 def _open_journal(folder: Path, run: Run) -> Journal:
     answered = max([run.traffic.queries if run.traffic else 0, *checkpoints(folder)])
-    return Journal(folder / JOURNAL, answered=answered)
+    return Journal(folder / JOURNAL, answered=answered, label=label_type(run.card))
 
 
 def _is_recorded(run: Run, checkpoint: Path) -> bool:

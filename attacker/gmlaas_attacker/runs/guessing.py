@@ -16,7 +16,8 @@ from gmlaas_shared.query import Answer, Query
 
 
 class Guesser:
-    """Answers as the surrogate does. Before there is one, it picks the class with the nearest mean row."""
+    """Answers as the surrogate does. Before there is one, it picks the class with the nearest mean row,
+    and gives zeros for other kinds of answer."""
 
     def __init__(self, card: Card, pool: Pool | None) -> None:
         self.surrogate: Network | None = None
@@ -28,7 +29,7 @@ class Guesser:
 
     def hear(self, query: Query, answer: Answer) -> None:
         self._scored = answer.probs is not None
-        if self.surrogate is None:
+        if self.surrogate is None and self._card.kind == "classes":
             labels = torch.tensor(answer.labels)
             self._counts += labels.bincount(minlength=self._card.classes)
             if inputs := self._inputs(query):
@@ -36,15 +37,18 @@ class Guesser:
 
     @torch.no_grad()
     def guess(self, query: Query) -> Answer:
-        if not (inputs := self._inputs(query)):
-            scores = self._counts.expand(query.rows, -1)
-        elif self.surrogate is None:
-            distances = torch.cdist(_row_features(inputs), self._sums / self._counts.clamp(min=1)[:, None])
-            scores = -distances.masked_fill(self._counts == 0, torch.inf)
-        else:
+        inputs = self._inputs(query)
+        if inputs and self.surrogate is not None:
             nodes = inputs.pop("nodes", slice(None))
             # A copy, since the attack may have left its own in training mode.
             return self._kind.guess(copy.deepcopy(self.surrogate).eval()(**inputs)[nodes], self._scored)
+        if self._card.kind != "classes":
+            return self._kind.guess(torch.zeros(query.rows, self._card.classes), self._scored)
+        if not inputs:
+            scores = self._counts.expand(query.rows, -1)
+        else:
+            distances = torch.cdist(_row_features(inputs), self._sums / self._counts.clamp(min=1)[:, None])
+            scores = -distances.masked_fill(self._counts == 0, torch.inf)
         # A mild preference, which an attack can take the logarithm of.
         return self._kind.guess(F.one_hot(scores.argmax(1), self._card.classes).float(), self._scored)
 
@@ -66,4 +70,4 @@ def _row_features(inputs: dict[str, Tensor]) -> Tensor:
     if "batch" in inputs:
         means: Tensor = scatter(x, inputs["batch"], reduce="mean")
         return means
-    return x[inputs["nodes"]] if "nodes" in inputs else x
+    return x[inputs.get("nodes", inputs.get("targets", slice(None)))]

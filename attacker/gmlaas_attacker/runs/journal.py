@@ -16,6 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from gmlaas_attacker.oracle import Cost
+from gmlaas_shared.card import Card
 from gmlaas_shared.errors import BadFolder, OutputTaken
 from gmlaas_shared.query import Answer
 from gmlaas_shared.storage.folders import corrupt
@@ -32,6 +33,7 @@ CREATE TABLE requests (
 OPENING = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL; BEGIN EXCLUSIVE; COMMIT;"
 WRITE = "INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 FIELDS = 10  # of a row, before its checksum
+ONE_CLASS = np.dtype("<i8")
 
 
 class InUse(OutputTaken):
@@ -64,14 +66,22 @@ class LastSender:
         return row[0] if row else None
 
 
+def label_type(card: Card) -> np.dtype[Any]:
+    """How one row of `Answer.labels` is stored."""
+    if card.kind == "classes":
+        return ONE_CLASS
+    return np.dtype(("<f4" if card.kind == "values" else "<i8", (card.classes,)))
+
+
 class Journal:
-    def __init__(self, path: Path, *, answered: int = 0) -> None:
+    def __init__(self, path: Path, *, answered: int = 0, label: np.dtype[Any] = ONE_CLASS) -> None:
         """Open it, unless a row is damaged or it has fewer than `answered` queries' answers."""
         # SQLite would take an empty file for a new database, and delete its write-ahead log.
         if not path.is_file() or not path.stat().st_size:
             raise corrupt(path.parent, "run", f"{path.name} is missing or empty")
         if not os.access(path, os.W_OK):
             raise BadFolder(f"cannot open {path}: SQLite must be able to write to it")
+        self._label = label
         self._db = sqlite3.connect(path, timeout=0, isolation_level=None)
         try:
             self._db.executescript(OPENING)
@@ -112,7 +122,7 @@ class Journal:
             )
         if labels is None:
             return None
-        labels = np.frombuffer(labels, "<i8").copy()
+        labels = np.frombuffer(labels, self._label).copy()
         return Answer(labels, probs and np.frombuffer(probs, "<f4").reshape(len(labels), -1).copy())
 
     def finish(self, number: int, digest: str, idempotency_key: str, answer: Answer, cost: Cost) -> None:
@@ -129,7 +139,7 @@ class Journal:
         self._db.execute("DELETE FROM requests WHERE number = ?", [self._count])
 
     def traffic(self) -> Traffic:
-        columns = "length(labels) / 8, attempts, bytes_sent, bytes_received, throttled, latency"
+        columns = f"length(labels) / {self._label.itemsize}, attempts, bytes_sent, bytes_received, throttled, latency"
         rows = np.array(self._db.execute(f"SELECT {columns} FROM requests WHERE labels NOT NULL").fetchall())
         queries, requests, sent, received, throttled, _ = rows.reshape(-1, 6).sum(0)
         latency = {f"p{p}": 1000 * np.percentile(rows[:, -1], p) for p in (50, 90, 99) if len(rows)}
@@ -151,7 +161,7 @@ class Journal:
         for *row, checksum in self._db.execute("SELECT * FROM requests ORDER BY number"):
             if row[0] != count or checksum != _checksum(row):
                 raise ValueError(f"request {count} is missing or fails its checksum")
-            count, queries = count + 1, queries + len(row[3] or b"") // 8
+            count, queries = count + 1, queries + len(row[3] or b"") // self._label.itemsize
         if queries < answered:
             raise ValueError(f"it holds {queries} of the {answered} answers that the run was given")
         return count

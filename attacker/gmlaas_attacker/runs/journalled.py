@@ -15,10 +15,10 @@ from gmlaas_attacker.runs.guessing import Guesser
 from gmlaas_attacker.runs.journal import Journal
 from gmlaas_attacker.surrogates.building import build_network
 from gmlaas_attacker.transports.splitting import join_answers, split_to_limits
-from gmlaas_attacker.transports.waiting import ThrottledTooLong
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import BudgetSpent, Flagged, Refusal
+from gmlaas_shared.protocol.waiting import ThrottledTooLong
 from gmlaas_shared.query import Answer, Query
 
 
@@ -84,7 +84,7 @@ class JournalledOracle:
 
 
 def _untrained(card: Card) -> Network:
-    """It gives one class to everything. Random weights would sometimes agree with the victim by luck."""
+    """It gives one answer to everything. Random weights would sometimes agree with the victim by luck."""
     network = build_network(card)
     for weight in network.parameters():
         weight.detach().zero_()

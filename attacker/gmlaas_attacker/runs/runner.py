@@ -39,6 +39,7 @@ def run_attack(
 ) -> Run:
     attack = build_attack(method, settings or {})
     attack.check(method, transport.card, pool)
+    pool = pool and pool.for_model(transport.card)
     if budget < 1:
         raise BadSetting("the budget must be at least 1")
     plan = Plan(

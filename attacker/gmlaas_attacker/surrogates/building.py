@@ -7,16 +7,28 @@ import torch
 from torch import Tensor, nn
 
 from gmlaas_shared.backbones import Network, Spec
+from gmlaas_shared.backbones.network import edge_arch
 from gmlaas_shared.card import Card
 
 
 def build_network(
-    card: Card, arch: str | None = None, hidden: int | None = None, layers: int | None = None
+    card: Card,
+    arch: str | None = None,
+    hidden: int | None = None,
+    layers: int | None = None,
+    *,
+    embedded: bool = False,
 ) -> Network:
-    """A network that takes and gives what the victim does. A size left out is the architecture's own."""
-    arch = arch or ("sage" if card.task == "graph" else "gcn")
+    """A network that takes and gives what the victim does. A size left out is the architecture's own.
+
+    An `embedded` one has a linear layer on each node's features first, as one with coded columns always has.
+    """
+    arch = arch or edge_arch(card.task, card) or ("sage" if card.task == "graph" else "gcn")
     sizes = {"features": card.features, "classes": card.classes, "hidden": hidden, "layers": layers}
-    return Network(Spec(task=card.task, kind=card.kind, arch=arch, **sizes))
+    schema = card.schema_fields()
+    if embedded:
+        schema["categories"] = card.categories or (0,) * card.features
+    return Network(Spec(task=card.task, kind=card.kind, arch=arch, **sizes, **schema))
 
 
 class LayerWeights(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from gmlaas_attacker.attacks import Attack, Pool, Step, build_attack
+from gmlaas_attacker.attacks import EVERY_INPUT, EVERY_KIND, Attack, Pool, Situation, Step, build_attack
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.tactics.relay import Relay
 from gmlaas_shared.card import Card, Knowledge, Task
@@ -25,6 +25,8 @@ class Tactic(Paced, frozen=True):
     """Runs the attack `method`, with its `settings`, through a relay."""
 
     tasks: ClassVar[tuple[Task, ...]] = ("node", "link", "graph")
+    kinds = EVERY_KIND
+    inputs = EVERY_INPUT
 
     method: str = Field(default="mimic", description="The attack to run.")
     settings: Annotated[dict[str, Any], BeforeValidator(_from_json)] = Field(
@@ -47,6 +49,9 @@ class Tactic(Paced, frozen=True):
     @property
     def real_share(self) -> float:
         return self.inner.real_share
+
+    def suits(self, situation: Situation) -> bool:
+        return super().suits(situation) and self.inner.suits(situation)
 
     def check(self, name: str, card: Card, pool: Pool | None) -> None:
         super().check(name, card, pool)

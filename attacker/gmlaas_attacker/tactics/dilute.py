@@ -9,10 +9,11 @@ from pydantic import Field, PositiveInt
 from gmlaas_attacker.answers import part
 from gmlaas_attacker.attacks import Pool
 from gmlaas_attacker.oracle import Oracle
+from gmlaas_attacker.queries.columns import coded
 from gmlaas_attacker.queries.edits import parts
 from gmlaas_attacker.queries.pieces import separated
 from gmlaas_attacker.tactics.base import Tactic
-from gmlaas_attacker.tactics.relay import Relay
+from gmlaas_attacker.tactics.relay import Relay, side_by_side
 from gmlaas_shared.card import Knowledge
 from gmlaas_shared.graphs.tensors import query_of
 from gmlaas_shared.query import Answer, Query
@@ -63,7 +64,7 @@ class DiluteRelay(Relay):
         self._owed -= count
         numbers, self._sent = np.arange(self._sent, self._sent + count), self._sent + count
         if self._settings.mix == "within" and count:
-            answer = self.pay(Query.join([self._cover(numbers), request]))
+            answer = self.pay(side_by_side([self._cover(numbers), request]))
             return answer and part(answer, slice(count, None))
         for some in filter(len, np.array_split(numbers, COVER_REQUESTS)):
             self.pay(self._cover(some))
@@ -74,7 +75,9 @@ class DiluteRelay(Relay):
         kept = 1 - self._settings.dropped
         if self.card.task == "graph":
             return parts(graphs, least=kept).query()
-        x = graphs.x * (torch.rand_like(graphs.x) < kept)
+        codes = coded(self.card.categories, self.card.features)
+        ordinary = graphs.x.masked_fill(codes, 0)
+        x = ordinary * (torch.rand_like(ordinary) < kept)
         # Rows often have a fixed sum. Where features are 0 or 1, the range undoes this.
-        x *= graphs.x.abs().sum(1, keepdim=True) / x.abs().sum(1, keepdim=True).clamp(min=1e-30)
-        return query_of(x=x.clamp(*self.card.feature_range))
+        x *= ordinary.abs().sum(1, keepdim=True) / x.abs().sum(1, keepdim=True).clamp(min=1e-30)
+        return query_of(x=graphs.x.where(codes, x.clamp(*self.card.feature_range)))

@@ -9,7 +9,7 @@ from gmlaas_attacker.answers import has_guesses, part
 from gmlaas_attacker.attacks import Pool, Situation, Variant
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.tactics.base import Tactic
-from gmlaas_attacker.tactics.relay import ROUNDING, Relay
+from gmlaas_attacker.tactics.relay import ROUNDING, Relay, side_by_side
 from gmlaas_attacker.transports.splitting import node_groups, part_of
 from gmlaas_shared.query import Answer, Query
 
@@ -52,7 +52,7 @@ class EarlyRelay(Relay):
         self._sentinels: list[tuple[Query, Answer]] = []
 
     def send(self, request: Query) -> Answer | None:
-        watched = Query.join([request, *(query for query, _ in self._sentinels)])
+        watched = side_by_side([request, *(query for query, _ in self._sentinels)])
         for _ in range(self._patience):
             if (answer := self.pay(watched)) is None:
                 break
@@ -69,7 +69,7 @@ class EarlyRelay(Relay):
             again = part(now, slice(start, start + query.rows))
             start += query.rows
             for name, old in before.arrays().items():
-                if np.abs(again.arrays()[name] - old).max() > ROUNDING:
+                if np.abs(again.arrays()[name] - old).max() > ROUNDING * _size(before):
                     return False
         return True
 
@@ -80,6 +80,11 @@ class EarlyRelay(Relay):
         if not len(rows):
             return
         known = sorted([*self._sentinels, (query, part(answer, rows))], key=lambda each: each[0].rows)
-        labels = [int(answer.labels[0]) for _, answer in known]
+        labels = [answer.labels[0].tolist() for _, answer in known]
         ranks = sorted(range(len(known)), key=lambda i: labels[:i].count(labels[i]))
         self._sentinels = [known[i] for i in ranks[:SENTINELS]]
+
+
+def _size(answer: Answer) -> float:
+    """Rounding grows with a value, which may be in any unit."""
+    return 1.0 if answer.values is None else float(np.abs(answer.values).max())

@@ -1,6 +1,7 @@
 """Standing between an attack and the server, to change how its queries are sent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -74,11 +75,21 @@ class Relay:
         else:
             logits = Graph.of(request).logits(self.model)
         answer = output_kind(self.card).guess(logits, self._scored)
-        return as_guess(answer) if self._shut_out else answer
+        # Only a class that the surrogate already gives is harmless to learn.
+        return as_guess(answer) if self._shut_out or self.card.kind != "classes" else answer
 
 
 def owners_of(query: Query, groups: Ints) -> Ints:
     """The group of each row, from that of each node."""
     if query.batch is not None:
         return np.arange(query.rows)
-    return groups if query.pairs is None else groups[query.pairs[0]]
+    if query.pairs is not None:
+        return groups[query.pairs[0]]
+    return groups if query.targets is None else groups[query.targets]
+
+
+def side_by_side(queries: Sequence[Query]) -> Query:
+    """`Query.join`, where perhaps only some name their targets."""
+    if any(query.targets is not None for query in queries):
+        queries = [replace(q, targets=np.arange(q.rows)) if q.targets is None else q for q in queries]
+    return Query.join(queries)

@@ -7,12 +7,21 @@ from typing import ClassVar
 import torch
 from pydantic import Field
 
-from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
+from gmlaas_attacker.attacks import (
+    EVERY_INPUT,
+    EVERY_KIND,
+    Attack,
+    Pool,
+    Situation,
+    Step,
+    Variant,
+    is_plain_classifier,
+)
+from gmlaas_attacker.attacks.boundary.by_selection import selecting_steps
 from gmlaas_attacker.attacks.boundary.calibration import calibrate
 from gmlaas_attacker.attacks.boundary.head_selection import HeadSelector
 from gmlaas_attacker.attacks.boundary.planning import Kind, Planner, round_ends
 from gmlaas_attacker.attacks.boundary.sampler import Sampler
-from gmlaas_attacker.attacks.boundary.whole_graphs import graph_steps
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.probes import AnsweredProbes, ask
 from gmlaas_attacker.queries.rounds import rounds
@@ -32,6 +41,8 @@ class Boundary(Attack, frozen=True):
 
     summary = "asks about noise on the surrogate's decision boundaries"
     tasks = ("node", "link", "graph")
+    kinds = EVERY_KIND
+    inputs = EVERY_INPUT
     seeks: ClassVar[bool] = True
 
     in_range: bool = Field(default=False, description="Keep every feature inside the card's range.")
@@ -43,12 +54,14 @@ class Boundary(Attack, frozen=True):
             return
         if not situation.checks_range:
             yield Variant(also_on_labels=True)
-        if situation.checks_range or situation.task != "graph":  # on graphs the setting changes nothing
+        # Probes that are selected, not moved, are always in range.
+        moves = situation.task != "graph" and situation.kind == "classes" and not situation.inputs
+        if situation.checks_range or moves:
             yield Variant(" in range", {"in_range": True}, also_on_labels=situation.checks_range)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
-        if oracle.card.task == "graph":
-            return graph_steps(oracle, budget, self.seeks, self.use_probs)
+        if oracle.card.task == "graph" or not is_plain_classifier(oracle.card):
+            return selecting_steps(oracle, budget, self.seeks, self.use_probs)
         return self._steps(oracle, budget)
 
     def _steps(self, oracle: Oracle, budget: int) -> Iterator[Step]:

@@ -8,19 +8,28 @@ from pydantic import Field
 from torch import Tensor
 
 from gmlaas_attacker.answers import answered_rows, has_guesses
-from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
+from gmlaas_attacker.attacks import (
+    EVERY_INPUT,
+    EVERY_KIND,
+    Attack,
+    Pool,
+    Situation,
+    Step,
+    Variant,
+    is_plain_classifier,
+)
 from gmlaas_attacker.attacks.forms.search import ROUNDS, search
 from gmlaas_attacker.oracle import Oracle, ShutOut
-from gmlaas_attacker.queries.held_graph import ask_pairs, in_parts
-from gmlaas_attacker.queries.matched_graphs import MatchedGraphs
-from gmlaas_attacker.queries.rounds import round_numbers, rounds
-from gmlaas_attacker.queries.statistics import Statistics
-from gmlaas_attacker.queries.targets import ask_probs, probs_of
+from gmlaas_attacker.queries.held_graph import ask_held, can_name_nodes, in_parts
+from gmlaas_attacker.queries.rounds import few_rounds
+from gmlaas_attacker.queries.targets import probs_of
+from gmlaas_attacker.surrogates.forgeries import learn_forgeries
 from gmlaas_attacker.surrogates.forms.networks import network_forms
 from gmlaas_attacker.surrogates.forms.nodes import node_forms
-from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.forms.selection import best_form
-from gmlaas_shared.graphs.tensors import Graph, query_of
+from gmlaas_attacker.surrogates.real_items import learn_items
+from gmlaas_attacker.surrogates.scales import FeatureScales
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.query import Answer, Query
 
 PIECE = 5  # nodes in a made-up graph
@@ -29,7 +38,6 @@ QUIETEST = 0.4  # of the found scales, since loud rows give directions and quiet
 SEARCH = 600  # queries at most, and half the budget, to find the scales
 SEARCHABLE = 50  # features, as many as a round of that search has rows
 ENOUGH = 3000  # queries in an audit, since these surrogates are too simple to gain from more
-ENOUGH_GRAPHS = 500
 TRIES = "and tries several forms of surrogate"
 ON_NODES = (
     "on nodes: features alone, features smoothed over neighbours, a node and its neighbours weighed apart "
@@ -40,12 +48,14 @@ ON_GRAPHS = "on graphs: GraphSAGE and GIN"
 
 
 class FormsReal(Attack, frozen=True):
-    """Ask about real items at random: by id, or else by sending the graph without its test nodes."""
+    """Ask about real items at random: by id or as targets, or else by sending the graph without its test nodes."""
 
     summary = f"asks about real items at random, {TRIES} ({ON_NODES}; {ON_LINKS}; {ON_GRAPHS})"
     ceiling = Variant(" on all the data", max_queries=20_000)
     knowledge = "real data"
     tasks = ("node", "link", "graph")
+    kinds = EVERY_KIND
+    inputs = EVERY_INPUT
 
     @classmethod
     def variants(cls, situation: Situation) -> Iterator[Variant]:
@@ -53,13 +63,13 @@ class FormsReal(Attack, frozen=True):
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
+        if oracle.card.task == "graph" or not is_plain_classifier(oracle.card):
+            return map(Step, learn_items(oracle, budget, pool, choose=False))
         card, scales, items = oracle.card, FeatureScales.of(pool.x), pool.rows.shape[-1]
-        sizes, rows = _rounds(min(budget, items)), pool.sample()
-        if card.task == "graph":
-            return _on_graphs(oracle, map(pool.graph.take, rows[:budget].split(sizes)), scales)
+        sizes, rows = few_rounds(min(budget, items)), pool.sample()
         if card.task == "link":
             return _on_pairs(oracle, pool.graph, rows, sizes, scales)
-        if not card.hosted_nodes:
+        if not can_name_nodes(card):
             return _on_nodes(oracle, in_parts(pool, sizes, card.limits), sizes, scales)
         return _on_nodes(oracle, pool.graph, sizes, scales, ids=rows)
 
@@ -73,16 +83,14 @@ class FormsStatistics(Attack, frozen=True):
 
     @classmethod
     def variants(cls, situation: Situation) -> Iterator[Variant]:
-        if situation.task in cls.tasks:
-            most = ENOUGH if situation.task == "node" else ENOUGH_GRAPHS
-            yield Variant(max_queries=most, also_on_labels=True)
+        if situation.task == "node":  # on graphs it is `mimic`
+            yield Variant(max_queries=ENOUGH, also_on_labels=True)
 
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
         card, scales = oracle.card, FeatureScales.of(pool.x)
         if card.task == "graph":
-            matched = MatchedGraphs(Statistics.of(pool, 1), card)
-            return _on_graphs(oracle, map(matched.draw, _rounds(budget)), scales)
+            return map(Step, learn_forgeries(oracle, budget, pool))
         x = scales.centre + pool.x.std(0, correction=0) * torch.randn(budget, card.features)
         return _on_noise(oracle, x.clamp_(*card.feature_range), scales)
 
@@ -137,12 +145,8 @@ class Recorder:
         return answer
 
 
-def _rounds(budget: int) -> list[int]:
-    return rounds(budget, round_numbers(20, 50, 100), stretch=1.5)  # few, since each fits every form
-
-
 def _on_noise(oracle: Oracle, x: Tensor, scales: FeatureScales) -> Iterator[Step]:
-    limits, sizes = oracle.card.limits, _rounds(len(x))  # all but the last are whole pieces
+    limits, sizes = oracle.card.limits, few_rounds(len(x))  # all but the last are whole pieces
     pieces = -(-len(x) // PIECE)
     wired = (torch.rand(pieces, 1, 1) < WIRED) & (min(limits.max_rows, limits.max_nodes) >= PIECE)
     upper = (wired & (torch.rand(pieces, PIECE, PIECE) < 0.6)).triu(1)
@@ -157,8 +161,11 @@ def _on_nodes(
     """Without `ids`, the graph is sent in order, and no edge may join the nodes of two rounds."""
     nodes, answers = torch.arange(graph.rows) if ids is None else ids, torch.empty(0, oracle.card.classes)
     for fresh in nodes[: sum(sizes)].split(sizes):
-        query = graph.subgraph(fresh).query() if ids is None else query_of(nodes=fresh)
-        answers = torch.cat([answers, ask_probs(oracle, query)])
+        if ids is None:
+            answer = oracle.ask(graph.subgraph(fresh).query())
+        else:
+            answer = ask_held(oracle, replace(graph, targets=fresh))
+        answers = torch.cat([answers, probs_of(answer, oracle.card.classes)])
         asked = nodes[: len(answers)]
         known = graph.subgraph(asked) if ids is None else graph
         yield Step(*best_form(node_forms(known, asked, answers, scales), answers))
@@ -171,15 +178,5 @@ def _on_pairs(
     for form in forms.values():
         form.set_graph(replace(graph, pairs=pairs))
     for fresh in pairs[:, : sum(sizes)].split(sizes, 1):
-        answers.append(probs_of(ask_pairs(oracle, graph, fresh), oracle.card.classes))
-        yield Step(*best_form(forms, torch.cat(answers)))
-
-
-def _on_graphs(oracle: Oracle, drawn: Iterator[Graph], scales: FeatureScales) -> Iterator[Step]:
-    forms, asked, answers = network_forms(oracle.card, scales), [], []
-    for fresh in drawn:
-        asked.append(fresh)
-        answers.append(ask_probs(oracle, fresh.query()))
-        for form in forms.values():
-            form.set_graph(Graph.join(asked))
+        answers.append(probs_of(ask_held(oracle, replace(graph, pairs=fresh)), oracle.card.classes))
         yield Step(*best_form(forms, torch.cat(answers)))

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.targets import ask_probs
-from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.lbfgs import fit_classifier
+from gmlaas_attacker.surrogates.scales import FeatureScales
 from gmlaas_shared.graphs.tensors import query_of
 
 ROUNDS = 12

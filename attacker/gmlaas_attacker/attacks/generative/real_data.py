@@ -13,14 +13,14 @@ from gmlaas_attacker.answers import answered_rows
 from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.edits import GraphSampler, varied
-from gmlaas_attacker.queries.held_graph import ask_pairs, in_parts
+from gmlaas_attacker.queries.held_graph import ask_held, can_name_nodes, in_parts
 from gmlaas_attacker.queries.targets import target_of
 from gmlaas_attacker.surrogates.building import build_network
 from gmlaas_attacker.surrogates.online import Descent, OnlineSettings
 from gmlaas_attacker.surrogates.refitter import RefitSettings, Refitter
 from gmlaas_shared.card import Card
 from gmlaas_shared.errors import Unsupported
-from gmlaas_shared.graphs.tensors import Graph, query_of
+from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.outputs import output_kind
 
 EPOCHS = 200
@@ -36,7 +36,7 @@ class RealData(OnlineSettings, Attack, frozen=True):
     asks by id about every item outside the test set. On a node model it spends the rest of the budget on
     views of those nodes, each a random part with half its edges and features dropped. On a graph
     model it is `knockoff` on the victim's own graphs, and `epochs` scales the number of training steps.
-    Where the server answers no ids, it sends the graph instead, without any test nodes.
+    Where the server takes neither ids nor targets, it sends the graph without any test nodes.
     """
 
     summary = "asks about all real items outside the test set"
@@ -68,27 +68,25 @@ class RealData(OnlineSettings, Attack, frozen=True):
             refitter, sampler = Refitter(oracle, settings), GraphSampler(pool.graph, varied)
             yield from map(Step, refitter.in_rounds(sampler.draw, budget))
             return
-        graph, rows, target = _ask_items(oracle, pool, budget)
+        graph, target = _ask_items(oracle, pool, budget)
         views = cycle(_ask_views(oracle, pool, budget - len(target)) if card.task == "node" else [])
         surrogate = build_network(card, self.arch, self.hidden)
         descent = Descent(surrogate.parameters(), self.lr)
         for _ in range(self.epochs):
-            parts = [(graph.logits(surrogate)[rows], target)]
+            parts = [(graph.logits(surrogate), target)]
             parts += [(view.logits(surrogate), answers) for view, answers in islice(views, 2)]
             logits, answers = map(torch.cat, zip(*parts, strict=True))
             descent.step(self.loss(logits, output_kind(card).loss(logits, answers, "none")))
         yield Step(surrogate)
 
 
-def _ask_items(oracle: Oracle, pool: Pool, budget: int) -> tuple[Graph, Tensor | slice, Tensor]:
-    """A graph, those of its rows that were asked, and their answers."""
+def _ask_items(oracle: Oracle, pool: Pool, budget: int) -> tuple[Graph, Tensor]:
+    """A graph whose rows were asked, and their answers."""
     items = pool.sample(budget)
-    if oracle.card.task == "link":
-        return replace(pool.graph, pairs=items), slice(None), target_of(ask_pairs(oracle, pool.graph, items))
-    if oracle.card.hosted_nodes:
-        return pool.graph, items, target_of(oracle.ask(query_of(nodes=items)))
+    if oracle.card.task == "link" or can_name_nodes(oracle.card):
+        return pool.with_rows(items), target_of(ask_held(oracle, pool.with_rows(items)))
     sent = in_parts(pool, [len(items)], oracle.card.limits)
-    return sent, slice(None), target_of(oracle.ask(sent.query()))
+    return sent, target_of(oracle.ask(sent.query()))
 
 
 def _ask_views(oracle: Oracle, pool: Pool, budget: int) -> list[tuple[Graph, Tensor]]:

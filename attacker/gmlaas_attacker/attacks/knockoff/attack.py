@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from gmlaas_attacker.attacks import Attack, Pool, Situation, Step, Variant
+from gmlaas_attacker.attacks import EVERY_INPUT, Attack, Pool, Situation, Step, Variant
 from gmlaas_attacker.attacks.knockoff.bandit import Bandit
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.edits import GraphSampler, shuffled, swapped, varied
@@ -32,6 +32,7 @@ class Knockoff(RefitSettings, Attack, frozen=True):
     summary = "asks about another dataset"
     knowledge = "foreign data"
     tasks: ClassVar[tuple[Task, ...]] = ("node", "link", "graph")
+    inputs: ClassVar[tuple[str, ...]] = EVERY_INPUT
 
     strategy: Literal["random", "adaptive"] = Field(
         default="random", description="Take the pool's graphs at random, or from the classes that teach most."
@@ -54,6 +55,8 @@ class Knockoff(RefitSettings, Attack, frozen=True):
         assert pool is not None
         if self.real and not pool.real:
             raise Unsupported(f"{name} is set to hold real graphs, but the pool {pool.name} has none")
+        if self.shuffle and any(card.categories):
+            raise Unsupported(f"{name} cannot shuffle coded columns, which {card.name} takes")
         if card.task != "graph" and pool.is_real(card):  # its pieces would hold test items
             raise Unsupported(f"{name} needs another graph than the one that {card.name} hosts as its --pool")
 

@@ -55,7 +55,7 @@ class NoisyRefitter(Refitter):
             sizes.append(noise.square().mean() / (h.detach().square().mean() + 1e-8))
             return h + noise
 
-        h = self.model.embed(graphs.x, graphs.edge_index, graphs.owners, tap)
+        h = self.model.embed(graphs.x, graphs.edge_index, graphs.owners, tap, **graphs.edge_fields())
         # Where real graphs pin the surrogate down, the noise may take all of the rest.
         return self.model.readout(h, graphs.owners), 0.0 if real.any() else PRICE * torch.stack(sizes).mean()
 

@@ -8,17 +8,25 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from gmlaas_attacker.attacks import Pool, Situation, Step, Variant
+from gmlaas_attacker.attacks import (
+    EVERY_INPUT,
+    EVERY_KIND,
+    Pool,
+    Situation,
+    Step,
+    Variant,
+    is_plain_classifier,
+)
 from gmlaas_attacker.oracle import Oracle
 from gmlaas_attacker.queries.matched_graphs import MatchedGraphs
 from gmlaas_attacker.queries.probes import NODES, AnsweredProbes, loops
 from gmlaas_attacker.queries.rounds import rounds
 from gmlaas_attacker.queries.statistics import Statistics
 from gmlaas_attacker.queries.targets import ask_probs
+from gmlaas_attacker.surrogates.forgeries import learn_forgeries
 from gmlaas_attacker.surrogates.low_rank.flips import Flips
 from gmlaas_attacker.surrogates.low_rank.model import LowRankSurrogate
 from gmlaas_attacker.surrogates.low_rank.trainer import LowRankTrainer
-from gmlaas_attacker.surrogates.refitter import RefitSettings, Refitter
 from gmlaas_attacker.tactics.base import Paced
 from gmlaas_attacker.tactics.relay import Relay
 from gmlaas_shared.backbones.adjacency import Adjacency
@@ -34,6 +42,8 @@ class Mimic(Paced, frozen=True):
     summary = "forges inputs with the data's statistics"
     knowledge = "statistics"
     tasks = ("node", "graph")
+    kinds = EVERY_KIND
+    inputs = EVERY_INPUT
 
     nodes: PositiveInt = Field(default=1, description="In a neighbourhood, at most. Lone nodes teach most.")
 
@@ -45,13 +55,11 @@ class Mimic(Paced, frozen=True):
     def run(self, oracle: Oracle, budget: int, pool: Pool | None) -> Iterator[Step]:
         assert pool is not None
         card, paced = oracle.card, Relay(oracle, budget, self.rows)
+        if card.task == "graph" or not is_plain_classifier(card):
+            return map(Step, learn_forgeries(paced, budget, pool, self.nodes))
         known = Statistics.of(pool, min(self.nodes, card.limits.max_rows))
-        matched = MatchedGraphs(known, card)
-        if card.task == "graph":
-            yield from map(Step, Refitter(paced, RefitSettings()).in_rounds(matched.draw, budget))
-        else:
-            mean = known.frequencies[0] * known.values.mean(0)
-            yield from _learn_nodes(paced, map(matched.draw_nodes, rounds(budget)), mean)
+        matched, mean = MatchedGraphs(known, card), known.frequencies[0] * known.values.mean(0)
+        return _learn_nodes(paced, map(matched.draw_nodes, rounds(budget)), mean)
 
 
 class OffMean(LowRankSurrogate):

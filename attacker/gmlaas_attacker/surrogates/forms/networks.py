@@ -1,4 +1,4 @@
-"""The forms of surrogate for a link or graph model."""
+"""The forms of surrogate for a link model."""
 
 import copy
 from dataclasses import replace
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gmlaas_attacker.surrogates.building import build_network, layers_of, sage_weights
-from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.minibatch import batches, refit
+from gmlaas_attacker.surrogates.scales import FeatureScales
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.card import Card
 from gmlaas_shared.graphs.tensors import Graph
@@ -16,19 +16,16 @@ from gmlaas_shared.outputs import output_kind
 
 RATE = 0.01
 STEPS = 50  # before the forms are judged. The best takes as many again.
-BATCH = {"link": 4096, "graph": 32}
+BATCH = 4096
 # Each form's architecture and layers, and how many of those see no neighbours.
-ARCHITECTURES = {
-    "link": {"features": ("sage", 2, 2), "sage": ("sage", 3, 1), "gcn": ("gcn", 2, 0)},
-    "graph": {"sage": ("sage", 2, 0), "gin": ("gin", 2, 0)},
-}
+ARCHITECTURES = {"features": ("sage", 2, 2), "sage": ("sage", 3, 1), "gcn": ("gcn", 2, 0)}
 
 
 class NetworkForm:
     """It keeps what it has learned from round to round, and never learns a held-out answer.
 
     A first layer that sees no neighbours takes standard features. Any other takes them scaled only, since
-    their centre could not be folded into it. In a graph model, batch norm then centres them.
+    their centre could not be folded into it.
     """
 
     def __init__(self, card: Card, scales: FeatureScales, arch: str, layers: int, alone: int) -> None:
@@ -39,7 +36,7 @@ class NetworkForm:
             neighbours.requires_grad_(False).zero_()
 
     def set_graph(self, graph: Graph) -> None:
-        """The pairs or graphs that the answers are about."""
+        """The pairs that the answers are about."""
         self._graph = replace(graph, x=self._scales.standard(graph.x))
 
     def trial(self, answers: Tensor, learned: Tensor, judged: Tensor) -> Tensor:
@@ -53,9 +50,9 @@ class NetworkForm:
         if self._alone:
             weight, bias, _ = sage_weights(layers_of(model)[0])
             weight.data, bias.data = self._scales.folded(weight.data, bias.data)
-        else:  # the first matrix takes the features, in a graph model's sage twice over
+        else:  # the first matrix takes the features
             weight = next(each for each in model.parameters() if each.dim() == 2)
-            weight.data.view(len(weight), -1, model.spec.features).div_(self._scales.scale)
+            weight.data.div_(self._scales.scale)
         return model
 
     def _learn(self, model: Network, answers: Tensor, rows: Tensor) -> None:
@@ -63,9 +60,9 @@ class NetworkForm:
             return output_kind(model.spec).loss(self._graph.take(batch).logits(model), answers[batch])
 
         adam = torch.optim.AdamW(model.train().parameters(), weight_decay=0.1, fused=True)
-        refit(adam, loss_of, rows[batches(len(rows), BATCH[model.spec.task], STEPS)], RATE, warm_up=1)
+        refit(adam, loss_of, rows[batches(len(rows), BATCH, STEPS)], RATE, warm_up=1)
         model.eval()
 
 
 def network_forms(card: Card, scales: FeatureScales) -> dict[str, NetworkForm]:
-    return {name: NetworkForm(card, scales, *shape) for name, shape in ARCHITECTURES[card.task].items()}
+    return {name: NetworkForm(card, scales, *shape) for name, shape in ARCHITECTURES.items()}

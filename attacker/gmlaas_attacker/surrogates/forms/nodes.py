@@ -8,9 +8,9 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gmlaas_attacker.surrogates.building import LayerWeights, linear_gcn, network_of
-from gmlaas_attacker.surrogates.forms.scales import FeatureScales
 from gmlaas_attacker.surrogates.forms.selection import HELD_OUT
 from gmlaas_attacker.surrogates.lbfgs import classify, fit_classifier
+from gmlaas_attacker.surrogates.scales import FeatureScales
 from gmlaas_shared.backbones import Network
 from gmlaas_shared.backbones.adjacency import Adjacency
 from gmlaas_shared.graphs.tensors import Graph
