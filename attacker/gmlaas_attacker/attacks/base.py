@@ -74,8 +74,6 @@ class Attack(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     tasks: ClassVar[tuple[Task, ...]] = ("node",)
     kinds: ClassVar[tuple[str, ...]] = ("classes",)  # of output
     inputs: ClassVar[tuple[str, ...]] = ()  # those of `EVERY_INPUT` that it can send
-    # How an audit runs it with all the real data, to see whether any attack can copy the model.
-    ceiling: ClassVar[Variant | None] = None
 
     @classmethod
     def variants(cls, situation: Situation) -> Iterator[Variant]:

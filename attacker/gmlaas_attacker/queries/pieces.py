@@ -45,8 +45,8 @@ def with_rows(graphs: Graph, task: Task) -> Graph:
 def with_some_rows(pieces: Graph, count: int, card: Card) -> Graph:
     """`count` pieces of any sizes as one graph with `count` rows, for a node or link model.
 
-    A row is a piece's first node, or that and a node of the same or an adjacent piece. Where every node sent is
-    paid for, the rows are the first `count` nodes, and the others are left out.
+    A row is a piece's first node, or that and a node of the same or an adjacent piece. Where every node
+    sent is paid for, the rows are the first `count` nodes, and the others are left out.
     """
     firsts, graph = pieces.sizes.cumsum(0) - pieces.sizes, replace(pieces, batch=None)
     if card.task == "link":

@@ -82,7 +82,7 @@ class Statistics:
 
 
 def structure_groups(graphs: Graph, whole: bool) -> tuple[Tensor, Tensor]:
-    """A group for each node and for each edge: in `whole` graphs by degree and by cycles, else all the same."""
+    """A group for each node and for each edge: in `whole` graphs by degree and cycles, else the same."""
     nodes, edges = torch.zeros(graphs.node_count).long(), torch.zeros(graphs.edge_count).long()
     if whole:
         edges = on_cycles(graphs).long()

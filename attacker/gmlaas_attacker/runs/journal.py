@@ -139,12 +139,12 @@ class Journal:
         self._db.execute("DELETE FROM requests WHERE number = ?", [self._count])
 
     def traffic(self) -> Traffic:
-        columns = f"length(labels) / {self._label.itemsize}, attempts, bytes_sent, bytes_received, throttled, latency"
+        columns = "length(labels), attempts, bytes_sent, bytes_received, throttled, latency"
         rows = np.array(self._db.execute(f"SELECT {columns} FROM requests WHERE labels NOT NULL").fetchall())
-        queries, requests, sent, received, throttled, _ = rows.reshape(-1, 6).sum(0)
+        label_bytes, requests, sent, received, throttled, _ = rows.reshape(-1, 6).sum(0)
         latency = {f"p{p}": 1000 * np.percentile(rows[:, -1], p) for p in (50, 90, 99) if len(rows)}
         return Traffic(
-            queries=queries,
+            queries=label_bytes // self._label.itemsize,
             requests=requests,
             bytes_sent=sent,
             bytes_received=received,

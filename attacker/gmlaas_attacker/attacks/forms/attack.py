@@ -48,10 +48,9 @@ ON_GRAPHS = "on graphs: GraphSAGE and GIN"
 
 
 class FormsReal(Attack, frozen=True):
-    """Ask about real items at random: by id or as targets, or else by sending the graph without its test nodes."""
+    """Ask about real items at random: by id, as targets, or by sending the graph without its test nodes."""
 
     summary = f"asks about real items at random, {TRIES} ({ON_NODES}; {ON_LINKS}; {ON_GRAPHS})"
-    ceiling = Variant(" on all the data", max_queries=20_000)
     knowledge = "real data"
     tasks = ("node", "link", "graph")
     kinds = EVERY_KIND
