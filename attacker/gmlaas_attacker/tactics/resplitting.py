@@ -36,9 +36,7 @@ class ResplittingKeyring(Keyring):
         try:
             parts = list(split_to_limits(query, smaller))
         except TooLarge:
-            return self.send(
-                Query(query.x, targets=query.targets), idempotency_key
-            )  # the features alone, on purpose
+            return self.send(Query(query.x, targets=query.targets), idempotency_key)  # no edges, on purpose
         answers, costs = [], []
         for number, (rows, part) in enumerate(parts):
             answer, cost = self.send(part, f"{number}.{idempotency_key}")
