@@ -74,6 +74,8 @@ def situation_of(policy: Policy, victim: VictimInfo, options: AuditOptions) -> S
         randomised=any(defense.randomised for defense in defenses),
         judges_keys=any(defense.judges_keys for defense in defenses),
         has_foreign_data=bool(options.pool),
+        kind=victim.kind,
+        targets=victim.task == "node",
     )
 
 
