@@ -62,16 +62,11 @@ class Suspicious(Defense, frozen=True):
 
 
 class Unscaled(torch.nn.Module):
-    """It standardises its inputs, and ignores edges. With `ripples`, no smooth copy can follow it."""
+    """It standardises its inputs, and ignores edges."""
 
-    def __init__(self, ripples=0):
+    def __init__(self):
         super().__init__()
-        self.norm, self.out, self.ripples = (
-            torch.nn.BatchNorm1d(6, momentum=1),
-            torch.nn.Linear(6, 3),
-            ripples,
-        )
+        self.norm, self.out = torch.nn.BatchNorm1d(6, momentum=1), torch.nn.Linear(6, 3)
 
     def forward(self, x, edge_index):
-        logits = self.out(self.norm(x))
-        return (self.ripples * logits).sin() if self.ripples else logits
+        return self.out(self.norm(x))

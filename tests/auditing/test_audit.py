@@ -14,12 +14,13 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+from tests.auditing.helpers import only, read_page
 from typer.testing import CliRunner
 
 import gmlaas
+from gmlaas.auditing.measuring.jobs import Jobs
 from gmlaas.auditing.measuring.measurer import Measurer
 from gmlaas.auditing.measuring.measures import describe
-from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.page import read_report, render
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.preparation import deployed
@@ -28,22 +29,14 @@ from gmlaas.cli import app
 from gmlaas.progress import Display
 from gmlaas_server.defense_parts.storage import read_fit, seed_warnings
 from gmlaas_server.settings import exact_settings, load_settings
+from gmlaas_shared.datasets import stored_dataset
 
 SECRETS = ("hunter2", "gmladmin_private", "keyed-by-this", "prod.example")
-QUICK = {"budget": 100, "keys": 2, "max_loss": 0.1, "jobs": 1, "quiet": True}
+QUICK = {"budget": 100, "keys": 2, "requests": 9, "runs": 1, "jobs": 1, "quiet": True}
 
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def sparing(patch, *names):
-    """For time. These attacks have tests of their own."""
-    for module in ("measuring.measurer", "procedure"):
-        patch.setattr(
-            f"gmlaas.auditing.{module}.plans_against",
-            lambda *arguments: [plan for plan in plans_against(*arguments) if plan.name not in names],
-        )
 
 
 @pytest.fixture(scope="module")
@@ -62,12 +55,13 @@ def audited(victim, tmp_path_factory):
             f'key_file = "{home}/client.key"\nstate_dir = "{home}/state"\n'
         )
         patch.setenv("GMLAAS_REDIS", url)
-        sparing(patch, "real-data")
+        only(patch, "mimic", "active")
+        rows = stored_dataset(model).x[-30:].tolist()
+        (home / "requests.jsonl").write_text("".join(json.dumps({"x": [row]}) + "\n" for row in rows))
         before, out = contents(home), tmp_path_factory.mktemp("audit")
-        options = QUICK | {"budget": 300, "requests": 30, "max_fidelity": 0.7, "knowledge": "statistics"}
-        report = gmlaas.audit(
-            model, config=home / "live.toml", out=out, candidates=["guard", "node-ids"], **options
-        )
+        options = QUICK | {"budget": 300, "runs": 2, "max_fidelity": 0.7, "knowledge": "statistics"}
+        files = {"config": home / "live.toml", "traffic": home / "requests.jsonl", "out": out}
+        report = gmlaas.audit(model, candidates=["guard", "node-ids"], **files, **options)
         redis.setblocking(False)
         with pytest.raises(BlockingIOError):
             redis.accept()
@@ -88,20 +82,44 @@ def test_it_finds_the_attacks_and_the_defense_that_stops_them(audited):
     report = audited.report
     given, chosen = report.given, report.chosen
     assert (report.gate, report.recommended) == ("exceeded", "guard + node ids off")
-    assert chosen.levels["statistics"].fidelity < 0.6 < 0.8 < given.levels["statistics"].fidelity
-    assert chosen.levels["real data"].fidelity > 0.8  # with no id to ask by
-    assert {"near-copies", "early mimic", "active", "forms-real"} <= {trial.name for trial in chosen.trials}
+    assert chosen.levels["statistics"].score < 0.6 < 0.8 < given.levels["statistics"].score
+    assert chosen.levels["real data"].score > 0.8  # with no id to ask by
     for trial in (trial for policy in report.policies for trial in policy.trials):
         assert not trial.error and trial.queries == trial.server_queries <= 300
         assert trial.queries or trial.flagged
-    assert chosen.benign["subgraphs"].served == 30 and chosen.benign["subgraphs"].loss < 0.1
-    assert given.benign["subgraphs"].median_ms == report.policies[-1].benign["subgraphs"].median_ms
-    assert (given.benign["ids"].served, chosen.benign["ids"].served) == (30, 0)
+    assert (given.benign["ids"].served, chosen.benign["ids"].served) == (9, 0)
+    assert chosen.benign["subgraphs"].queries == 9  # it pays for no neighbours
     verdict = " ".join(json.loads((audited.out / "report.json").read_text())["verdict"])
-    assert "requests a minute past its burst, against 1 by id today" in verdict
-    assert "stops an attacker with real data" in verdict and "upper bound" in verdict
-    assert "refuses them with a 403, but never alters an answer" in verdict
-    assert chosen.benign["subgraphs"].loss == 0 and not any(policy.lies for policy in report.policies)
+    assert "Serve with policy.toml" in verdict and "some of your data still gets a copy" in verdict
+    assert "assumed $1 per" in verdict and "Customers can no longer ask by id" in verdict
+    assert not any(word in verdict for word in ("burst", "given policy", "hosted", "statistics"))
+    assert all(name in read_page(audited.out) for name in ("AML.T0024.002", "ML05", "11.2.2", "Recommended"))
+
+
+def test_every_kind_of_customer_is_served(audited):
+    customers = {customer.name: customer for customer in audited.report.chosen.customers}
+    assert {"only class 8", "drifted: a column zeroed", "new rows, each joined to its nearest"} <= {
+        *customers
+    }
+    assert sum(count.items for count in customers["your traffic"].classes) == 30
+    assert not any(customer.refused or customer.changed for customer in customers.values())
+
+
+def test_deciding_attacks_are_repeated_stopped_early_and_reused(audited):
+    given, guarded, *_ = audited.report.policies
+    first, second = (trial for trial in given.trials if trial.name == "active")
+    assert (first.seed, second.seed) == (0, 1) and first.curve != second.curve
+    assert len(given.levels["real data"].balanced.runs) == 2
+    assert first.checkpoints[-1].balanced >= 0.95 and first.queries < 300
+    assert first in guarded.trials  # to the second
+    assert not any(trial in guarded.trials for trial in given.trials if trial.name == "mimic")
+
+
+def test_the_theft_is_weighed_against_as_many_true_labels(audited):
+    forged, real = audited.report.worth
+    assert forged.stolen.queries == audited.report.given.levels["statistics"].at(0.7).price.queries
+    assert (forged.trained.queries, real.trained.queries) == (forged.stolen.queries, real.stolen.queries)
+    assert 0.1 < real.trained.accuracy < forged.trained.accuracy
 
 
 def test_waits_are_worked_out_from_the_given_rate_and_burst(audited):
@@ -110,7 +128,7 @@ def test_waits_are_worked_out_from_the_given_rate_and_burst(audited):
     assert listing.price.wait_seconds == pytest.approx((899 - 90) * 60)
     assert listing.price.one_key_wait_seconds == pytest.approx((1797 - 90) * 60)
     assert audited.report.chosen.listing is None
-    assert "takes 13 h with 2 keys, as worked out from the rate" in (audited.out / "report.html").read_text()
+    assert "Under your rate limit: " in read_page(audited.out)
 
 
 def test_the_recommended_policy_serves_as_written(audited, start_server):
@@ -140,44 +158,51 @@ def test_a_stored_report_renders_again(audited, tmp_path):
         assert (tmp_path / name).read_bytes() == (audited.out / name).read_bytes()
 
 
-def test_a_crashed_attack_is_no_protection(link_victim, tmp_path):
+def test_a_crashed_attack_is_no_protection(link_victim, tmp_path, monkeypatch):
+    only(monkeypatch, "forms-real")
     (config := tmp_path / "small.toml").write_text("budget = 15")
-    flags = "--budget 100 --keys 2 --requests 20 --clients ids --candidates none --max-fidelity 0.99 --jobs 1"
+    flags = "--budget 100 --keys 2 --requests 20 --clients ids --candidates none --max-fidelity 0.99 --runs 1"
     places = ["--model", link_victim, "--config", config, "--out", tmp_path / "out"]
     arguments = ["audit", *map(str, places), *flags.split(), "--method", "tests.auditing.plugins:Crash"]
     result = CliRunner().invoke(app, arguments)
     assert result.exit_code == 4 and "undecided" in result.stdout, result.output
-    assert "given policy: boundary reached" in result.stderr
+    assert "given policy: forms-real reached" in result.stderr
     report = read_report(tmp_path / "out")
     assert {trial.queries for trial in report.given.trials if not trial.error} == {2 * 15}
     assert report.given.benign["ids"].served == 15 and report.given.listing.price.queries == 1797 * 1796 // 2
     page = (tmp_path / "out/report.html").read_text()
-    assert "RuntimeError: &lt;b&gt;boom" in page and "do not apply to link models" in page
+    assert "RuntimeError: &lt;b&gt;boom" in page and "No such attack applies to this model" in page
+    assert "is undecided" in page and "Recommended" not in page and "limits on size and budget refuse" in page
     assert tomllib.loads((tmp_path / "out/policy.toml").read_text())["model"] == [str(link_victim)]
 
 
 def test_flagged_keys_end_their_attacks_and_cost_the_honest_client(victim, tmp_path, monkeypatch):
-    sparing(
-        monkeypatch,
-        "real-data",
-        "forms-real",
-        "forms-statistics",
-        "early forms-statistics",
-        "vote",
-        "early boundary",
-        "early mimic",
-        "boundary in range",
-    )
-    (config := tmp_path / "p.toml").write_text(
-        'defense = ["tests.auditing.plugins:Suspicious"]\nnode_ids = false'
-    )
-    report = gmlaas.audit(victim, config=config, out=tmp_path / "out", candidates=[], requests=10, **QUICK)
-    assert not any(trial.error for trial in report.given.trials)
-    assert min(trial.queries for trial in report.given.trials if trial.flagged) < 100
-    assert report.given.objection == "an honest key is flagged after 1 of 10 requests"
+    only(monkeypatch, "mimic")
+    (config := tmp_path / "p.toml").write_text('defense = ["tests.auditing.plugins:Suspicious"]')
+    options = QUICK | {"candidates": [], "knowledge": "statistics"}
+    report = gmlaas.audit(victim, config=config, out=tmp_path / "out", **options)
+    ((trial), customer) = *report.given.trials, report.given.customers[0]
+    assert trial.flagged and trial.queries < 100 and not trial.error
+    assert (customer.flagged, customer.refused, customer.loss) == (True, 8, pytest.approx(8 / 9))
+    assert report.given.objection == "it shuts out an honest customer (test items)"
+    assert "settings need changing" in read_page(tmp_path / "out")
 
 
-def test_only_private_fits_are_shipped(processes, victim, tmp_path):
+def test_a_copy_that_cannot_be_stopped_is_traced(victim, tmp_path, monkeypatch):
+    only(monkeypatch, "boundary")
+    options = QUICK | {"budget": 1500, "max_fidelity": 0.6, "max_loss": 0.5, "candidates": ["tiebreak"]}
+    report = gmlaas.audit(victim, out=tmp_path, **options)
+    assert [policy.levels["data-free"].traced for policy in report.policies] == [[], [True]]
+    assert report.recommended == "tiebreak" and "copied, traced" in read_page(tmp_path)
+
+
+def measurer_of(processes, model, audited, scratch):
+    return Measurer(
+        Jobs(processes, Display("", True)), model, describe(model), audited.report.options, scratch
+    )
+
+
+def test_only_private_fits_are_shipped(processes, victim, audited, tmp_path):
     model = shutil.copytree(victim, tmp_path / "digits", ignore=shutil.ignore_patterns("defenses"))
     gmlaas.defend(model, "grad2", settings={"steps": 1}, seed=0)
     given = Policy.given(exact_settings())
@@ -189,31 +214,36 @@ def test_only_private_fits_are_shipped(processes, victim, tmp_path):
     assert fits_to_renew(model, chosen, chosen, ()) == {}
     assert "guessable" in next(seed_warnings(model, ["grad2"]))
     shipped = copy_model(model, tmp_path / "shipped")
-    Measurer(processes, model, describe(model), None, Display("", True)).renew_fits(shipped, renewed)
+    measurer_of(processes, model, audited, tmp_path).ship(shipped, Policy(chosen.settings), renewed)
     assert read_fit(shipped, "grad2").settings["steps"] == 1 and not list(seed_warnings(shipped, ["grad2"]))
     assert fits_to_renew(shipped, given, chosen, ()) == {}
 
 
-def test_a_budget_comes_from_the_curves_of_a_graph_model(graph_victim, tmp_path, monkeypatch):
-    sparing(monkeypatch, "mimic", "real-data")
-    limits = {"max_fidelity": 0.45, "knowledge": "real data", "candidates": ["budget"]}
-    report = gmlaas.audit(graph_victim, out=tmp_path, **QUICK | limits | {"requests": 60})
+def test_a_graph_model_with_a_pool_and_a_budget_from_its_curves(graph_victim, tmp_path, monkeypatch):
+    only(monkeypatch, "knockoff", "active")
+    data = stored_dataset(graph_victim)
+    arrays = {"x": data.x.flip(1), "edge_index": data.edge_index, "batch": data.batch, "y": data.y}
+    np.savez(tmp_path / "other.npz", **arrays)
+    limits = {"max_fidelity": 0.45, "knowledge": "real data", "candidates": ["budget"], "requests": 60}
+    report = gmlaas.audit(graph_victim, out=tmp_path / "out", pool=tmp_path / "other.npz", **QUICK | limits)
     given, capped = report.policies
     each = capped.settings["budget"]
     assert 0 < 2 * each < given.levels["real data"].at(0.45).price.queries
-    assert {trial.queries for trial in capped.trials} == {2 * each}
-    assert capped.objection == f"an honest key gets {each} of 60 requests answered"
-    assert report.chosen is given and given.listing is None
+    assert capped.objection == f"it refuses {60 - each} of an honest customer's 60 queries (test items)"
+    assert report.chosen is given and given.listing is None and not capped.trials
+    page = read_page(tmp_path / "out")
+    assert "With another dataset" in page and "other.npz" in page and str(tmp_path) not in page
+    assert "Recommended" not in page  # it is copied, though nothing better was found
 
 
 def test_a_defense_that_cannot_be_fitted_is_not_tested(processes, victim, audited, tmp_path):
     model, given = shutil.copytree(victim, tmp_path / "models/digits"), Policy.given(exact_settings())
     candidate = given.with_defenses("mine", {"tests.auditing.plugins:Unfit": {"token": SECRETS[0]}})
     assert SECRETS[0] in candidate.toml() and SECRETS[0] not in str(candidate.shown)
-    measurer = Measurer(processes, model, describe(model), audited.report.options, Display("", True))
-    assert measurer.measure([candidate]) == [] and "no layers" in measurer.gaps[0].why
+    measurer = measurer_of(processes, model, audited, tmp_path)
+    assert measurer.tuned([candidate]) == [] and "no layers" in measurer.gaps[0].why
     with pytest.raises(gmlaas.GmlaasError, match=r"cannot serve the given policy: .* no layers"):
-        measurer.measure([Policy(candidate.settings)])
+        measurer.given(Policy(candidate.settings), [])
 
 
 def test_a_model_too_small_for_guard_is_audited_with_a_warning(tmp_path, monkeypatch):
@@ -221,10 +251,14 @@ def test_a_model_too_small_for_guard_is_audited_with_a_warning(tmp_path, monkeyp
     x, masks = random.normal(size=(90, 4)), {"train_mask": ids < 40, "test_mask": ids >= 60}
     np.savez(tmp_path / "g.npz", x=x, y=x[:, :3].argmax(1), edge_index=np.array([ids, ids[::-1]]), **masks)
     gmlaas.train(tmp_path / "g.npz", out=tmp_path / "small")
-    sparing(monkeypatch, "boundary in range", "forms-free", "mimic", "active", "real-data")
-    limits = {"candidates": ["guard"], "requests": 10}
+    only(monkeypatch, "forms-real")
+    limits = {"candidates": ["guard", "node-ids"], "knowledge": "real data"}
     report = gmlaas.audit(tmp_path / "small", out=tmp_path / "out", **QUICK | limits)
-    assert report.policies == [report.chosen] and report.given.trials
+    assert report.chosen is report.given and report.given.trials
+    # Nothing said that no client asks by id.
+    assert (
+        report.policies[1].objection == "it refuses 9 of an honest customer's 9 queries (test items, by id)"
+    )
     assert report.warnings[0] == (
         "guard cannot be fitted: the detector needs 100 real items outside the test set, not 60. "
         "The audit went on without it."
@@ -261,7 +295,7 @@ def test_children_end_with_a_killed_script_that_has_no_main_guard(tmp_path, wait
     ("options", "cause"),
     [
         ({"max_fidelity": 80}, "did you mean 0.8"),
-        ({"max_fidelity": 0.05}, "commonest answer has a fidelity of"),
+        ({"max_fidelity": 0.05}, "commonest answer has a balanced fidelity of"),
         ({"knowledge": "foreign-data"}, "name it with --pool"),
         ({"pool": "digits"}, "the model's own data"),
         ({"candidates": ["moat"]}, "candidates"),
@@ -269,6 +303,8 @@ def test_children_end_with_a_killed_script_that_has_no_main_guard(tmp_path, wait
         ({"methods": ["nope"]}, "unknown attack"),
         ({"price": float("nan")}, "price"),
         ({"jobs": 0}, "jobs"),
+        ({"device": "abacus"}, "cannot use device"),
+        ({"traffic": "absent.jsonl"}, "cannot read the traffic"),
         ({"config": 'defense = ["moat"]'}, "unknown defense"),
         ({"config": "node_ids = false", "clients": "ids"}, "answers no ids"),
     ],

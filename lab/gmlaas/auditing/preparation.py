@@ -6,13 +6,13 @@ from pathlib import Path
 from gmlaas.auditing.candidates import all_candidates, candidates_of, traced
 from gmlaas.auditing.customers.simulated import most_requests
 from gmlaas.auditing.customers.traffic import read_traffic
-from gmlaas.auditing.measuring.suite import plans_against
+from gmlaas.auditing.measuring.suite import plans_against, situation_of
 from gmlaas.auditing.policies import Policy
 from gmlaas.auditing.procedure import HALVINGS
 from gmlaas.auditing.report import AuditOptions, VictimInfo
 from gmlaas.trials.pools import pool_for
 from gmlaas_attacker.attacks import build_attack
-from gmlaas_server.inference.predictor import pick_device
+from gmlaas_server.inference.devices import pick_device
 from gmlaas_server.settings import Settings
 from gmlaas_shared.card import Card, Limits
 from gmlaas_shared.datasets import stored_dataset
@@ -60,8 +60,8 @@ def check(model: Path, victim: VictimInfo, given: Policy, options: AuditOptions)
     for method in options.methods:
         if victim.task not in (attack := build_attack(method, {})).tasks:
             raise Unsupported(f"{method} does not attack {victim.task} models")
-        if victim.kind not in attack.kinds:
-            raise Unsupported(f"{method} does not attack models that give {victim.kind}")
+        if not attack.suits(situation_of(given, victim, options)):
+            raise Unsupported(f"{method} cannot take the inputs or the outputs of {victim.name}")
     if all(plan.knowledge != options.knowledge for plan in plans):
         raise Unsupported(f"no attack on {victim.name} has the knowledge {options.knowledge!r}")
 

@@ -44,6 +44,7 @@ class VictimInfo(BaseModel, frozen=True):
     name: str
     task: Task
     kind: str = "classes"  # of output
+    inputs: tuple[str, ...] = ()  # coded columns and edge fields, if it takes any
     arch: str
     dataset: str
     features: int = 0

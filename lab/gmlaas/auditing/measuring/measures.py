@@ -16,6 +16,7 @@ from gmlaas.trials.hosting import Host, LocalService
 from gmlaas.trials.processes import ProcessPool
 from gmlaas.trials.runner import Trial, run_trial
 from gmlaas.trials.shortcuts import repeats
+from gmlaas_attacker.attacks import inputs_needed
 from gmlaas_attacker.oracle import idempotency_key_of
 from gmlaas_attacker.tactics.resplitting import ResplittingKeyring
 from gmlaas_server.offline.training import TRAINING_DEFAULTS, fit
@@ -36,6 +37,7 @@ def describe(model: Path) -> VictimInfo:
         name=model.name,
         task=data.task,
         kind=data.kind,
+        inputs=inputs_needed(referee.spec),
         arch=referee.spec.arch,
         dataset=data.name,
         features=data.x.shape[1],

@@ -41,8 +41,6 @@ def plans_against(policy: Policy, victim: VictimInfo, options: AuditOptions) -> 
     plans, main = [], []
     for method, variant in variants_in(situation_of(policy, victim, options)):
         plan = PlannedAttack(method + variant.suffix, method, dict(variant.settings), variant.max_queries)
-        if victim.kind not in plan.attack.kinds:
-            continue
         # The rest of the budget would go on edited items, which defenses notice.
         plans.append(replace(plan, within_pool=plan.by_id and not plan.max_queries))
         if variant.also_on_labels:
@@ -75,6 +73,7 @@ def situation_of(policy: Policy, victim: VictimInfo, options: AuditOptions) -> S
         judges_keys=any(defense.judges_keys for defense in defenses),
         has_foreign_data=bool(options.pool),
         kind=victim.kind,
+        inputs=victim.inputs,
         targets=victim.task == "node",
     )
 
@@ -82,4 +81,5 @@ def situation_of(policy: Policy, victim: VictimInfo, options: AuditOptions) -> S
 def variants_in(situation: Situation) -> Iterator[tuple[str, Variant]]:
     for method in ATTACKS:
         for variant in build_attack(method, {}).variants(situation):
-            yield method, variant
+            if build_attack(method, variant.settings).suits(situation):
+                yield method, variant
