@@ -204,7 +204,7 @@ def test_a_flag_moves_no_row_and_is_seen_from_anywhere(admin, url, keys):
     expect(admin.locator("#facts")).to_contain_text("with <b>odd</b> ids")
     expect(admin.locator("#facts")).to_contain_text("1 of 4 answers")
     admin.get_by_role("button", name="Clear evidence").click()
-    expect(admin.locator("#keys .state, #keys .level")).to_have_text(["active", "not judged"])
+    expect(admin.locator("#keys .state, #keys .level")).to_have_text(["active", "\N{EN DASH}"])
 
 
 def test_a_revocation_whose_reply_is_lost_is_not_called_a_failure(admin, keys):

@@ -34,7 +34,7 @@ function fill(row, key, now) {
     altered: number(key.altered),
     budget: budget(key),
     rate: rate(key),
-    level: level === undefined ? "not judged" : `${Math.floor(100 * level)}%`,
+    level: level === undefined ? "–" : `${Math.floor(100 * level)}%`,
   };
   for (const [name, text] of Object.entries(texts)) setText(find(`.${name}`, row), text);
   Object.assign(row.dataset, { id: key.id, state: key.status });
