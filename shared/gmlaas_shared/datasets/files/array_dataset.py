@@ -75,9 +75,9 @@ def _graph(arrays: Arrays, options: DatasetOptions, task: Task | None) -> Graph:
     graph = Graph(x, edges, batch=batch, **fields)
     if key := wanted("edge_weight", "edge_weights"):
         weights = arrays.one_each(key, arrays.floats(key), count)
-    elif weights is None or (key := "adj_data") in options.ignore:
+    elif weights is None or "adj_data" in options.ignore:
         return graph
-    return with_weights(graph, weights, key, arrays.path, options)
+    return with_weights(graph, weights, key or "adj_data", arrays.path, options)
 
 
 def _features(arrays: Arrays) -> Tensor:

@@ -59,7 +59,7 @@ class Arrays:
         if array.size and (array.dtype.kind == "f" or array.min() < 0 or array.max() >= below):
             wrong = (array < 0) | (array >= below) | (array != np.floor(array))
             self.refuse(key, array, wrong, f"not from 0 to {below - 1}")
-        return torch.from_numpy(np.require(array, np.int64, "CW"))
+        return torch.from_numpy(np.require(array, np.int64, ["C", "W"]))
 
     def floats(self, key: str, rows: int | None = None) -> Tensor:
         """[rows, columns]."""
@@ -71,7 +71,7 @@ class Arrays:
 
     def finite(self, key: str, array: Array) -> Tensor:
         with np.errstate(over="ignore"):
-            values = np.require(array, np.float32, "CW")
+            values = np.require(array, np.float32, ["C", "W"])
         if not (finite := np.isfinite(values)).all():
             self.refuse(key, array, ~finite, "not a finite 32-bit number")
         return torch.from_numpy(values)

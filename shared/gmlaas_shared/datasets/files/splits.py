@@ -56,7 +56,7 @@ def agreed(table: Table, column: str, values: Tensor, groups: Tensor, count: int
         distinct, codes = values.nan_to_num().unique(return_inverse=True)
         codes = codes.masked_fill(values.isnan(), -1)
         codes = torch.stack([agreed(table, column, each, groups, count, what) for each in codes.T], 1)
-        return distinct[codes].masked_fill(codes < 0, torch.nan)
+        return torch.where(codes < 0, torch.nan, distinct[codes])
     rows = (values >= 0).nonzero().flatten()
     earliest = torch.full((count,), len(values)).scatter_reduce_(0, groups[rows], rows, "amin")
     result = torch.cat([values, values.new_tensor([-1])])[earliest]

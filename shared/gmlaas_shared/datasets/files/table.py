@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -124,9 +124,9 @@ def _from_npy(blob: bytes) -> pl.DataFrame:
 
 
 # Files whose columns have types: what a message calls each, and its reader.
-TYPED = {
-    ".parquet": ("a Parquet file", lambda blob: pl.read_parquet(blob)),
-    ".feather": ("a Feather file", lambda blob: pl.read_ipc(blob)),
+TYPED: dict[str, tuple[str, Callable[[bytes], pl.DataFrame]]] = {
+    ".parquet": ("a Parquet file", pl.read_parquet),
+    ".feather": ("a Feather file", pl.read_ipc),
     ".json": ("JSON with records, or with a value for each id", _from_json),
     ".npy": ("an array with a row for each node", _from_npy),
 }
