@@ -102,7 +102,8 @@ def _state_dicts(saved: Any, parts: set[str], where: tuple[str, ...] = ()) -> di
     """Wherever they are. Those saved apart under the names of the model's `parts` also count as one."""
     if not isinstance(saved, Mapping | list | tuple) or len(where) > DEEPEST:
         return {}
-    state, found = {}, {}
+    state: State = {}
+    found: dict[str, State] = {}
     for name, inner in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
         if isinstance(name, str) and isinstance(inner, Tensor):
             state[name] = inner
