@@ -158,7 +158,7 @@ def test_the_other_attacks_refuse_in_one_line(victims):
         build_attack("trident", {}).check("trident", card.model_copy(update={"kind": "classes"}), None)
 
 
-@pytest.mark.parametrize("max_nodes", [NODES, 9])
+@pytest.mark.parametrize("max_nodes", [NODES, 5])
 def test_targets_get_the_answers_that_ids_do(victims, max_nodes):
     pool = held(victims["node"])
     graph, answers = pool.with_rows(pool.sample(7)), []
