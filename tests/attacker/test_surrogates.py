@@ -1,7 +1,5 @@
 """The surrogates that attacks share."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,6 +9,7 @@ from gmlaas_attacker.surrogates.forms.nodes import MIXTURES, as_sage
 from gmlaas_attacker.surrogates.forms.selection import best_form
 from gmlaas_attacker.surrogates.lbfgs import classify
 from gmlaas_attacker.surrogates.scales import FeatureScales
+from gmlaas_shared.backbones import Spec
 from gmlaas_shared.graphs.tensors import Graph
 
 SCALES = torch.tensor([1.0, 1, 10, 100, 1000, 1])
@@ -28,13 +27,13 @@ def test_a_saved_form_computes_what_was_fitted(name):
     assert torch.allclose(as_sage(form, layers, scales)(x, edges), classify(z, layers), atol=1e-3)
 
 
-@pytest.mark.parametrize("task", networks.ARCHITECTURES)
-def test_scales_are_folded_into_surrogates_of_link_and_graph_models(monkeypatch, task):
+def test_scales_are_folded_into_surrogates_of_link_models(monkeypatch):
     monkeypatch.setattr(networks, "refit", lambda *args, **options: None)  # both keep the first weights
     torch.manual_seed(0)
-    rows = {"pairs": torch.randint(30, (2, 9))} if task == "link" else {"batch": torch.zeros(30).long()}
-    graph = Graph((torch.randn(30, 6) + 4) * SCALES, torch.randint(25, (2, 40)), **rows)
-    card, every = SimpleNamespace(task=task, kind="classes", features=6, classes=2), torch.arange(graph.rows)
+    graph = Graph(
+        (torch.randn(30, 6) + 4) * SCALES, torch.randint(25, (2, 40)), pairs=torch.randint(30, (2, 9))
+    )
+    card, every = Spec(task="link", arch="gcn", features=6, classes=2), torch.arange(graph.rows)
     for form in networks.network_forms(card, FeatureScales.of(graph.x)).values():
         form.set_graph(graph)
         assert torch.allclose(

@@ -91,9 +91,10 @@ class Contest:
             self._judge(graph, answered[answered >= before])
         if before and len(answered) >= DECIDED:
             del self._entrants[1:]
-        order = answered[batches(len(answered), BATCH[self._card.task], self._steps(graph, answered))]
-        for entrant in self._entrants:
-            entrant.train(graph, self._wanted, order)
+        if len(answered):  # a tactic may have spent a small budget on its own queries
+            order = answered[batches(len(answered), BATCH[self._card.task], self._steps(graph, answered))]
+            for entrant in self._entrants:
+                entrant.train(graph, self._wanted, order)
         return self._scales.folded(copy.deepcopy(self._entrants[0].model))
 
     @torch.no_grad()
@@ -124,6 +125,7 @@ def in_rounds(
     contest, asked = Contest(oracle.card, sample), []
     for count in few_rounds(budget):
         asked.append(fresh := draw(count, contest))
+        # Without `targets` on the server, `with_some_rows` has made every node one.
         sent = fresh if oracle.card.limits.targets else replace(fresh, targets=None)
         yield contest.learn(Graph.join(asked), ask_wanted(oracle, sent.query(), use_probs))
 

@@ -185,7 +185,7 @@ def test_padding_is_real_and_unpaid(victims, tmp_path, briefly, place):
         assert (~source & target).any() == (place == "downstream")
 
 
-@pytest.mark.parametrize("arch", ["gine", "gcn"])
+@pytest.mark.parametrize("arch", ["gine", "gcn", "sage"])
 def test_scales_fold_into_the_network(victims, arch):
     graph = held(victims["node"]).graph
     with serving(victims["node"]) as transport:
