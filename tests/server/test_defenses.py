@@ -78,7 +78,8 @@ def test_the_traits_by_which_an_audit_chooses_attacks_and_candidates():
     assert having("traces") == {"dawn", "tiebreak"}
     candidates = {name: defense.as_candidate(2500) for name, defense in built.items()}
     tried = {name: settings for name, settings in candidates.items() if settings is not None}
-    assert tried == {"flip": {"after": 250}, "guard": {}, "tiebreak": {}, "decoy": {}, "reprogram": {}}
+    as_they_are = ["guard", "tiebreak", "decoy", "reprogram", "round"]
+    assert tried == {"flip": {"after": 250}} | {name: {} for name in as_they_are}
 
 
 @pytest.mark.parametrize("name", DEFENSES)

@@ -96,7 +96,9 @@ class Detector:
             if query.targets is not None and judged.outliers is not None:
                 rows = np.unique(query.targets, return_inverse=True)[1]
                 judged = judged._replace(outliers=judged.outliers[rows])
-            found[i] = _with_unpaid(judged, list(islice(unpaid, len(own))), [within for _, within in own])
+            if own:
+                judged = _with_unpaid(judged, list(islice(unpaid, len(own))), [within for _, within in own])
+            found[i] = judged
         return found
 
     def _judge_samples(self, queries: Sequence[Query], secret: bytes) -> list[Judged]:

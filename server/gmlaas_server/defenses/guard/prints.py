@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gmlaas_server.defenses.guard.parts import Array, Reading
 from gmlaas_server.evidence import PRINTS
-from gmlaas_shared.query import Query
+from gmlaas_shared.query import Ints, Query
 
 Prints = NDArray[np.uint64]
 
@@ -32,14 +32,24 @@ def mixed(numbers: Array) -> Prints:
 
 def min_hashes(reading: Reading, depth: int, secret: bytes) -> Prints:
     """[items, PRINTS]: a hash of each item's first `depth` tokens, in each of some secret orders."""
-    lengths, places = reading.lengths, np.arange(depth)
-    owners = np.arange(len(lengths), dtype=np.uint64) << 32
-    hashes = mixed(reading.tokens + 1) * secret_words(secret, PRINTS)[:, None] >> 32
-    ordered = np.zeros((PRINTS, len(reading.tokens) + 1), np.uint64)  # never empty
-    ordered[:, :-1] = np.sort(owners.repeat(lengths) | hashes)
-    starts = lengths.cumsum() - lengths
-    first = ordered.take(starts[:, None] + places, axis=1, mode="clip") - owners[:, None]
-    return mixed((first * (places < lengths[:, None])).sum(2)).T
+    hashes = mixed(reading.tokens + 1) * secret_words(secret, PRINTS)[:, None]
+    return np.column_stack([mixed(_sum_of_least(own, reading.lengths, depth)) for own in hashes])
+
+
+def _sum_of_least(hashes: Prints, lengths: Ints, depth: int) -> Prints:
+    """For each run of `lengths` hashes, the sum of the upper halves of its `depth` least."""
+    ends = lengths.cumsum()
+    # Sorting is most of the cost, so the hashes that are too high to matter are left out first.
+    if len(hashes) > 2 * (expected := 3 * depth + 12) * len(lengths):
+        limits = (np.minimum(expected / np.maximum(lengths, 1), 1) * (2**32 - 1)).astype(np.uint64)
+        low = np.flatnonzero(hashes <= (limits << 32 | 2**32 - 1).repeat(lengths))
+        counts = np.diff(low.searchsorted(ends), prepend=0)
+        if (counts >= np.minimum(lengths, depth)).all():
+            hashes, lengths, ends = hashes[low], counts, counts.cumsum()
+    owners, places = np.arange(len(lengths), dtype=np.uint64) << 32, np.arange(depth)
+    ordered = np.append(np.sort(owners.repeat(lengths) | hashes >> 32), np.uint64(0))  # never empty
+    first = ordered.take((ends - lengths)[:, None] + places, mode="clip") - owners[:, None]
+    return np.asarray((first * (places < lengths[:, None])).sum(1))
 
 
 def exact_hashes(query: Query, secret: bytes) -> Prints:
