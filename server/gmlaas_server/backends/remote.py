@@ -15,7 +15,8 @@ import numpy as np
 
 from gmlaas_server.backends.base import Backend
 from gmlaas_server.backends.local import card_of
-from gmlaas_server.inference.predictor import Predictor, pick_device
+from gmlaas_server.inference.devices import pick_device
+from gmlaas_server.inference.predictor import Predictor
 from gmlaas_server.settings import Settings
 from gmlaas_shared.card import Card
 from gmlaas_shared.datasets import stored_dataset
