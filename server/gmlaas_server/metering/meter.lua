@@ -81,8 +81,10 @@ local function charge(key, line, retry, evidence, shelving)
   if standing ~= TRUSTED and judged == '0' then return reply('unjudged') end
   if rate > 0 and rows > burst then return reply('too-large') end
   if not receipt and budget >= 0 and spent + rows > budget then
-    redis.call('HSET', key, 'wanted', rows_text)
-    note_change(key)
+    if wanted ~= rows_text then
+      redis.call('HSET', key, 'wanted', rows_text)
+      note_change(key)
+    end
     return reply('budget')
   end
 

@@ -178,7 +178,7 @@ async def _announce(service: Service, admin_key: str, listener: socket.socket, k
     await warn_of_differences(service, admin_key)
     elsewhere = [] if settings.redis or settings.key_file else sorted(settings.state_dir.glob("client-*.key"))
     works = await keyfiles.provide_first_key(key_file, service.store, elsewhere)
-    await service.close()
+    await service.store.close()
 
     url = _url(host, port)
     rate = f"{settings.rate} (burst {settings.limit.burst})" if settings.limit else "off"
