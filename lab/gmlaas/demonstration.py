@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from gmlaas.auditing.report import Report
-from gmlaas.auditing.run import audit, own_device
+from gmlaas.auditing.run import audit
+from gmlaas.trials.hosting import own_device
 from gmlaas_server.offline.training import train
 from gmlaas_shared.storage.claims import claim
 from gmlaas_shared.storage.folders import contents, require_free

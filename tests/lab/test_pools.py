@@ -1,5 +1,6 @@
 """Pools: the rule for features, and that none holds a test item."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -102,3 +103,14 @@ def test_what_could_leak_or_is_the_wrong_folder_is_refused(card, victim, relabel
         pool_against(card, KNOCKOFF, relabelled, victim)
     with pytest.raises(GmlaasError, match="for graph models"):
         pool_for(victim, build_attack("knockoff", {"real": 0.1}))
+
+
+def test_graphs_of_one_shape_are_told_apart_by_their_features(tmp_path):
+    x = np.random.default_rng(0).normal(size=(40, 2, 3))
+    x[0] = x[39, ::-1]  # a copy of a test graph, with its nodes in another order
+    ids = np.arange(80)
+    graphs = {"x": x.reshape(80, 3), "edge_index": np.array([ids, ids ^ 1]), "batch": ids // 2}
+    masks = {"train_mask": ids[:40] < 25, "test_mask": ids[:40] >= 30}
+    np.savez(tmp_path / "pairs.npz", **graphs, **masks, y=ids[:40] % 2)
+    gmlaas.train(tmp_path / "pairs.npz", out=tmp_path / "m", epochs=1)
+    assert len(pool_for(tmp_path / "m", build_attack("active", {})).rows) == 29

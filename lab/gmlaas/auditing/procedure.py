@@ -45,8 +45,10 @@ class Procedure:
         return self.policies[conclusions.recommend([*self.results.values()], self._options, self._goal).name]
 
     def _measure(self, candidates: Sequence[Policy]) -> None:
-        known = [policy.settings for policy in self.policies.values()]
-        batch = [policy for policy in self._measurer.tuned(candidates) if policy.settings not in known]
+        batch: list[Policy] = []
+        for policy in self._measurer.tuned(candidates):
+            if all(policy.settings != other.settings for other in [*self.policies.values(), *batch]):
+                batch.append(policy)
         self._keep(batch, self._measurer.measure(batch))
 
     def _keep(self, policies: Sequence[Policy], results: Sequence[PolicyResult]) -> None:

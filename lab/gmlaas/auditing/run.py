@@ -24,6 +24,7 @@ from gmlaas.auditing.procedure import Procedure
 from gmlaas.auditing.report import AuditOptions, Checkpoint, Report, Worth
 from gmlaas.auditing.shipping import copy_model, fits_to_renew
 from gmlaas.progress import Display
+from gmlaas.trials.hosting import own_device
 from gmlaas.trials.processes import ProcessPool
 from gmlaas.trials.runner import PRELOAD
 from gmlaas_attacker.runs.folder import versions
@@ -98,11 +99,6 @@ def audit(
         write_report(report, folder)
         publish(folder, out)
     return report
-
-
-def own_device(device: str | None) -> str:
-    """Where the victim runs: on the CPU, unless the caller or GMLAAS_DEVICE names another."""
-    return device or os.environ.get("GMLAAS_DEVICE") or "cpu"
 
 
 def _audit(

@@ -84,9 +84,10 @@ def experiment(
     jobs: Annotated[int, Option(min=1, help="Cells to run at once, on one core each.")] = 1,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run cells on this Dask cluster.")] = None,
     redis: Annotated[str | None, Option(metavar="URL", help="Meter in this Redis, which is faster.")] = None,
+    device: Device = "cpu",
 ) -> None:
     """Run a grid of dataset, victim, policy, attack and seed."""
-    records = gmlaas.experiment(file, out=out, cache=cache, jobs=jobs, dask=dask, redis=redis)
+    records = gmlaas.experiment(file, out=out, cache=cache, jobs=jobs, dask=dask, redis=redis, device=device)
     print((out / "summary.md").read_text("utf-8"))
     if failed := sum(record.error is not None for record in records):
         raise GmlaasError(f"{failed} of {len(records)} cells failed; the same command tries them again")

@@ -58,6 +58,11 @@ class Deployment:
         return settings
 
 
+def own_device(device: str | None) -> str:
+    """Where the lab's victims run: on the CPU, unless the caller or GMLAAS_DEVICE names another."""
+    return device or os.environ.get("GMLAAS_DEVICE") or "cpu"
+
+
 def _unthrottled(name: str, settings: dict[str, Any]) -> dict[str, Any]:
     defense = build_defense(name, settings)
     changeable = defense.adjustable if defense.needs_fit else type(defense).model_fields

@@ -18,6 +18,8 @@ from gmlaas_shared.errors import BadSetting
 from gmlaas_shared.graphs.tensors import Graph
 from gmlaas_shared.models.folder import MANIFEST
 
+COMMON = 0.1  # the share of a dataset's graphs from which one shape no longer marks a copy
+
 
 def pool_for(
     victim: Path, attack: Attack, name: str | None = None, *, spare_val: bool = False
@@ -173,11 +175,24 @@ def _of_graphs(name: str, graphs: Graph, classes: Tensor | None, real: int = 0) 
 
 def _unlike_spared(data: Dataset, own: Dataset, spare_val: bool) -> Tensor:
     """The graphs of `data` that do not have the shape of a spared graph of `own`. Datasets hold copies."""
-    spared = shapes(own.graph.take(_spared(own, spare_val)))
-    rows = torch.isin(shapes(data.graph), spared, invert=True).nonzero().flatten()
+    keys = _own_keys(own) if data is own else shapes(data.graph)
+    spared = (keys if data is own else shapes(own.graph))[_spared(own, spare_val)]
+    rows = torch.isin(keys, spared, invert=True).nonzero().flatten()
     if not len(rows):
         raise BadSetting(f"the pool is empty: every graph of {data.name} has the shape of a test graph")
     return rows
+
+
+def _own_keys(data: Dataset) -> Tensor:
+    """Each graph's shape. Where many share one, as in sensor nets, their features tell them apart."""
+    keys = shapes(data.graph)
+    _, groups, counts = keys.unique(return_inverse=True, return_counts=True)
+    if not (common := counts[groups] > COMMON * len(keys)).any():
+        return keys
+    _, kinds = data.x.unique(dim=0, return_inverse=True)
+    numbers = torch.randint(2**40, (len(kinds),), generator=torch.Generator().manual_seed(SPLIT_SEED))
+    by_features = keys.index_add(0, data.graph.owners, numbers[kinds])
+    return torch.where(common, by_features, keys)
 
 
 def _spared(data: Dataset, spare_val: bool) -> Tensor:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from gmlaas.auditing.customers.losses import customer_of, summary_of
 from gmlaas.auditing.customers.simulated import TEST_ITEMS, Customers, simulated
 from gmlaas.auditing.customers.traffic import OWN
+from gmlaas.auditing.judging.conclusions import harm_to
 from gmlaas.auditing.policies import Defenses
 from gmlaas.auditing.report import AuditOptions, Clients, Customer, HonestResult
-from gmlaas.trials.honest import HonestClient, ask
-from gmlaas.trials.hosting import Host
+from gmlaas.trials.honest import HonestClient, Session, ask
+from gmlaas.trials.hosting import Deployment, Host, LocalService
 from gmlaas_server.defense_parts.storage import open_defense
 from gmlaas_server.inference.predictor import load_predictor
 from gmlaas_shared.datasets import stored_dataset
@@ -34,19 +35,37 @@ def prepare(file: Path, model: Path, traffic: list[Query], options: AuditOptions
     file.write_bytes(pickle.dumps(customers))
 
 
-def serve(host: Host, file: Path, model: Path, options: AuditOptions, lies: bool) -> Served:
-    """Each client has a key of its own."""
-    customers, data = _read(file), stored_dataset(model)
-    with host.clients(len(customers)) as keys:
-        sessions = {name: ask(key, customers[name]) for name, key in zip(customers, keys, strict=True)}
-    benign = {way: summary_of(sessions[name]) for way, name in TEST_ITEMS.items() if name in sessions}
-    if not options.ids_in_use:
-        sessions.pop(TEST_ITEMS["ids"], None)
+def serve(
+    server: Host,
+    deployment: Deployment,
+    file: Path,
+    options: AuditOptions,
+    lies: bool,
+    today: list[Customer] | None,
+) -> Served:
+    """Each client has a key of its own. The made-up ones reach the same service without a socket, for speed.
+
+    They are left out where an honest candidate has already done more harm than the given policy does `today`.
+    """
+    customers, data = _read(file), stored_dataset(deployment.victim)
     names = [data.class_name(number) for number in range(data.classes)]
-    counted = [
-        customer_of(name, each, names, mixed=name == OWN, lies=lies) for name, each in sessions.items()
-    ]
-    return Served(benign, counted)
+
+    def sessions(host: Host, wanted: list[str]) -> dict[str, Session]:
+        with host.clients(len(wanted)) as keys:
+            return {name: ask(key, customers[name]) for name, key in zip(wanted, keys, strict=True)}
+
+    def counted(done: dict[str, Session]) -> list[Customer]:
+        kept = [name for name in done if options.ids_in_use or name != TEST_ITEMS["ids"]]
+        return [customer_of(name, done[name], names, mixed=name == OWN, lies=lies) for name in kept]
+
+    real = sessions(server, [name for name in customers if name in (*TEST_ITEMS.values(), OWN)])
+    benign = {way: summary_of(real[name]) for way, name in TEST_ITEMS.items() if name in real}
+    results = counted(real)
+    if today is None or lies or not harm_to(results, today, options.max_loss):
+        results += counted(
+            sessions(LocalService(deployment), [name for name in customers if name not in real])
+        )
+    return Served(benign, results)
 
 
 def tuned(file: Path, model: Path, defenses: Defenses) -> Defenses:

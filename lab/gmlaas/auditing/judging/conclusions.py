@@ -53,7 +53,7 @@ def harm_to(customers: Sequence[Customer], today: Sequence[Customer], max_loss: 
             return (now.refused - before.over_limits) / now.items
         return now.loss - now.chance - before.over_limits / before.items
 
-    worst = max(zip(customers, today, strict=True), key=excess)
+    worst = max(zip(customers, today, strict=False), key=excess)  # the last may not have been sent
     if flagged := next((customer for customer in customers if customer.flagged), None):
         return f"it shuts out an honest customer ({flagged.name})"
     if excess(worst) <= max_loss:

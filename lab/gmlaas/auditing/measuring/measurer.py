@@ -14,7 +14,7 @@ from gmlaas.auditing.measuring.jobs import Job, Jobs
 from gmlaas.auditing.measuring.suite import plans_against
 from gmlaas.auditing.policies import Defenses, Policy
 from gmlaas.auditing.report import AttackResult, AuditOptions, Gap, Listing, PolicyResult, VictimInfo
-from gmlaas.trials.hosting import hosted
+from gmlaas.trials.hosting import Deployment, hosted
 from gmlaas_server.defense_parts.storage import is_missing, require_kind
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.offline.defending import defend
@@ -48,8 +48,7 @@ class Measurer:
     def tuned(self, candidates: Sequence[Policy]) -> list[Policy]:
         """Those that can be served, with their defenses set to spare the honest clients."""
         usable = self._fitted(candidates)
-        results = self._jobs.results([self._tuning(self._model, policy.defenses) for policy in usable])
-        pairs = zip(usable, results, strict=True)
+        pairs = [(policy, self._tuned(self._model, policy)) for policy in usable]
         return [policy.retuned(found) for policy, found in pairs if self._keeps(policy, found)]
 
     def measure(self, policies: Sequence[Policy]) -> list[PolicyResult]:
@@ -84,7 +83,7 @@ class Measurer:
             raise Unsupported(f"{name} cannot be fitted for the recommended policy: {error}")
         if not policy.changes:
             return policy
-        (found,) = self._jobs.results([self._tuning(shipped, policy.defenses)])
+        found = self._tuned(shipped, policy)
         if isinstance(found, GmlaasError):
             raise found
         if found != policy.defenses:
@@ -118,7 +117,8 @@ class Measurer:
         return result.model_copy(update={"objection": objection})
 
     def _honest(self, policy: Policy) -> Job:
-        arguments = self._requests, self._model, self._options, policy.lies
+        today = self._given.customers if self._given else None
+        arguments = self._deployment(policy), self._requests, self._options, policy.lies, today
         return self._against(policy, "honest clients", serving.serve, *arguments)
 
     def _listing(self, policy: Policy) -> list[Job]:
@@ -136,10 +136,16 @@ class Measurer:
         items = nodes if self.victim.task == "node" else nodes * (nodes - 1) // 2
         return Listing(price=price_of(items, policy, self._options), **found)
 
-    def _tuning(self, model: Path, defenses: Defenses) -> Job:
-        tune = partial(self._jobs.processes.call, serving.tuned, self._requests, model, defenses)
-        name = f"tuning {', '.join(defenses)}" if defenses else "nothing to tune"
-        return self._jobs.add(["tune", str(model), defenses], name, tune if defenses else dict)
+    def _tuned(self, model: Path, policy: Policy) -> Any:
+        """The settings of its defenses, or a GmlaasError."""
+        defenses = policy.defenses
+        tunable = {n: own for n, own in defenses.items() if build_defense(n, own).overrides("tuned_to")}
+        if not tunable:
+            return defenses
+        tune = partial(self._jobs.processes.call, serving.tuned, self._requests, model, tunable)
+        job = self._jobs.add(["tune", str(model), tunable], f"tuning {', '.join(tunable)}", tune)
+        (found,) = self._jobs.results([job])
+        return found if isinstance(found, GmlaasError) else defenses | found
 
     def _fitted(self, policies: Sequence[Policy]) -> list[Policy]:
         """Those whose defenses suit the model, and are fitted or could be now."""
@@ -181,12 +187,14 @@ class Measurer:
         self.gaps.append(Gap(what=f"The candidate “{policy.name}”", why=str(result)))
         return False
 
+    def _deployment(self, policy: Policy) -> Deployment:
+        return policy.deployment(self._model, self._options.seed, self._options.device)
+
     def _call(self, name: str, function: Callable[..., Any], *arguments: Any) -> Job:
         return self._jobs.add(name, name, partial(self._jobs.processes.call, function, *arguments))
 
     def _against(self, policy: Policy, name: str, measure: Callable[..., Any], *arguments: Any) -> Job:
-        processes = self._jobs.processes
-        deployment = policy.deployment(self._model, self._options.seed, self._options.device)
+        processes, deployment = self._jobs.processes, self._deployment(policy)
 
         def work() -> Any:
             with hosted(processes, deployment) as host:
