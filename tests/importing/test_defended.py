@@ -29,7 +29,7 @@ CASES = [("Gcnii", defense) for defense in DEFENSES] + [
 def fixed_secret(monkeypatch):
     """A model's secret also follows its weights' checksum, which differs from one processor to the next."""
     open_model = HostedModel.open
-    monkeypatch.setattr(HostedModel, "open", lambda model, secret: open_model(model, b"fixed"))
+    monkeypatch.setattr(HostedModel, "open", lambda model, _, *rest: open_model(model, b"fixed", *rest))
 
 
 def defended(folder, defense, copy):

@@ -13,7 +13,7 @@ from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 from gmlaas_shared.backbones import Network, Spec
 from gmlaas_shared.datasets import load_dataset
-from gmlaas_shared.errors import Unavailable, Unsupported
+from gmlaas_shared.errors import Unavailable
 from gmlaas_shared.graphs.tensors import inputs_of
 from gmlaas_shared.models.folder import save_model
 from gmlaas_shared.query import Query
@@ -61,7 +61,7 @@ def test_hosted_pairs_share_a_pass_beside_subgraphs(link_victim):
 
 
 class AnswersOnly(Backend):
-    """It holds no network. A node's class is its id, and node 9 makes it fail."""
+    """It runs no network. A node's class is its id, and node 9 makes it fail."""
 
     async def logits(self, query, key_id, *, alone):
         await asyncio.sleep(0)
@@ -70,11 +70,11 @@ class AnswersOnly(Backend):
         return np.eye(self.card.classes, dtype="f4")[query.nodes]
 
 
-def test_a_card_and_logits_are_enough_to_be_metered_and_defended(victim, monkeypatch):
-    card = open_backend(victim, exact_settings(device="cpu")).card
-    monkeypatch.setattr("gmlaas_server.inference.hosted.open_backend", lambda *_: AnswersOnly(card))
-    with pytest.raises(Unsupported, match="prada needs more of the model than its answers"):
-        Service(exact_settings(model=[victim], defense=["prada"]))
+def test_any_backends_logits_are_metered_and_defended(victim, monkeypatch):
+    local = open_backend(victim, exact_settings(device="cpu"))
+    backend = AnswersOnly(card := local.card)
+    backend.predictor = local.predictor  # for the data, which defenses read
+    monkeypatch.setattr("gmlaas_server.inference.hosted.open_backend", lambda *_: backend)
 
     async def story():
         defenses = ["randp", "top-k", "round"]
