@@ -37,6 +37,7 @@ from gmlaas_shared.datasets import stored_dataset
 LOADS = {Load(name, MANY_CONNECTIONS): 256 for name in (SMALL, IDS, GRAPH, GRAPHS)}
 LOADS |= {Load(name, 1): 8 for name in (LARGE, HUGE, MANY_GRAPHS)}
 STEPS = 10  # of a defense's training: more would change its weights, not its size
+RECOMMENDED = ["guard", "tiebreak"]  # also timed together
 
 
 def main(
@@ -52,6 +53,8 @@ def main(
     datasets: dict[Task, str] = {"node": nodes, "graph": graphs}
     results, folders = Results(datasets=datasets, rounds=rounds, seconds=seconds), victims(datasets)
     policies = {tables.UNDEFENDED: [], **{name: [name] for name in defense or DEFENSES}}
+    if {*RECOMMENDED} <= policies.keys():
+        policies[" + ".join(RECOMMENDED)] = RECOMMENDED
     for name in defense or DEFENSES:
         for folder in folders.values():
             if is_missing(folder, name, {}):

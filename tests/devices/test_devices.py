@@ -121,15 +121,7 @@ def test_the_device_refuses_to_mix_with_the_cpu():
 
 
 def test_all_of_these_pass_on_a_simulated_device():
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        __file__,
-        "-p",
-        "tests.devices.simulated",
-        "-k",
-        "not simulated",
-    ]
+    command = [sys.executable, "-m", "pytest", __file__, "tests/importing/test_on_device.py"]
+    command += ["-p", "tests.devices.simulated", "-m", "not gpu", "-k", "not all_of_these"]
     report = run(command, cwd=CHECKOUT, env=os.environ | {"PYTEST_ADDOPTS": ""})
     assert " passed" in report and " skipped" not in report

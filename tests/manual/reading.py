@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tests.environments import CHECKOUT, run
 
 BLOCK = re.compile(r"(?ms)(?:`(?P<file>[\w./-]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$")
-QUICK_AUDIT = "--budget 300 --keys 2 --requests 30"
+QUICK_AUDIT = "--budget 300 --keys 2 --requests 30 --runs 1"
 
 
 @dataclass

@@ -11,6 +11,7 @@ from gmlaas.experiments.grid import cells_of
 from gmlaas.experiments.report import OPTIONAL, write_report
 from gmlaas.experiments.sources import own_revision
 from gmlaas.experiments.study import Study, read_study
+from gmlaas.trials.hosting import own_device
 from gmlaas_server.defenses import build_defense
 from gmlaas_server.settings import exact_settings
 from gmlaas_shared.errors import BadSetting
@@ -29,16 +30,18 @@ def experiment(
     jobs: int = 1,
     dask: str | None = None,
     redis: str | None = None,
+    device: str | None = None,
 ) -> list[Record]:
     """Run the cells of `file` that `cache` does not hold yet, and write tables and plots to `out`.
 
     A cell that fails is returned with its `error`, and is tried again next time. Cells run in `jobs` local
-    processes, or on the Dask cluster at the address `dask`.
+    processes, or on the Dask cluster at the address `dask`. Victims run on `device`: by default
+    GMLAAS_DEVICE, or else the CPU.
     """
     file, out = Path(file), Path(out)
     study = read_study(file)
     cells = cells_of(study, file.parent)
-    storage = Storage(Path(cache or out / "cache").resolve(), redis)
+    storage = Storage(Path(cache or out / "cache").resolve(), redis, own_device(device))
     with claim(out):
         if not (out / MARKER).exists():
             require_free(out)

@@ -24,7 +24,7 @@ from gmlaas_shared.storage.folders import new_folder, write_json
 FIT_SEED = 0  # public, so that a study repeats. These fits are served only to its own attacks.
 
 
-def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
+def defended_victim(cell: Cell, cache: Path, scratch: Path, device: str) -> Path:
     """A model folder in `scratch` that links to the cell's victim and its fitted defenses."""
     settings = cell.victim.model_dump(exclude_none=True)
     # The folder's name is the served model's, which allows fewer characters than a dataset's.
@@ -32,7 +32,7 @@ def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
     name = f"{dataset}-{cell.victim.arch}-{fingerprint([_versioned(cell.dataset), settings])}"
 
     def make(out: Path) -> None:
-        train(cell.dataset, out=scratch / "trained", **settings)
+        train(cell.dataset, out=scratch / "trained", device=device, **settings)
         _move(scratch / "trained", out)
 
     if cell.victim.folder:
@@ -45,7 +45,7 @@ def defended_victim(cell: Cell, cache: Path, scratch: Path) -> Path:
             (folder / file.name).symlink_to(file)
     for defense, given in exact_settings(**cell.policy).active_defenses().items():
         if build_defense(defense, given).needs_fit:
-            _link_defense(folder, defense, given, cell.defender_pool, cache)
+            _link_defense(folder, defense, given, cell.defender_pool, cache, device)
     return folder
 
 
@@ -62,14 +62,16 @@ def cached_honest_cost(processes: ProcessPool, cell: Cell, deployment: Deploymen
     return HonestCost.model_validate_json(path.read_bytes())
 
 
-def _link_defense(victim: Path, name: str, given: dict[str, Any], pool: str | None, cache: Path) -> None:
+def _link_defense(
+    victim: Path, name: str, given: dict[str, Any], pool: str | None, cache: Path, device: str
+) -> None:
     defense, link = build_defense(name, given), defense_path(victim, name)
     key = fingerprint([defense.model_dump(mode="json", exclude=set(defense.adjustable)), _versioned(pool)])
     key += source_revision(defense)
 
     def fit(out: Path) -> None:
         fixed = {setting: value for setting, value in given.items() if setting not in defense.adjustable}
-        defend(victim, name, pool=pool, settings=fixed, seed=FIT_SEED)
+        defend(victim, name, pool=pool, settings=fixed, seed=FIT_SEED, device=device)
         _move(link, out)
 
     fitted = _once(cache / "defenses" / f"{victim.name}-{link.name}-{key}", fit)

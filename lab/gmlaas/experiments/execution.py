@@ -23,10 +23,11 @@ Submit = Callable[[Cell], Future[Record]]
 
 @dataclass(frozen=True)
 class Storage:
-    """Where cells keep things. None of it affects their results."""
+    """Where cells keep things. None of it affects their results, but for a device's rounding."""
 
     cache: Path
     redis: str | None
+    device: str = "cpu"  # of the victims
 
 
 def run_cell(processes: ProcessPool, cell: Cell, storage: Storage) -> Record:
@@ -34,8 +35,8 @@ def run_cell(processes: ProcessPool, cell: Cell, storage: Storage) -> Record:
     if storage.redis:
         policy["redis"] = storage.redis
     with tempfile.TemporaryDirectory(prefix="gmlaas-") as folder:
-        victim = processes.call(defended_victim, cell, storage.cache, Path(folder))
-        deployment = Deployment(victim, policy, cell.seed, cell.transport)
+        victim = processes.call(defended_victim, cell, storage.cache, Path(folder), storage.device)
+        deployment = Deployment(victim, policy, cell.seed, cell.transport, device=storage.device)
         trial = Trial(
             deployment,
             method=cell.method,
