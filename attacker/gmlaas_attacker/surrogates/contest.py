@@ -22,8 +22,8 @@ from gmlaas_shared.graphs.tensors import Graph
 RATE = 0.01
 DECAY = 0.05
 HIDDEN = 32
-BATCH = {"graph": 32, "node": 256, "link": 1024}  # rows
-STEPS = {"graph": 20, "node": 6, "link": 4}  # in a round, times the root of the answers so far
+BATCH = {"graph": 64, "node": 256, "link": 1024}  # rows
+STEPS = {"graph": 8, "node": 6, "link": 4}  # in a round, times the root of the answers so far
 WORK = 1e9  # in a round: steps, times the numbers that a step moves
 DECIDED = 500  # the answers after which only the best network is trained
 MEMORY = 0.7  # the share of a network's loss that is carried into the next round
