@@ -13,8 +13,8 @@ from gmlaas_shared.query import Floats, Query
 class Backend(ABC):
     """A model as the service sees it: a card, and logits for queries that meet the card and are paid for."""
 
-    # Its data and weights, for defenses to read. Without it, only those that need `answers` can be on.
-    predictor: Predictor | None = None
+    # Its data and network, for defenses to read. That of an upstream has no weights.
+    predictor: Predictor
 
     def __init__(self, card: Card) -> None:
         self.card = card  # all that it can do, which the server's settings may narrow

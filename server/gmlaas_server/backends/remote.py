@@ -44,8 +44,6 @@ class RemoteBackend(Backend):
     the upstream's words could tell a client about the model, or echo a credential.
     """
 
-    predictor: Predictor
-
     def __init__(self, card: Card, predictor: Predictor, network: RemoteNetwork, seconds: float) -> None:
         super().__init__(card)
         self.predictor, self._network, self._seconds = predictor, network, seconds
