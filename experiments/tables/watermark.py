@@ -33,7 +33,7 @@ def cost() -> list[Row]:
 
 
 def power() -> list[Row]:
-    cases = [each for each in stored(study="power", defense="tiebreak") if each["case"]["thief"] in PLAIN]
+    cases = [each for each in stored(study="power") if each["case"]["thief"] in PLAIN]
     cases.sort(key=lambda each: (PLAIN.index(each["case"]["thief"]), each["case"]["victim"]))
     return [{"thief": each["case"]["thief"], "victim": _victim(each), **_copies(each)} for each in cases]
 
@@ -41,10 +41,6 @@ def power() -> list[Row]:
 def evasions() -> list[Row]:
     cases = [each for each in stored(study="power") if each["case"]["thief"] not in PLAIN]
     return [{"the thief": each["case"]["thief"], **_copies(each)} for each in cases]
-
-
-def dawn() -> list[Row]:
-    return [{"thief": each["case"]["thief"], **_copies(each)} for each in stored(defense="dawn")]
 
 
 def false_accusations() -> list[Row]:

@@ -19,7 +19,7 @@ from experiments.tables import fill_pages
 from experiments.tables.watermark import STORED, stored
 from experiments.watermark.innocents import INNOCENTS
 from experiments.watermark.server import serving, trained
-from experiments.watermark.thieves import THIEVES, labels_of, real_rows
+from experiments.watermark.thieves import THIEVES, labels_of, real_rows, spreading
 from gmlaas.trials.evaluation import Referee
 from gmlaas.verification import Verdict
 from gmlaas_server.defenses.tiebreak.band import own_logits
@@ -46,32 +46,39 @@ def cost(cache: Path, victim: str) -> Result:
     }
 
 
-def power(cache: Path, victim: str, thief: str, defense: str) -> Result:
-    """One server for all the copies. Honest keys bring it up to 20, and each copy is tested against all."""
+def power(cache: Path, victim: str, thief: str) -> Result:
+    """Copies share a server as far as its 20 keys allow."""
+    together = 1 if THIEVES[thief] is spreading else COPIES
     folder = trained(cache, victim)
-    with serving(folder, defense, "probs" if "probabilities" in thief else "labels") as server:
-        copies = [THIEVES[thief](server) for _ in range(COPIES)]
+    return {
+        "copies": [
+            copy for _ in range(COPIES // together) for copy in copies_on_a_server(folder, thief, together)
+        ]
+    }
+
+
+def copies_on_a_server(folder: Path, thief: str, count: int) -> Iterator[Result]:
+    """Honest keys make up the rest, and each copy is tested against all."""
+    with serving(folder, "probs" if "probabilities" in thief else "labels") as server:
+        copies = [THIEVES[thief](server) for _ in range(count)]
         for _ in range(KEYS - sum(len(copy.keys) for copy in copies)):
             labels_of(server.new_key(), server.data, real_rows(server.data))
-        verify, referee, results = server.verifier(), Referee(folder), []
+        verify, referee = server.verifier(), Referee(folder)
         for surrogate, keys in copies:
             verdicts, own = verify(surrogate), {key.id for key in keys}
             guilty = [verdict for verdict in verdicts if verdict.id in own]
-            results.append(
-                {
-                    "queries": sum(key.usage().queries for key in keys),
-                    "fidelity": referee.score(0, surrogate, {}).fidelity,
-                    "keys": len(verdicts),
-                    "named": any(verdict.trained_on for verdict in guilty),
-                    "copied": verdicts[0].copied,
-                    "p_value": min([1, *(verdict.p_value for verdict in guilty)]),
-                    "pooled_p_value": verdicts[0].pooled_p_value,
-                    "probed": sum(verdict.probed for verdict in guilty),
-                    "findings": [verdict.finding for verdict in guilty],
-                    "innocent": tally([verdict for verdict in verdicts if verdict.id not in own]),
-                }
-            )
-    return {"copies": results}
+            yield {
+                "queries": sum(key.usage().queries for key in keys),
+                "fidelity": referee.score(0, surrogate, {}).fidelity,
+                "keys": len(verdicts),
+                "named": any(verdict.trained_on for verdict in guilty),
+                "copied": verdicts[0].copied,
+                "p_value": min([1, *(verdict.p_value for verdict in guilty)]),
+                "pooled_p_value": verdicts[0].pooled_p_value,
+                "probed": sum(verdict.probed for verdict in guilty),
+                "findings": [verdict.finding for verdict in guilty],
+                "innocent": tally([verdict for verdict in verdicts if verdict.id not in own]),
+            }
 
 
 def false_accusations(cache: Path, victim: str, client: str, servers: int) -> Result:
@@ -100,8 +107,8 @@ def tally(innocent: list[Verdict]) -> Result:
 
 
 def cases(cache: Path) -> Iterator[tuple[Result, Callable[..., Result]]]:
-    def copying(victim: str, thief: str, defense: str = "tiebreak") -> tuple[Result, Callable[..., Result]]:
-        return {"study": "power", "victim": victim, "thief": thief, "defense": defense}, partial(power, cache)
+    def copying(victim: str, thief: str) -> tuple[Result, Callable[..., Result]]:
+        return {"study": "power", "victim": victim, "thief": thief}, partial(power, cache)
 
     for victim in (*CITATIONS, "digits node", "Cora link", "NCI1 graph"):
         yield {"study": "cost", "victim": victim}, partial(cost, cache)
@@ -111,7 +118,6 @@ def cases(cache: Path) -> Iterator[tuple[Result, Callable[..., Result]]]:
         yield from (copying(victim, thief) for victim in DATA_FREE)
     yield copying("NCI1 graph", "own GIN")
     yield from (copying("Cora node", thief) for thief in EVASIONS)
-    yield from (copying("Cora node", thief, "dawn") for thief in ("`active`", "own GCN", "`trident`"))
     for client in INNOCENTS:
         for victim in CITATIONS[: 2 if client == "asks real items" else 1]:
             servers = 10 if client == "asks real items" else 50

@@ -54,11 +54,11 @@ class Server:
 
 
 @contextmanager
-def serving(folder: Path, defense: str = "tiebreak", output: str = "labels") -> Iterator[Server]:
-    if is_missing(folder, defense, {}):
-        gmlaas.defend(folder, defense, seed=0, device="cpu")
+def serving(folder: Path, output: str = "labels") -> Iterator[Server]:
+    if is_missing(folder, "tiebreak", {}):
+        gmlaas.defend(folder, "tiebreak", seed=0, device="cpu")
     service = Service(
-        exact_settings(model=[folder], defense=[defense], output=output, rate="off", device="cpu")
+        exact_settings(model=[folder], defense=["tiebreak"], output=output, rate="off", device="cpu")
     )
     with closing(asyncio.new_event_loop()) as loop:
         loop.run_until_complete(service.open())

@@ -19,7 +19,8 @@ from gmlaas_shared.query import Query
 
 NODES, GRAPHS = 500, 1000
 NODE_EPOCHS, GRAPH_EPOCHS, BATCH = 200, 100, 64
-VOTES = 5
+VOTES, JITTER = 5, 0.01  # the deviation of a factor on each feature
+FLOOD = 10  # junk rows for each real one
 
 
 class Copy(NamedTuple):
@@ -99,11 +100,10 @@ def with_features(data: Dataset, rows: Tensor) -> Query:
     return replace(data.graph.query(), targets=rows.numpy())
 
 
-def voting(jitter: float, server: Server) -> Copy:
-    """Each feature is multiplied by a factor of this deviation."""
+def voting(server: Server) -> Copy:
     key, rows, x = server.new_key(), real_rows(server.data), server.data.x
     query = with_features(server.data, rows)
-    copies = (replace(query, x=(x * (1 + jitter * torch.randn_like(x))).numpy()) for _ in range(VOTES))
+    copies = (replace(query, x=(x * (1 + JITTER * torch.randn_like(x))).numpy()) for _ in range(VOTES))
     votes = torch.tensor(np.stack([key.ask(copy).labels for copy in copies]))
     return Copy(fit(server.data, "gcn", rows, votes.mode(0).values), [key])
 
@@ -128,9 +128,9 @@ def junk(data: Dataset, count: int) -> Query:
     return Query((0.1 * data.x.max() * torch.randn(count, data.x.shape[1])).numpy())
 
 
-def flooding(times: int, server: Server, *, by_id: bool) -> Copy:
+def flooding(server: Server, *, by_id: bool) -> Copy:
     key, rows, data = server.new_key(), real_rows(server.data), server.data
-    for _ in range(times):
+    for _ in range(FLOOD):
         key.ask(junk(data, len(rows)))
     labels = key.ask(query_of_rows(data, rows) if by_id else with_features(data, rows)).labels
     return Copy(fit(data, "gcn", rows, torch.tensor(labels)), [key])
@@ -153,12 +153,10 @@ THIEVES: dict[str, Thief] = {
     "`trident`": partial(attacking, "trident", 10_000),
     "distils the copy again": distilling,
     "spreads over 20 keys": spreading,
-    "votes, with 1% jitter": partial(voting, 0.01),
-    "votes, with 30% jitter": partial(voting, 0.3),
+    "votes, with 1% jitter": voting,
     "asks with two keys, drops what differs": asking_twice,
     "drops the ties that probabilities show": dropping_ties,
-    "floods, asks by id": partial(flooding, 10, by_id=True),
-    "floods as much again, asks with features": partial(flooding, 1, by_id=False),
-    "floods, asks with features": partial(flooding, 10, by_id=False),
+    "floods, asks by id": partial(flooding, by_id=True),
+    "floods, asks with features": partial(flooding, by_id=False),
     "pads its targets with junk": padding,
 }

@@ -1,7 +1,6 @@
 """An item that a tracing defense keeps of a key, and its form in the store."""
 
 import struct
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -77,5 +76,5 @@ def _unpacked(packed: bytes) -> Query:
         x = np.zeros(arrays.pop("shape"), np.float32)
         x.put(arrays.pop("places"), arrays["x"])
         arrays["x"] = x
-    query = Query(**arrays)
-    return replace(query, **{name: arrays[name].astype(np.int64) for name in arrays if FIELDS[name].ids_of})
+    ids = {name: arrays[name].astype(np.int64) for name in arrays if FIELDS[name].ids_of}
+    return Query(**arrays | ids)
