@@ -34,6 +34,13 @@ def twenty_keys() -> list[Row]:
     return [*rows.values(), {"attacker": "(majority class)", **majority, "queries under guard": ""}]
 
 
+def padding() -> list[Row]:
+    return [
+        {"attacker": group.cell.names.attack, "guard": _best(group), "queries under guard": _answered(group)}
+        for group in study("guard-padding")
+    ]
+
+
 def graphs() -> list[Row]:
     return [
         {

@@ -56,7 +56,7 @@ class Encoding:
             return query
         x = _one_hot(query.x, self.node_codes)
         if edge_table is not None:
-            x = np.hstack([x, _means_at_ends(_one_hot(edge_table, self.edge_codes), query.edges, len(x))])
+            x = np.hstack([x, _means_at_nodes(_one_hot(edge_table, self.edge_codes), query)])
         return Query(x, query.edge_index, targets=query.targets, pairs=query.pairs, batch=query.batch)
 
 
@@ -74,8 +74,9 @@ def _sources(codes: Ints) -> Ints:
     return np.concatenate([columns[codes == 0], columns.repeat(np.minimum(codes, MAX_CODES))])
 
 
-def _means_at_ends(table: Floats, edges: Ints, nodes: int) -> Floats:
-    ends = edges.ravel()
+def _means_at_nodes(table: Floats, query: Query) -> Floats:
+    """A node's answer does not depend on the edges that leave it, so those must not dilute the others."""
+    ends = query.edges[1] if query.batch is None else query.edges.ravel()
     shares = (1 / np.bincount(ends)[ends]).astype(np.float32)
-    incidence = coo_array((shares, (ends, np.tile(np.arange(len(table)), 2))), (nodes, len(table)))
-    return np.asarray(incidence @ table)
+    edges = np.resize(np.arange(len(table)), len(ends))
+    return np.asarray(coo_array((shares, (ends, edges)), (query.node_count, len(table))) @ table)
