@@ -279,7 +279,7 @@ def test_every_example_in_the_docs_works(client):
             assert client.post(
                 path.format(name=entry["parameters"][0]["example"]), json=example["value"]
             ).is_success
-    assert spent(client) == 8
+    assert spent(client) == 10  # on each door: two ids, two nodes, and one target
 
 
 @pytest.mark.parametrize(
