@@ -18,6 +18,7 @@ import gmlaas
 from gmlaas.cli import app
 from gmlaas.trials.hosting import local_transport
 from gmlaas.verification import stored_items, trace
+from gmlaas.verification.classes import ClassProbes
 from gmlaas.verification.suspects import Client
 from gmlaas_server.metering.store import account_of
 from gmlaas_server.offline.seeds import seeded
@@ -149,6 +150,16 @@ def test_a_file_of_probes_is_answered_with_names_of_classes(theft, tmp_path, nei
         lines.append(json.dumps({"id": probe["id"], "label": f"class {scores.argmax()}"}))
     answers.write_text("\n".join(reversed(lines)))
     assert named(theft.verify(answers)) == [THIEF]
+
+
+@pytest.mark.parametrize(
+    ("said", "matched"),
+    [([1, 0, 2], [1, 0, 2, 3]), ([4, 1, 2], [4, 1, 2, 3]), ([3, 3, 3], [0, 1, 2, 3])],
+    ids=["swapped", "a class of its own", "constant"],
+)
+def test_classes_keep_their_numbers_unless_the_probes_show_otherwise(said, matched):
+    probes = ClassProbes([], np.eye(3, 4, dtype="f4"), multi_label=False)  # none of the last class
+    assert probes.match(np.arange(3), np.eye(5, dtype="f4")[said]).tolist() == matched
 
 
 def test_bad_input_is_named(theft, link_victim, tmp_path):

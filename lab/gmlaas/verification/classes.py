@@ -15,6 +15,8 @@ CANDIDATES = 2000
 PROBES, LEAST_PER_CLASS = 100, 4
 # A class keeps its number unless another fits better by this much, as a poor surrogate may fit any by chance.
 KEEPING = 0.25
+# And all keep their numbers unless the matching fits this well, or better by this much, on average.
+GOOD_FIT, CLEAR_GAIN = 0.6, 0.3
 
 
 class ClassProbes(NamedTuple):
@@ -30,9 +32,14 @@ class ClassProbes(NamedTuple):
         else:
             counts = _one_hot(true).T @ _one_hot(scores)
             fits = counts / counts.sum(1, keepdims=True).clip(min=1)
+            fits[~counts.any(1)] = fits[counts.any(1)].mean(0)  # a class with no probe fits as any would
         matched = np.full(len(fits), -1)
         own, others = linear_sum_assignment(fits + KEEPING * np.eye(*fits.shape), maximize=True)
-        matched[own] = others
+        fit, numbers = fits[own, others].mean(), np.arange(min(fits.shape))
+        if fit >= GOOD_FIT or fit >= fits[numbers, numbers].mean() + CLEAR_GAIN:
+            matched[own] = others
+        else:
+            matched[numbers] = numbers
         return matched
 
 

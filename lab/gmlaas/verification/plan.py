@@ -47,7 +47,7 @@ def make_plan(
             for item in sorted(items, key=tracer(defense).rank):
                 if not may_ask(key, item):
                     withheld[key.id] += 1
-                elif _fits(item.query, victim):
+                else:
                     sorts.setdefault((defense, item.is_hosted), []).append(Probe(key.id, defense, item))
         limit = max_items or max(tracer(defense).items_to_ask for defense in key.items)
         by_key.append(_in_turns(list(sorts.values()))[:limit])
@@ -62,13 +62,3 @@ def tracer(name: str) -> Tracer:
 
 def _in_turns(lists: Sequence[Sequence[Probe]]) -> list[Probe]:
     return [probe for turn in zip_longest(*lists) for probe in turn if probe is not None]
-
-
-def _fits(query: Query, victim: Predictor) -> bool:
-    """A store from format 1 may hold the items of several models that had the same name."""
-    task = "graph" if query.batch is not None else "link" if query.pairs is not None else "node"
-    if task != victim.network.spec.task:
-        return False
-    if query.x is not None:
-        return bool(query.x.shape[1] == victim.network.spec.features)
-    return all(ids.max() < len(victim.data.x) for ids in query.arrays().values())

@@ -15,7 +15,9 @@ from gmlaas_server.settings import exact_settings, load_settings
 from gmlaas_server.stores.file import StoreFile
 from gmlaas_server.stores.folder import store_paths
 from gmlaas_server.stores.scopes import Served
+from gmlaas_shared.datasets import Dataset, stored_dataset
 from gmlaas_shared.errors import BadFolder
+from gmlaas_shared.query import Query
 
 
 class KeyItems(NamedTuple):
@@ -44,8 +46,8 @@ async def kept_items(store: Store, victim: Path) -> list[KeyItems]:
     scope, found = await store.scope(_served(victim)), []
     for key in await store.reports():
         items = await store.kept.read(key.id, scope)
-        if released := await store.records(key.id, scope, "dawn"):
-            items["dawn"] = _distinct([*map(released_item, released), *items.get("dawn", [])])
+        if released := _released(await store.records(key.id, scope, "dawn"), victim):
+            items["dawn"] = _distinct([*released, *items.get("dawn", [])])
         if items:
             found.append(KeyItems(key.id, key.name, items))
     return found
@@ -54,6 +56,23 @@ async def kept_items(store: Store, victim: Path) -> list[KeyItems]:
 def _served(victim: Path) -> Served:
     name = Path(os.path.abspath(victim)).name  # noqa: PTH100 (a link is served under its own name)
     return Served(name, *model_identity(victim))
+
+
+def _released(records: Sequence[bytes], victim: Path) -> list[Item]:
+    """What version 0.1.0 stored. A store from format 1 may hold the items of several models of one name."""
+    if not records:
+        return []
+    data = stored_dataset(victim)
+    return [item for item in map(released_item, records) if _fits(item.query, data)]
+
+
+def _fits(query: Query, data: Dataset) -> bool:
+    task = "graph" if query.batch is not None else "link" if query.pairs is not None else "node"
+    if task != data.task:
+        return False
+    if query.x is not None:
+        return bool(query.x.shape[1] == data.x.shape[1])
+    return all(ids.max() < len(data.x) for ids in query.arrays().values())
 
 
 def _distinct(items: Sequence[Item]) -> list[Item]:

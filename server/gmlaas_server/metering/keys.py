@@ -140,6 +140,7 @@ class KeyStore(Database):
         if gone := fields.keys() - kept.keys():
             pipe.hdel(key, *gone)
         await pipe.eval(NOTE_CHANGE, 1, key).execute()
+        await self.kept.flush()
         await self.embedded.save()
         return await self._report(account)
 
