@@ -40,7 +40,7 @@ def check(policy_file: Path, requests: int) -> Iterator[Customer]:
     with ProcessPool() as processes, hosted(processes, Deployment(model, policy, waits=False)) as host:
         for name, own in unused_kinds(client, requests):
             with host.clients(1) as (key,):
-                yield customer_of(name, ask(key, own), names, mixed=False, lies=True)
+                yield customer_of(name, ask(key, own), names)
 
 
 if __name__ == "__main__":

@@ -224,11 +224,11 @@ def test_a_graph_model_with_a_pool_and_a_budget_from_its_curves(graph_victim, tm
     data = stored_dataset(graph_victim)
     arrays = {"x": data.x.flip(1), "edge_index": data.edge_index, "batch": data.batch, "y": data.y}
     np.savez(tmp_path / "other.npz", **arrays)
-    limits = {"max_fidelity": 0.45, "knowledge": "real data", "candidates": ["budget"], "requests": 60}
+    limits = {"max_fidelity": 0.6, "knowledge": "real data", "candidates": ["budget"], "requests": 60}
     report = gmlaas.audit(graph_victim, out=tmp_path / "out", pool=tmp_path / "other.npz", **QUICK | limits)
     given, capped = report.policies
     each = capped.settings["budget"]
-    assert 0 < 2 * each < given.levels["real data"].at(0.45).price.queries
+    assert 0 < 2 * each < given.levels["real data"].at(0.6).price.queries
     assert capped.objection == f"it refuses {60 - each} of an honest customer's 60 queries (test items)"
     assert report.chosen is given and given.listing is None and not capped.trials
     page = read_page(tmp_path / "out")

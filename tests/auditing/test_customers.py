@@ -23,7 +23,7 @@ CARD = Card(
 RARE = [0] * 99 + [1]
 
 
-def served(truth, answers, kind=None, *, mixed=False, lies=True):
+def served(truth, answers, kind=None, **options):
     """The model is always right. An answer is a label, or the class of a refusal."""
     exchanges = []
     for label, answer in zip(truth, answers, strict=True):
@@ -32,7 +32,7 @@ def served(truth, answers, kind=None, *, mixed=False, lies=True):
         exchanges.append(
             Exchange(request, refusal=answer) if is_refusal else Exchange(request, Answer(np.array([answer])))
         )
-    return customer_of("c", Session(kind or Classes(), exchanges), ["ok", "fraud"], mixed=mixed, lies=lies)
+    return customer_of("c", Session(kind or Classes(), exchanges), ["ok", "fraud"], **options)
 
 
 @pytest.mark.parametrize(("last", "counts"), [(0, (0, 1)), (Invalid, (1, 0))], ids=["wrong", "refused"])
@@ -43,6 +43,13 @@ def test_losing_the_rare_class_of_the_owners_traffic_is_a_whole_loss(last, count
         counts,
     ]
     assert harm_to([customer], [served(RARE, RARE)], 0.02)
+
+
+def test_without_true_labels_a_changed_near_tie_costs_what_the_model_thinks():
+    undefended = Answer(np.array([0, 0]), np.array([[0.55, 0.45], [0.9, 0.1]]))
+    request = Request(Query(nodes=np.arange(2)), undefended, undefended.labels)
+    session = Session(Classes(), [Exchange(request, Answer(np.array([1, 0])))])
+    assert [customer_of("c", session, "ab", near_ties=ties).loss for ties in (True, False)] == [0.05, 0.5]
 
 
 def test_what_todays_budget_refuses_is_not_held_against_a_candidate():

@@ -21,6 +21,7 @@ from gmlaas.auditing.procedure import Procedure
 from gmlaas.auditing.report import AttackResult, Checkpoint, Customer, PolicyResult
 from gmlaas.trials.hosting import local_transport
 from gmlaas.trials.pools import pool_for
+from gmlaas.trials.shortcuts import Enough
 from gmlaas_attacker.attacks import ATTACKS
 from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.runs.runner import run_attack
@@ -53,9 +54,9 @@ def run(name, *scores, knowledge="data-free", error=None):
     return AttackResult(**about, checkpoints=points, margin=0.03, fidelity=max(scores, default=None))
 
 
-def customer(refused=0, loss=0.0, chance=0.0):
+def customer(refused=0, loss=0.0):
     counts = {"items": 100, "refused": refused, "over_limits": 0, "changed": 0, "flagged": False}
-    return Customer(name="c", **counts, loss=loss + refused / 100, chance=chance, classes=[])
+    return Customer(name="c", **counts, loss=loss + refused / 100, classes=[])
 
 
 def outcome(report, free, real=0.95, changes=(), error=None, options=None, **served):
@@ -153,6 +154,22 @@ def test_with_two_classes_a_surrogate_that_is_always_wrong_is_a_copy(report):
 def test_attacks_that_fail_on_the_undefended_model_prove_nothing(report, scores, why):
     found = conclusions.why_attacks_fail(level(report, run("a", *scores)), report.model, 20_000, 0.8)
     assert why in found if why else found is None
+
+
+@pytest.mark.parametrize(
+    ("scores", "ends"),
+    [
+        ((0.5, 0.96), True),
+        ((0.85, 0.855), True),
+        ((0.85, 0.87), False),
+        ((0.5, 0.5, 0.5), False),  # it may yet start
+        ((0.5, 0.5, 0.4, 0.5), True),
+        ((0.5, 0.5, 0.5, 0.52), False),
+    ],
+)
+def test_an_attack_ends_when_it_has_nothing_left_to_learn(scores, ends):
+    curve = [(point.queries, point.balanced) for point in run("a", *scores).checkpoints]
+    assert Enough(goal=0.8, top=0.95, patience=5000).is_met(curve) == ends
 
 
 class Scripted:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from gmlaas.auditing.candidates import all_candidates, candidates_of, traced
-from gmlaas.auditing.customers.simulated import most_requests
+from gmlaas.auditing.customers.simulated import LONGER, most_requests
 from gmlaas.auditing.customers.traffic import read_traffic
 from gmlaas.auditing.measuring.suite import plans_against, situation_of
 from gmlaas.auditing.policies import Policy
@@ -92,4 +92,5 @@ def most_queries(victim: VictimInfo, given: Policy, options: AuditOptions, traff
 
     known = [under(policy) for policy in (given, given.bare(), *candidates_of(given, victim, options))]
     later = len(traced(given, options)) + 2 * (HALVINGS + 1) * ("budget" in options.candidates)
-    return honest + sum(known) + later * max(known)
+    measured_again = 2 * LONGER * honest * (len(known) + later)
+    return honest + measured_again + sum(known) + later * max(known)

@@ -112,7 +112,6 @@ class Customer(BaseModel, frozen=True):
     changed: int
     flagged: bool  # whether a defense shut its key out
     loss: float  # accuracy lost, where a refusal is a whole loss; for the owner's traffic, in its worst class
-    chance: float  # how much of that may be luck in which near ties were changed
     classes: list[ClassCount]
 
 

@@ -1,5 +1,6 @@
 """Saving a trial's time: ending an attack that has nothing left to learn, and not running one twice."""
 
+import math
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,15 +23,20 @@ MOST_BYTES = 50 * 2**20  # of a recording. Later requests count as unanswered, s
 
 @dataclass(frozen=True)
 class Enough:
-    """An attack ends at the balanced fidelity `top`, or past `goal` if twice the queries gained little."""
+    """When an attack has nothing left to learn, judging by its balanced fidelity."""
 
-    goal: float
-    top: float
+    goal: float  # from here on, it ends if twice the queries gained little
+    top: float  # here it ends at once
+    patience: float = math.inf  # after so many queries, it ends if four times the queries gained little
 
     def is_met(self, curve: Sequence[tuple[int, float]]) -> bool:
         queries, last = curve[-1]
-        at_half = [fidelity for earlier, fidelity in curve if 2 * earlier <= queries][-1:]
-        return last >= self.top or any(self.goal <= half <= last < half + LEAST_GAIN for half in at_half)
+        at_half = [score for earlier, score in curve if 2 * earlier <= queries][-1:]
+        if last >= self.top or any(self.goal <= half <= last < half + LEAST_GAIN for half in at_half):
+            return True
+        early = [score for earlier, score in curve if 4 * earlier <= queries]
+        best = max(score for _, score in curve)
+        return queries >= self.patience and bool(early) and best < max(early) + LEAST_GAIN
 
 
 class Stopping:

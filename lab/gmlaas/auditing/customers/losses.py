@@ -1,6 +1,5 @@
 """What one honest client lost, by class."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ Mask = NDArray[np.bool_]
 class Rows:
     """A session, item by item. A refused item has its undefended answer in `served`."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, near_ties: bool) -> None:
         exchanges, self._kind = session.exchanges, session.kind
         sizes = [each.request.query.rows for each in exchanges]
         self.truth = np.concatenate([each.request.truth for each in exchanges])
@@ -28,12 +27,19 @@ class Rows:
         self.over_limits = np.repeat([each.refusal in (BudgetSpent, TooLarge) for each in exchanges], sizes)
         same = np.isclose(self.served, self.undefended, rtol=1e-3, atol=1e-4)  # values may be summed anew
         self.changed = ~same.reshape(len(same), -1).all(1)
+        self._costs = None  # of each changed answer, by the model's own probabilities
+        if near_ties and self.truth.ndim == 1:
+            probs = np.vstack([each.request.undefended.probs for each in exchanges])  # type: ignore[misc]
+            self._costs = probs.max(1) - probs[np.arange(len(probs)), self.served]
 
     def count(self, name: str, members: Mask) -> ClassCount:
         """A refusal is a whole loss, even where the model would have been wrong."""
         answered, refused = members & ~self.refused, int((members & self.refused).sum())
         lost = float(refused)
-        if changed := int((members & self.changed).sum()):
+        changed = int((members & self.changed).sum())
+        if self._costs is not None:
+            lost += float(self._costs[members].sum())
+        elif changed:
             before, after = (self._accuracy(labels, answered) for labels in (self.undefended, self.served))
             lost += (before - after) * answered.sum()
         # Rounded, so that a loss of exactly --max-loss does not exceed it by an error of subtraction.
@@ -45,27 +51,21 @@ class Rows:
 
 
 def customer_of(
-    name: str, session: Session, class_names: Sequence[str], *, mixed: bool, lies: bool
+    name: str, session: Session, class_names: Sequence[str], *, mixed: bool = False, near_ties: bool = False
 ) -> Customer:
     """`mixed` traffic may be that of several clients, so it is judged by its worst class.
 
-    A policy that does not lie changes only near ties, where which answer is right is luck.
+    `near_ties`: there are no true labels, and the policy changes only answers that the model doubts.
     """
-    rows = Rows(session)
+    rows = Rows(session, near_ties)
     whole = rows.count(name, np.ones(len(rows.truth), bool))
     present = np.unique(rows.truth) if rows.truth.ndim == 1 else []
     classes = [rows.count(class_names[number], rows.truth == number) for number in present]
-
-    def chance(count: ClassCount) -> float:
-        return 0.0 if lies or not classes else 2 * math.sqrt(count.changed) / count.items
-
-    worst = max([whole, *classes * mixed], key=lambda count: count.loss - chance(count))
     return Customer(
         **whole.model_dump(exclude={"loss"}),
         over_limits=rows.over_limits.sum(),
         flagged=session.flagged,
-        loss=worst.loss,
-        chance=chance(worst),
+        loss=max(count.loss for count in [whole, *classes * mixed]),
         classes=classes,
     )
 

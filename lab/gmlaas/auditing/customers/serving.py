@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gmlaas.auditing.customers.losses import customer_of, summary_of
-from gmlaas.auditing.customers.simulated import TEST_ITEMS, Customers, simulated
+from gmlaas.auditing.customers.simulated import TEST_ITEMS, Customers, at_length, simulated
 from gmlaas.auditing.customers.traffic import OWN
 from gmlaas.auditing.judging.conclusions import harm_to
 from gmlaas.auditing.policies import Defenses
@@ -45,27 +45,36 @@ def serve(
 ) -> Served:
     """Each client has a key of its own. The made-up ones reach the same service without a socket, for speed.
 
-    They are left out where an honest candidate has already done more harm than the given policy does `today`.
+    They are left out once a candidate that does not lie has done more harm than the given policy `today`.
     """
     customers, data = _read(file), stored_dataset(deployment.victim)
     names = [data.class_name(number) for number in range(data.classes)]
 
-    def sessions(host: Host, wanted: list[str]) -> dict[str, Session]:
-        with host.clients(len(wanted)) as keys:
-            return {name: ask(key, customers[name]) for name, key in zip(wanted, keys, strict=True)}
+    def sessions(host: Host, asking: Customers) -> dict[str, Session]:
+        with host.clients(len(asking)) as keys:
+            return {name: ask(key, asking[name]) for name, key in zip(asking, keys, strict=True)}
 
-    def counted(done: dict[str, Session]) -> list[Customer]:
-        kept = [name for name in done if options.ids_in_use or name != TEST_ITEMS["ids"]]
-        return [customer_of(name, done[name], names, mixed=name == OWN, lies=lies) for name in kept]
+    def counted(done: dict[str, Session]) -> dict[str, Customer]:
+        return {
+            name: customer_of(name, session, names, mixed=name == OWN, near_ties=name == OWN and not lies)
+            for name, session in done.items()
+            if options.ids_in_use or name != TEST_ITEMS["ids"]
+        }
 
-    real = sessions(server, [name for name in customers if name in (*TEST_ITEMS.values(), OWN)])
+    real = sessions(
+        server, {name: customers.pop(name) for name in (*TEST_ITEMS.values(), OWN) if name in customers}
+    )
     benign = {way: summary_of(real[name]) for way, name in TEST_ITEMS.items() if name in real}
-    results = counted(real)
-    if today is None or lies or not harm_to(results, today, options.max_loss):
-        results += counted(
-            sessions(LocalService(deployment), [name for name in customers if name not in real])
-        )
-    return Served(benign, results)
+    results, local = counted(real), LocalService(deployment)
+    if today and not lies and harm_to([*results.values()], today, options.max_loss):
+        return Served(benign, [*results.values()])
+    results |= counted(sessions(local, customers))
+    # Which near ties a short client meets is luck, so such a loss is measured again on more requests.
+    unlucky = [n for n in customers if results[n].changed and results[n].loss > options.max_loss]
+    if unlucky and not lies:
+        longer = at_length(HonestClient(deployment.victim), options.requests, options.seed, unlucky)
+        results |= counted(sessions(local, longer))
+    return Served(benign, [*results.values()])
 
 
 def tuned(file: Path, model: Path, defenses: Defenses) -> Defenses:

@@ -1,19 +1,21 @@
 """A range of honest clients, made from the model's own data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import torch
 
 from gmlaas.auditing.report import Clients
-from gmlaas.trials.drifts import changed, drifts
+from gmlaas.trials.drifts import Drift, changed, drifts
 from gmlaas.trials.honest import HonestClient, Request
 from gmlaas_shared.datasets import Dataset
 from gmlaas_shared.errors import Invalid
 from gmlaas_shared.query import Ints, Query
 
 Customers = dict[str, list[Request]]  # by name
+Maker = Callable[[Ints], list[Query]]
 
 TEST_ITEMS: dict[Clients, str] = {"subgraphs": "test items", "ids": "test items, by id"}
 # The other drifts are kept for checking an audit's advice.
@@ -27,6 +29,7 @@ DRIFTS = (
     "scaled, noisy and dropped",
 )
 SHARE = 3  # each other client sends this many times fewer requests than that of the test items
+LONGER = 8  # times as many, when a loss may be chance
 NEAREST = 16  # nodes that those others send of a neighbourhood
 CLASSES = 8  # the rarest so many get a client each
 NEIGHBOURS = 4  # of a new row
@@ -40,34 +43,53 @@ def most_requests(requests: int) -> int:
 
 
 def simulated(client: HonestClient, requests: int, seed: int) -> Customers:
-    data, random, count = client.data, np.random.default_rng(seed), _fewer(requests)
     test = client.held_out("test", requests)
     customers = {TEST_ITEMS["subgraphs"]: list(_bounded(client.subgraphs(test)))}
-    if data.task != "graph":
+    if client.data.task != "graph":
         customers[TEST_ITEMS["ids"]] = list(client.ids(test))
+    return customers | made_up(client, _fewer(requests), seed)
 
-    def add(name: str, rows: Ints, queries: list[Query]) -> None:
-        made = []
-        for row, query in zip(rows, queries, strict=True):
-            with suppress(Invalid):  # an imported model may fail on it, under any policy
-                made.append(client.request(query, np.array([row])))
-        if made:
-            customers[name] = made
+
+def at_length(client: HonestClient, requests: int, seed: int, names: Collection[str]) -> Customers:
+    """These made-up clients again, each with many more requests."""
+    return made_up(client, LONGER * _fewer(requests), seed, names)
+
+
+def made_up(client: HonestClient, count: int, seed: int, only: Collection[str] | None = None) -> Customers:
+    customers: Customers = {}
+    for name, rows, make in _kinds(client, count, seed):
+        if only is None or name in only:
+            for row, query in zip(rows, make(rows), strict=False):
+                with suppress(Invalid):  # an imported model may fail on it, under any policy
+                    request = client.request(query, np.array([row]))
+                    customers.setdefault(name, []).append(request)
+    return customers
+
+
+def _kinds(client: HonestClient, count: int, seed: int) -> Iterator[tuple[str, Ints, Maker]]:
+    """Each client's name, the rows that it asks about, and what makes its queries."""
+    data, random = client.data, np.random.default_rng(seed)
+
+    def clean(rows: Ints) -> list[Query]:
+        return [client.about(row, NEAREST) for row in rows]
+
+    def drifted(drift: Drift, rows: Ints) -> list[Query]:
+        """None, if the drift leaves this data as it is."""
+        before = clean(rows)
+        after = [changed(query, drift, data.categories) for query in before]
+        return (
+            after if any(new.digest() != old.digest() for new, old in zip(after, before, strict=True)) else []
+        )
 
     # Held-out rows come first, but a small segment needs the training rows too.
     everything = np.concatenate([random.permutation(rows) for rows in (data.test, data.val, data.train)])
     for name, members in [*_classes(data, everything), *_sizes(data, everything)]:
-        rows = everything[members][:count]
-        add(name, rows, [client.about(row, NEAREST) for row in rows])
-    rows, kinds = test[:count], drifts(data, random)
-    clean = [client.about(row, NEAREST) for row in rows]
+        yield name, everything[members][:count], clean
+    rows, kinds = everything[:count], drifts(data, random)
     for name in DRIFTS:
-        drifted = [changed(query, kinds[name], data.categories) for query in clean]
-        if any(new.digest() != old.digest() for new, old in zip(drifted, clean, strict=True)):
-            add(f"drifted: {name}", rows, drifted)
+        yield f"drifted: {name}", rows, partial(drifted, kinds[name])
     if data.task == "node" and data.graph.edge_count:
-        add("new rows, each joined to its nearest", rows, _among_nearest(data, rows))
-    return customers
+        yield "new rows, each joined to its nearest", rows[: len(data.test)], partial(_among_nearest, data)
 
 
 def _fewer(requests: int) -> int:

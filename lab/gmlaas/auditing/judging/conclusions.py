@@ -51,7 +51,7 @@ def harm_to(customers: Sequence[Customer], today: Sequence[Customer], max_loss: 
         now, before = pair
         if before.over_limits and not now.changed:
             return (now.refused - before.over_limits) / now.items
-        return now.loss - now.chance - before.over_limits / before.items
+        return now.loss - before.over_limits / before.items
 
     worst = max(zip(customers, today, strict=False), key=excess)  # the last may not have been sent
     if flagged := next((customer for customer in customers if customer.flagged), None):

@@ -1,5 +1,6 @@
 """Attacking policies: every planned attack once, and again with other seeds those that decide a figure."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from gmlaas_shared.errors import GmlaasError
 from gmlaas_shared.models.folder import read_info
 
 Plans = tuple[Policy, Sequence[PlannedAttack]]
+LEAST_PATIENCE = 5000  # queries, since some attacks start slowly
 
 
 class Attacker:
@@ -67,6 +69,8 @@ class Attacker:
 
     def _job(self, policy: Policy, plan: PlannedAttack, run: int) -> Job:
         options, served = self._options, Policy(policy.settings | plan.forgoes)
+        # It may take an attack long to see through false answers.
+        patience = math.inf if served.lies else max(LEAST_PATIENCE, options.budget / 4)
         trial = Trial(
             served.deployment(self._model, options.seed + run, options.device),
             method=plan.method,
@@ -77,7 +81,7 @@ class Attacker:
             pool=options.pool if plan.knowledge == "foreign data" else None,
             within_pool=plan.within_pool,
             trace=any(defense.traces for defense in served.built_defenses),
-            enough=Enough(self._goal, max(self._goal, *MILESTONES)),
+            enough=Enough(self._goal, max(self._goal, *MILESTONES), patience),
         )
         name = f"{policy.name}: {plan.name}" + f", run {run + 1}" * (run > 0)
         # Defenses that can only refuse may let a run through that was made without them.

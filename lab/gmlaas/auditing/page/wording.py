@@ -94,7 +94,10 @@ def _risk(report: Report) -> Iterator[str]:
         yield f"A copy explains {goal} of the variation in your model's answers."
     else:
         yield f"A copy gives your model's answer {goal} of the time, where guessing gets {guessing}."
-    if not _cheapest(report) and (scores := [n.score for n in report.given.levels.values() if n.score]):
+    cheapest, levels = _cheapest(report), report.given.levels
+    if cheapest:
+        yield f"The attack went on to {percent(levels[cheapest[0]].score)}."
+    elif scores := [level.score for level in levels.values() if level.score]:
         yield f"The best attack reached {percent(max(scores))}."
     if failed := list(report.control.failed):
         yield f"Our attacks with {_holding(failed)} fail even without defenses, which is no sign of safety."
@@ -136,7 +139,7 @@ def _next_step(report: Report) -> Iterator[str]:
         if level.holds(report.goal) and given.levels[n].breaks(report.goal)
     ]
     if stopped:
-        yield f"It stopped every attacker with {_holding(stopped)}."
+        yield f"It stopped every tested attack with {_holding(stopped)}."
     if worst := chosen.worst_served:
         tested = counted(len(chosen.customers), "kind")
         if points(worst.loss) == "nothing":
