@@ -260,9 +260,7 @@ def test_a_report_from_before_guard_still_renders(tmp_path):
     (tmp_path / "report.json").write_bytes(gzip.decompress(stored))
     render(tmp_path)
     page = read_page(tmp_path)
-    assert (
-        "Serve with policy.toml (decoy + node ids off)" in page and "gives false answers on purpose" in page
-    )
+    assert "Serve with policy.toml (decoy + node ids off)" in page and "Plain fidelity" not in page
 
 
 @pytest.mark.parametrize(
@@ -324,7 +322,7 @@ def test_a_defense_faces_the_attacks_that_know_it(report, settings, faced, spare
 
 
 def test_the_candidates_keep_their_names():
-    assert default_candidates() == ["guard", "round", "tiebreak", "labels", "node-ids", "budget"]
+    assert default_candidates() == ["guard", "tiebreak", "round", "labels", "node-ids", "budget"]
     assert candidate_defenses(lying=True) == ["flip", "reprogram", "decoy"]
 
 
@@ -350,7 +348,7 @@ def test_candidates_keep_what_they_do_not_change(report):
         for each in candidates_of(given, report.model.model_copy(update={"nodes": 0}), options)
     }
     added = [f"labels only + {name}" for name in ("guard in place of flip", "reprogram", "decoy")]
-    assert [*found] == ["labels only", "no defenses", *added]
+    assert [*found] == ["labels only", "no defenses", added[0], "round in place of flip", *added[1:]]
     last = found["labels only + decoy"]
     assert (last.defenses, last.budget, last.limit) == ({"flip": {"after": 7}, "decoy": {}}, 900, (5, 75))
 
