@@ -1,5 +1,7 @@
 """What one key, or a stranger, can make Redis and the server hold. `benchmarks.fleet` has a longer run."""
 
+import re
+
 import numpy as np
 import psutil
 
@@ -56,7 +58,7 @@ def test_receipts_fingerprints_and_records_level_off(launch, victim, store, dire
     assert standings[0]["items"] > 2 * MEMORY and not standings[0]["flagged"]
 
 
-def test_refused_requests_leave_nothing(launch, defended, store, direct):
+def test_refused_requests_leave_nothing_but_counts(launch, defended, store, direct):
     server = launch("--model", defended, "--redis", store.url, "--defense", "decoy", "--defense", "prada")
     spent, slow, free = server.client(budget=1), server.client(rate="1/day"), server.client()
     for client in (spent, slow, free):
@@ -70,7 +72,13 @@ def test_refused_requests_leave_nothing(launch, defended, store, direct):
         assert [reply.status_code for reply in replies] == [401, 429, 429, 413, 422, 422, 404, 404]
 
     def state():
-        return held(direct), server.admin.get("/metrics").text.count("\n")
+        """An account's counts grow by digits and by the hour, so its kinds of field stand for its size."""
+        server.admin.get("/admin/keys").raise_for_status()  # which waits for the counts to be written
+        stored = held(direct)
+        for account in direct.hvals("gmlaas:keys"):
+            name = f"gmlaas:key:{account.decode()}"
+            stored[name] = {re.sub(rb"^hour:\d+", b"hour", field) for field in direct.hkeys(name)}
+        return stored, server.admin.get("/metrics").text.count("\n")
 
     refusals(1)
     before = state()
