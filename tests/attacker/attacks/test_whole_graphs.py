@@ -18,6 +18,7 @@ from gmlaas_attacker.attacks.active import Active
 from gmlaas_attacker.attacks.knockoff.bandit import Bandit
 from gmlaas_attacker.queries.random_graphs import random_graphs
 from gmlaas_attacker.runs.runner import run_attack
+from gmlaas_attacker.surrogates import contest
 from gmlaas_shared.card import Card, Limits
 from gmlaas_shared.graphs.tensors import Graph, inputs_of
 from gmlaas_shared.query import Answer, check
@@ -176,8 +177,10 @@ def test_boundary_copies_a_graph_model_by_asking_near_its_ties(soft):
     assert margin(sought.asked)[50:].abs().mean() < 0.75 * margin(draw(300, 5)).abs().mean()
 
 
-def test_noise_asks_as_drawn():
-    assert margin(Rule().run("noise", 100).asked)[50:].abs().mean() > 0.85 * margin(draw(300, 5)).abs().mean()
+def test_noise_asks_as_drawn(monkeypatch):
+    monkeypatch.delattr(contest.Contest, "closest_ties")
+    monkeypatch.setitem(contest.STEPS, "graph", 0.1)
+    assert margin(Rule().run("noise", 400).asked)[50:].abs().mean() > 0.85 * margin(draw(300, 5)).abs().mean()
 
 
 def test_active_asks_uncertain_graphs_and_none_twice():
