@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gmlaas.auditing.judging.figures import deciding, goal_of
+from gmlaas.auditing.judging.figures import by_attack, deciding, goal_of
 from gmlaas.auditing.measuring import measures
 from gmlaas.auditing.measuring.jobs import Job, Jobs, key_of, result_of
 from gmlaas.auditing.measuring.suite import PlannedAttack
@@ -44,10 +44,18 @@ class Attacker:
                 self.start(policy, plans)
             jobs = [self._jobs_of(*each, names) for each, names in zip(batch, repeated, strict=True)]
             found = [self._results(each) for each in jobs]
-            leading = [deciding(trials, self._victim, self._goal) for trials in found]
+            leading = [self._deciding(policy, own) for (policy, _), own in zip(batch, found, strict=True)]
             if all(new <= old for new, old in zip(leading, repeated, strict=True)):
                 return found
             repeated = [old | new for new, old in zip(leading, repeated, strict=True)]
+
+    def _deciding(self, policy: Policy, trials: Sequence[AttackResult]) -> set[str]:
+        """An attack that gets under halfway to a copy with no defense in its way decides nothing."""
+        halfway = (self._victim.guessing + self._goal) / 2
+        strong = {runs.name for runs in by_attack(trials, self._victim) if runs.result.balanced >= halfway}
+        leaders = deciding(trials, self._victim, self._goal)
+        hindered = any(not defense.traces for defense in policy.built_defenses)
+        return leaders if hindered else leaders & strong
 
     def _jobs_of(
         self, policy: Policy, plans: Sequence[PlannedAttack], repeated: set[str]
