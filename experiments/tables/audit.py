@@ -2,7 +2,7 @@
 
 from experiments.tables import RESULTS
 from gmlaas.auditing.page import read_report
-from gmlaas.auditing.phrases import duration, percent, points
+from gmlaas.auditing.phrases import duration, percent, points, traces
 from gmlaas.auditing.report import Level
 from gmlaas.experiments.tables import Row
 
@@ -26,7 +26,7 @@ def _figure(level: Level) -> str:
     if level.balanced is None:
         return "not attacked"
     runs = level.balanced.runs
-    traced = f", {sum(level.traced)} of {len(level.traced)} traced" if level.traced else ""
+    traced = f", {traces(level)}" if level.traced else ""
     return f"{percent(level.score)} ({100 * min(runs):.0f} to {100 * max(runs):.0f}){traced}"
 
 

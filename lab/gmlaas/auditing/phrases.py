@@ -59,6 +59,10 @@ def fidelity(level: Level) -> str:
     return "≥ " * (not (level.complete and level.proves)) + percent(level.score)
 
 
+def traces(level: Level) -> str:
+    return f"{sum(level.traced)} of {len(level.traced)} traced" if level.traced else ""
+
+
 def listed(words: Iterable[str], joint: str = "and") -> str:
     *others, last = words
     return f"{', '.join(others)} {joint} {last}" if others else last

@@ -100,10 +100,9 @@ def _names(text: str | None) -> list[str] | None:
 
 
 def _show(report: Report, out: Path) -> None:
-    from gmlaas.auditing.judging.conclusions import is_traced
     from gmlaas.auditing.judging.figures import by_attack
     from gmlaas.auditing.page.wording import verdict
-    from gmlaas.auditing.phrases import fidelity, percent, points
+    from gmlaas.auditing.phrases import fidelity, percent, points, traces
 
     console, methods = Console(markup=False, highlight=False), report.options.methods
     table = Table("policy", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
@@ -114,7 +113,7 @@ def _show(report: Report, out: Path) -> None:
         table.add_row(
             policy.name + " (false answers)" * policy.lies,
             *(percent(named.get(method)) for method in methods),
-            *(fidelity(level) + " traced" * is_traced(level) for level in policy.levels.values()),
+            *(f"{fidelity(level)}\n{traces(level)}".strip() for level in policy.levels.values()),
             points(max(customer.loss for customer in policy.customers)),
         )
     table.add_section()
