@@ -201,3 +201,12 @@ def test_a_copy_of_the_label_is_refused_until_the_features_are_listed(load, tmp_
         load(arrays)
     (tmp_path / "mine.dataset.toml").write_text('features = ["*"]')
     assert load(arrays).x.shape == (60, 2)
+
+
+@pytest.mark.parametrize(
+    "field", [{"edge_attr": np.ones((3, 2, 2))}, {"edge_type": [-1, 1, 1]}, {"edge_weight": [2, np.nan, 1]}]
+)
+def test_an_edge_field_that_does_not_fit_is_left_out_with_a_note(tmp_path, caplog, field):
+    np.savez(tmp_path / "mine.npz", **PLAIN, **field)
+    assert not load_dataset(tmp_path / "mine.npz").graph.edge_fields()
+    assert re.search(f"left out .*'{min(field)}'", caplog.text)

@@ -178,3 +178,23 @@ def test_a_model_folder_gives_back_every_field_of_its_dataset(tmp_path, y):
     given, stored = load_dataset(file), load_dataset(tmp_path / "model")
     assert (stored.kind, stored.schema, stored.categories) == (kind, given.schema, (0, 2))
     torch.testing.assert_close(stored.tensors(), given.tensors(), equal_nan=True)
+
+
+@pytest.mark.parametrize("end", [[], [""]])
+def test_a_blank_line_in_ogb_is_a_missing_label(tmp_path, end):
+    data = load_dataset(write_ogb(tmp_path, NODE_SET | {"node-label": ["", 0, 1, "", *end]}))
+    assert data.y.tolist() == [-1, 0, 1, -1]
+
+
+def test_saved_fields_may_be_numpy_scalars_or_lists(tmp_path):
+    graphs = [Data(X, torch.tensor(PATH), y=np.int64(n % 2), num_nodes=4) for n in range(4)]
+    data = saved(tmp_path, graphs)
+    assert (data.x.tolist(), data.y.tolist()) == (X * 4, [0, 1, 0, 1])
+    with pytest.raises(GmlaasError, match="'x' is no array"):
+        saved(tmp_path, Data([[1], [2, 3]], torch.tensor(PATH), num_nodes=4))
+
+
+def test_the_split_of_each_saved_graph_counts_its_own_nodes(tmp_path):
+    parts = {"train_idx": [0, 1], "val_idx": [2], "test_idx": [3]}
+    data = saved(tmp_path, [Data(torch.tensor(X), torch.tensor(PATH), y=[0, 1, 0, 1], **parts)] * 2)
+    assert [rows.tolist() for rows in (data.train, data.val, data.test)] == [[0, 1, 4, 5], [2, 6], [3, 7]]

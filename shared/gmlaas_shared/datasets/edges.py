@@ -31,15 +31,19 @@ def merge_repeats(graph: Graph) -> Graph:
 
 
 def add_reverses(graph: Graph) -> Graph:
-    """Where no edge leads back, a copy does. `graph` comes from `merge_repeats`, and stays sorted."""
+    """Where no edge of its type leads back, a copy does. `graph` comes from `merge_repeats`; it stays sorted.
+
+    A graph that lists every edge both ways is complete, as its types may name the two directions.
+    """
     codes, reverses = _codes(graph), _codes(graph, reverse=True)
     # Unequal sums show most directed graphs without a sort.
     if codes.sum() == reverses.sum() and np.array_equal(np.sort(reverses), codes):
         return graph
     if not graph.edge_fields():
         return _of_codes(graph, np.concatenate([codes, reverses]))
-    found = codes.take(codes.searchsorted(reverses), mode="clip")
-    lacking = np.flatnonzero(found != reverses)
+    types = np.zeros_like(codes) if graph.edge_type is None else graph.edge_type.numpy()
+    count = types.max() + 1
+    lacking = np.flatnonzero(~np.isin(reverses * count + types, codes * count + types))
     both = np.concatenate([codes, reverses[lacking]])
     order = both.argsort(kind="stable")
     copies = graph.keep_edges(np.concatenate([np.arange(len(codes)), lacking])[order])

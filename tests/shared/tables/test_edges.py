@@ -78,3 +78,9 @@ def test_weights_that_do_not_fit_are_left_out_unless_they_were_asked_for(load, c
 def test_another_spelling_of_an_edge_type_is_that_type(load):
     data = load(edges="u,v,edge_type\n007,7,road\n7,NA,rail\nNA,b,Road.\n", options="directed = true")
     assert data.graph.edge_type.tolist() == [1, 0, 1]
+
+
+def test_each_type_of_an_undirected_edge_leads_both_ways(load):
+    data = load(edges="u,v,edge_type\n007,7,0\n7,007,1\n7,NA,0\n")
+    edges = zip(*data.edge_index.tolist(), data.graph.edge_type.tolist(), strict=True)
+    assert sorted(edges) == [(0, 1, 0), (0, 1, 1), (1, 0, 0), (1, 0, 1), (1, 2, 0), (2, 1, 0)]

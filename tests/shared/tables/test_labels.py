@@ -120,3 +120,49 @@ def test_several_labels_in_columns_in_lists_or_by_name(load):
 def test_a_word_among_measurements_does_not_make_them_classes(load):
     with pytest.raises(GmlaasError, match="'#DIV/0!' is not a number"):
         load(*labelled(*(n + 0.25 for n in range(9)), "#DIV/0!"))
+
+
+@pytest.mark.parametrize("options", ["", 'kind = "labels"'])
+def test_lists_of_labels_may_lack_an_item_or_a_row(load, options):
+    data = load(*labelled('"[1, nan, 1]"', "", '"[0, 1, 1]"'), options=options)
+    assert (data.kind, data.y.nan_to_num(9).tolist()) == ("labels", [[1, 9, 1], [9, 9, 9], [0, 1, 1]])
+
+
+def test_lists_may_number_the_labels_that_apply(load):
+    data = load(*labelled('"[0, 2]"', '"[1, 2]"'), options='kind = "labels"')
+    assert data.y.tolist() == [[1, 0, 1], [0, 1, 1]]
+    with pytest.raises(GmlaasError, match=r'differ in length.*kind = "labels"'):
+        load(*labelled('"[0, 2]"', '"[0, 1, 2]"'), options="")
+
+
+@pytest.mark.parametrize(
+    ("lists", "kind", "y"),
+    [
+        ([[0.5, None], None, [1.5, 2]], "values", [[0.5, 9], [9, 9], [1.5, 2]]),
+        ([["a", "b"], [], None], "labels", [[1, 1], [0, 0], [9, 9]]),
+        ([[1, 0], [0, 1], [1, 0]], "classes", [0, 1, 0]),
+    ],
+)
+def test_lists_of_labels_in_parquet(load, tmp_path, lists, kind, y):
+    labels = pl.Series(lists, strict=False)
+    pl.DataFrame({"id": range(3), "f": 1, "label": labels}).write_parquet(tmp_path / "nodes.parquet")
+    assert load(None, "u,v\n0,1\n", options=f'kind = "{kind}"').y.nan_to_num(9).tolist() == y
+
+
+def test_rare_labels_that_never_meet_are_not_classes(load):
+    data = load("id,f,a,b\n0,1,1,0\n1,1,0,1\n2,1,0,0\n", "u,v\n0,1\n", options='label = ["a", "b"]')
+    assert (data.kind, data.y.tolist()) == ("labels", [[1, 0], [0, 1], [0, 0]])
+
+
+def test_molecules_in_tables_have_codes_and_a_value_repeated_on_their_atoms(load):
+    atoms = [f'{n},{atom},{n + 0.25},"{[n + 5] + [atom] * 8}"\n' for n in range(10) for atom in range(2)]
+    bonds = [f'{n},0,1,"[{n % 3}, 0, 1]"\n' for n in range(10)]
+    data = load("graph,id,label,x\n" + "".join(atoms), "graph,u,v,edge_attr\n" + "".join(bonds))
+    assert (data.kind, data.y[:, 0].tolist()) == ("values", [n + 0.25 for n in range(10)])
+    assert (data.categories, data.edge_categories) == ((15, *[2] * 8), (3, 2, 2))
+
+
+@pytest.mark.parametrize("form", ['"{},250.5"', '"{}.250,5"', "{} 250.5"])
+def test_thousands_separators_do_not_make_measurements_classes(load, form):
+    with pytest.raises(GmlaasError, match="no thousands separator"):
+        load(*labelled(*(form.format(n) for n in range(1, 9))))

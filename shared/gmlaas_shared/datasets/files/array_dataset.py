@@ -1,5 +1,7 @@
 """A dataset from arrays that have PyG's names, or those of gnn-benchmark, whatever file they come from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -69,15 +71,28 @@ def _graph(arrays: Arrays, options: DatasetOptions, task: Task | None) -> Graph:
 
     fields, count = {}, edges.shape[1]
     if key := wanted(*EDGE_FEATURES):
-        fields["edge_attr"] = arrays.floats(key, count)
+        with _left_out_if_faulty():
+            fields["edge_attr"] = arrays.floats(key, count)
     if key := wanted("edge_type"):
-        fields["edge_type"] = arrays.one_each(key, arrays.whole(key, MOST_CODES), count)
+        with _left_out_if_faulty():
+            fields["edge_type"] = arrays.one_each(key, arrays.whole(key, MOST_CODES), count)
     graph = Graph(x, edges, batch=batch, **fields)
     if key := wanted("edge_weight", "edge_weights"):
-        weights = arrays.one_each(key, arrays.floats(key), count)
-    elif weights is None or "adj_data" in options.ignore:
+        with _left_out_if_faulty():
+            listed = arrays.one_each(key, arrays.floats(key), count)
+            return with_weights(graph, listed, key, arrays.path, options)
+    if weights is None or "adj_data" in options.ignore:
         return graph
-    return with_weights(graph, weights, key or "adj_data", arrays.path, options)
+    return with_weights(graph, weights, "adj_data", arrays.path, options)
+
+
+@contextmanager
+def _left_out_if_faulty() -> Iterator[None]:
+    """As in tables: an edge field is taken for its name alone, and many models need none."""
+    try:
+        yield
+    except BadData as error:
+        note(f"left out {error}")
 
 
 def _features(arrays: Arrays) -> Tensor:

@@ -60,14 +60,18 @@ def load_saved(file: Path, advice: str) -> Any:
 
 
 def as_array(saved: Any) -> NDArray[Any] | None:
-    """A tensor or a NumPy array of numbers as an array, and None for anything else."""
+    """A tensor or a NumPy array or scalar of numbers as an array, and None for anything else."""
     if isinstance(saved, torch.Tensor):
         dense = saved.detach().to_dense()
         return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy()
-    if not type(saved).__name__.endswith("multiarray._reconstruct"):
+    kind = type(saved).__name__
+    if not kind.endswith(("multiarray._reconstruct", "multiarray.scalar")):
         return None
     try:
-        _, shape, dtype, by_columns, content = saved.state
+        if kind.endswith("scalar"):
+            (dtype, content), shape, by_columns = saved.arguments, (), False
+        else:
+            _, shape, dtype, by_columns, content = saved.state
         values = np.frombuffer(content, dtype.state[1] + dtype.arguments[0])
         return values.reshape(shape, order="F" if by_columns else "C")
     except (TypeError, ValueError, AttributeError, IndexError):  # an array of Python objects

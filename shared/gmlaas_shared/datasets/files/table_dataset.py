@@ -1,6 +1,7 @@
 """A dataset from a table of nodes, one of edges and perhaps one of graphs, whatever files they come from."""
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Dataset
 from gmlaas_shared.datasets.files.assembly import assemble, tidy_edges
-from gmlaas_shared.datasets.files.codes import count_codes
+from gmlaas_shared.datasets.files.codes import count_codes, is_molecules
 from gmlaas_shared.datasets.files.columns import ColumnRoles
 from gmlaas_shared.datasets.files.edge_columns import edge_fields, refuse_non_edges, without_weightless
 from gmlaas_shared.datasets.files.giveaways import refuse_label_copies
@@ -18,7 +19,7 @@ from gmlaas_shared.datasets.files.numbers import matrix
 from gmlaas_shared.datasets.files.options import note, some
 from gmlaas_shared.datasets.files.splits import agreed, read_parts, split_links
 from gmlaas_shared.datasets.files.table import Table, as_text
-from gmlaas_shared.datasets.files.targets import from_column, from_columns, from_matrix
+from gmlaas_shared.datasets.files.targets import from_column, from_columns, from_lists
 from gmlaas_shared.datasets.links import link_dataset
 from gmlaas_shared.datasets.wholegraphs import degree_features
 from gmlaas_shared.errors import BadData
@@ -64,12 +65,11 @@ def from_tables(name: str, nodes: Table, edges: Table, graphs: Table | None, tas
     rules = options.model_copy(update={"directed": False}) if task == "link" else options
     whole_graph = tidy_edges(Graph(x, ends, batch=batch, **fields), edges.path, rules)
     data = assemble(name, whole_graph, labels, path=nodes.path, options=options, parts=parts, ids=tuple(ids))
+    codes = partial(count_codes, options=options, integers=is_molecules(whole_graph))
     data = replace(
         data,
-        categories=count_codes(x, "categories", nodes.path, options, headers=headers),
-        edge_categories=count_codes(
-            fields.get("edge_attr"), "edge_categories", edges.path, options, headers=edge_headers
-        ),
+        categories=codes(x, "categories", nodes.path, headers=headers),
+        edge_categories=codes(fields.get("edge_attr"), "edge_categories", edges.path, headers=edge_headers),
     )
     if task != "link":
         return data
@@ -140,7 +140,7 @@ def _targets(
 ) -> Targets:
     """Their columns are taken even if not `wanted`, so that they never become features."""
     headers, split = columns.labels(), read_parts(table, columns)
-    labels = _labels(table, headers, columns) if headers and wanted else unlabelled(len(table))
+    labels = _labels(table, headers, columns, batch) if headers and wanted else unlabelled(len(table))
     parts = split[1] if split and wanted else None
     if batch is None:
         return labels, parts
@@ -150,17 +150,20 @@ def _targets(
     return labels._replace(y=y), parts
 
 
-def _labels(table: Table, headers: list[str], columns: ColumnRoles) -> Labels:
+def _labels(table: Table, headers: list[str], columns: ColumnRoles, batch: Tensor | None) -> Labels:
     options, header = table.options, headers[0]
     path = table.origins.get(header, (table.path,))[0]
     if len(headers) > 1:
         return from_columns([table.text(each) for each in headers], str(path), options)
     where, cells = f"{path}, column {header!r}", table.frame[header]
-    are_vectors = cells.dtype == pl.String and cells.str.contains(r"^\s*\[.*[\d.][\s,]+[-\d]").all()
-    if cells.dtype.is_nested() or (are_vectors and not cells.has_nulls() and options.kind != "classes"):
-        return from_matrix(matrix(table, headers).numpy(), where, options)
+    if isinstance(cells.dtype, pl.List | pl.Array) and not cells.dtype.inner.is_nested():
+        return from_lists(cells.cast(pl.List(cells.dtype.inner)).cast(pl.List(pl.String)), where, options)
+    text = table.text(header)
+    if batch is not None:  # a graph's label counts once, or repeated measurements would look like classes
+        pairs = pl.DataFrame({"graph": batch.numpy(), "label": text}).to_struct()
+        text = text.set(~pairs.is_first_distinct(), None)
     try:
-        return from_column(table.text(header), where, options)
+        return from_column(text, where, options)
     except NotClasses as error:
         few = [name for name in columns.rest if 1 < table.frame[name].n_unique() <= MANY_CLASSES]
         hint = options.hint(f'label = "{few[-1] if few else "NAME"}"` and `ignore = ["{header}"]')

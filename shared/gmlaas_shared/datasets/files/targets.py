@@ -14,14 +14,25 @@ from gmlaas_shared.errors import BadData
 
 LONE_VALUES = 5  # with more that occur only once, fractions are measurements and not the names of classes
 TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+GROUPED = r"^[-+\u2212]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?$"
+ITEM = r"([-+.\d][-+.\de]*|nan|none|null|na)"
+VECTOR = rf"(?i)^\[\s*{ITEM}([\s,]+{ITEM})+\s*\]$"
 
 
 def from_column(text: pl.Series, where: str, options: DatasetOptions, minus_one: MinusOne = None) -> Labels:
     """One cell for each row: a class, a value, or with `kind = "labels"` the names of those that apply."""
     kind = options.kind
     if kind != "classes":
+        if text.count() and text.str.contains(VECTOR).all():
+            return from_lists(text.str.extract_all(r"[^\s,\[\]]+"), where, options)
         found = text.drop_nulls().unique_counts()
-        numbers, wrong = _numbers(text.drop_nulls().unique(maintain_order=True), options)
+        numbers, wrong = _numbers(distinct := text.drop_nulls().unique(maintain_order=True), options)
+        grouped = distinct.filter(wrong & distinct.str.contains(GROUPED))
+        if kind is None and len(grouped) and (found == 1).sum() > LONE_VALUES:
+            hint = options.hint('kind = "classes"')
+            raise BadData(
+                f"{where}: write {quoted(grouped[0])} with no thousands separator; if it is a class, {hint}"
+            )
         # A few words among measurements are slips, which `from_columns` points out.
         measured = ((found == 1) & numbers.is_not_null()).sum() > max(LONE_VALUES, wrong.sum())
         if kind is None and (measured or not wrong.any()) and (numbers.drop_nulls() % 1 != 0).any():
@@ -34,6 +45,22 @@ def from_column(text: pl.Series, where: str, options: DatasetOptions, minus_one:
     if kind in (None, "classes"):
         return labels_of(text, where, options, minus_one)
     return from_columns([text], where, options.model_copy(update={"kind": kind}))
+
+
+def from_lists(lists: pl.Series, where: str, options: DatasetOptions) -> Labels:
+    """A list of text for each row: an item for each output or, with `kind = "labels"`, those that apply."""
+    sizes = lists.list.len().drop_nulls().unique()
+    if options.kind == "labels":
+        numbers, wrong = _numbers(lists.explode(), options)
+        if len(sizes) > 1 or wrong.any() or not numbers.drop_nulls().is_in([-1.0, 0.0, 1.0]).all():
+            return _from_names("[" + lists.list.join("|") + "]", options)
+    if len(sizes) != 1 or not sizes[0]:
+        hint = options.hint('kind = "labels"')
+        raise BadData(f"{where}: its lists differ in length; if they name the labels that apply, {hint}")
+    columns = [lists.list.get(at).rename("") for at in range(sizes[0])]
+    if len(columns) == 1:
+        return from_column(columns[0], where, options)
+    return from_columns(columns, where, options)
 
 
 def from_columns(columns: Sequence[pl.Series], where: str, options: DatasetOptions) -> Labels:
@@ -69,10 +96,15 @@ def from_matrix(y: NDArray[Any], where: str, options: DatasetOptions, names: tup
         y[y == -1] = np.nan if 0 in found else 0
     ones, known = (y == 1).sum(1), ~np.isnan(y)
     is_one_hot = ones.max(initial=0) <= 1 and (known.all(1) == known.any(1)).all()
-    if options.kind == "labels" or (options.kind is None and not is_one_hot):
+    # A row of zeros is an answer in a table, whose cells can be empty, but usually no label in an array.
+    zeros = int((known.all(1) & (ones == 0)).sum())
+    if options.kind == "labels" or (options.kind is None and (not is_one_hot or (names and zeros))):
         return Labels(torch.from_numpy(y), names, "labels")
     if not is_one_hot:
         raise BadData(f"{where}: row {int(ones.argmax())} is not one-hot, as classes must be")
+    if zeros and options.kind is None:
+        hint = options.hint('kind = "labels"')
+        note(f"{where}: read as one-hot classes, and {zeros:,} rows of zeros as no label; otherwise {hint}")
     numbers = pl.Series(np.where(ones, (y == 1).argmax(1), np.nan), nan_to_null=True).cast(pl.Int64)
     if names:
         return Labels(numbers.fill_null(-1).to_torch(), names)

@@ -61,6 +61,9 @@ def read_ogb(name: str, files: dict[str, Path], options: DatasetOptions, task: T
         raise BadData(f"{root}: num-edge-list does not count the edges of each graph in raw/edge")
     if "x" in stored and len(stored["x"]) != stored.pop("num_nodes").sum():
         raise BadData(f"{root}: num-node-list does not count the {len(stored['x']):,} rows of raw/node-feat")
+    rows = len(nodes) if "graph-label" in files else nodes.sum()
+    if "y" in stored and np.isnan(stored["y"][rows:]).all():  # blank lines after the last row
+        stored["y"] = stored["y"][:rows]
     stored["edge_index"] = stored["edge_index"].T + (nodes.cumsum() - nodes).repeat(edges)
     if "graph-label" in files or (len(nodes) > 1 and "y" not in stored):
         stored["batch"] = np.arange(len(nodes)).repeat(nodes)
@@ -136,8 +139,11 @@ def _with_held_out_links(data: Dataset, split: dict[str, Array], root: Path) -> 
 
 def _numbers(path: Path) -> Array:
     """Whole numbers stay so, unless one is missing."""
+    text = read_text(path)
+    if "label" not in path.name:  # where a blank line is a missing one
+        text = text.rstrip()
     try:
-        frame = pl.read_csv(read_text(path).rstrip().encode(), has_header=False, infer_schema_length=None)
+        frame = pl.read_csv(text.encode(), has_header=False, infer_schema_length=None)
         texts = pl.col(pl.String)  # a column that is empty throughout, or has nan
         return frame.with_columns(texts.str.strip_chars().replace("", None).cast(pl.Float64)).to_numpy()
     except pl.exceptions.PolarsError as error:

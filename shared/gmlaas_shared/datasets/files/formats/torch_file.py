@@ -1,5 +1,6 @@
 """PyG data from `torch.save`: a `Data`, a dict of tensors, a list of either, or a processed dataset."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,17 @@ import numpy as np
 
 from gmlaas_shared.card import Task
 from gmlaas_shared.datasets.dataset import Dataset
-from gmlaas_shared.datasets.files.array_dataset import from_arrays
+from gmlaas_shared.datasets.files.array_dataset import FEATURES, LABELS, from_arrays
 from gmlaas_shared.datasets.files.arrays import Array, Arrays
 from gmlaas_shared.datasets.files.formats import Source
 from gmlaas_shared.datasets.files.options import DatasetOptions
 from gmlaas_shared.datasets.files.saved import Saved, as_array, load_saved
 from gmlaas_shared.errors import BadData
+from gmlaas_shared.graphs.base import EDGE_FIELDS
 
 RESAVE = "save its tensors alone with `torch.save(data.to_dict(), 'graph.pt')`"
 OTHER_KINDS = {"Hetero": "heterogeneous", "Temporal": "temporal"}
+SPLIT_ROWS = re.compile(r"(train|val|valid|test)_(idx|index)|idx_(train|val|valid|test)")
 
 Fields = dict[str, Array]
 
@@ -53,10 +56,10 @@ def _fields(saved: Any, path: Path) -> Fields:
             raise BadData(f"{path} holds a {word} graph, and those are not supported")
     fields = {}
     for name, value in _attributes(content).items():
-        if (array := as_array(value)) is not None:
-            fields[str(name)] = array
-        elif isinstance(value, int | float | str) or _is_flat(value):
-            fields[str(name).strip("_")] = np.array(value)
+        if (array := _array(value)) is not None:
+            fields[str(name).strip("_")] = array
+        elif value is not None and name in (*FEATURES, *LABELS, *EDGE_FIELDS):
+            raise BadData(f"{path}: {name!r} is no array of numbers or text; save it as one tensor")
     if not {"edge_index", "edges"} & fields.keys():
         raise BadData(f"{path} holds a {kind} with no tensor 'edge_index'; if it is a graph, {RESAVE}")
     fields.pop("ptr", None)
@@ -70,8 +73,16 @@ def _attributes(saved: Any) -> Mapping[Any, Any]:
     return content if isinstance(content, Mapping) else {}
 
 
-def _is_flat(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, int | float | str) for item in value)
+def _array(value: Any, depth: int = 2) -> Array | None:
+    """A tensor, a NumPy or Python value, or lists of them of one shape."""
+    if isinstance(value, int | float | str):
+        return np.array(value)
+    if not (depth and isinstance(value, list | tuple)):
+        return as_array(value)
+    items = [array for item in value if (array := _array(item, depth - 1)) is not None]
+    if len(items) < len(value) or len({item.shape for item in items}) > 1:
+        return None
+    return np.array(items)
 
 
 def _uncollated(fields: Fields, slices: Mapping[str, Any]) -> list[Fields]:
@@ -97,14 +108,15 @@ def _side_by_side(graphs: Sequence[Fields], path: Path) -> Fields:
     if "edge_index" not in graphs[0] or not {"x", "num_nodes"} & graphs[0].keys():
         raise BadData(f"{path}: each graph needs 'edge_index', and 'x' or 'num_nodes'")
     sizes = np.array([len(graph["x"]) if "x" in graph else int(graph["num_nodes"]) for graph in graphs])
+    for at, graph in enumerate(graphs):
+        if ((graph["edge_index"] < 0) | (graph["edge_index"] >= sizes[at])).any():
+            raise BadData(f"{path}: an edge of graph {at} names a node that it does not have")
     labels = [np.atleast_1d(graph.get("y", 0)) for graph in graphs]
     of_nodes = "y" in graphs[0] and sizes.max() > 1 and list(map(len, labels)) == sizes.tolist()
     joined = {} if of_nodes else {"batch": np.arange(len(graphs)).repeat(sizes)}
     for name in graphs[0]:
         parts = [np.atleast_1d(graph[name]) for graph in graphs]
-        if name == "edge_index":
-            if wrong := [at for at, part in enumerate(parts) if ((part < 0) | (part >= sizes[at])).any()]:
-                raise BadData(f"{path}: an edge of graph {wrong[0]} names a node that it does not have")
+        if name == "edge_index" or (of_nodes and SPLIT_ROWS.fullmatch(name) and parts[0].dtype != bool):
             parts = [part + start for part, start in zip(parts, sizes.cumsum() - sizes, strict=True)]
         elif name == "y" and not of_nodes:
             parts = [part.reshape(1, -1) for part in parts]
