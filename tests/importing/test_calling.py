@@ -184,3 +184,29 @@ def test_a_training_script_is_refused_before_it_runs(bring, script, call):
         bring(f"open('ran', 'w').close()\n{script}\nNet = Base")
     assert not Path("ran").exists() and Path("weights.pt").read_bytes() == before
     assert bring(f"Net = Base\nif __name__ == '__main__':\n{textwrap.indent(script, '    ')}").imported
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "name"),
+    [
+        ("data", "data.x, data.edge_index, data.edge_attr", "edge_attr"),
+        ("x, edge_index, edge_attr=None", "x, edge_index, edge_attr", "edge_attr"),
+        ("x, edge_index, w=None", "x, edge_index, w", "w"),
+    ],
+)
+def test_weights_that_it_would_read_under_another_name_are_not_dropped(
+    bring_with, parameters, arguments, name
+):
+    with pytest.raises(GmlaasError, match=f"give --input edge_weight={name}, and if not"):
+        bring_with(parameters, arguments, traits="edge_weight")
+    for out, given in (("weighted", name), ("plain", "")):
+        bring_with(parameters, arguments, traits="edge_weight", inputs={"edge_weight": given}, out=out)
+        assert torch.allclose(served(out), bring_with.own(weighted=bool(given)))
+
+
+@pytest.mark.parametrize("script", ["import torch as th\nth.save", "from torch import save\nsave"])
+def test_a_script_cannot_overwrite_the_weights_under_an_alias(bring_with, script):
+    Path("script.py").write_text(script + "({}, 'weights.pt')")
+    with pytest.raises(GmlaasError, match="is a script"):
+        gmlaas.import_model("script:Net", weights="weights.pt", dataset="digits", out="out")
+    assert torch.load("weights.pt")

@@ -23,6 +23,7 @@ from gmlaas_shared.models.imported.recipe import as_logits
 
 # What PyG itself calls these, in its layers and examples.
 PYG_NAMES = {"edge_label_index": "pairs", "batch_size": "num_graphs"}
+EDGE_NAME = re.compile(r"edge|weight|attr|^(e|e?w|ea)$")
 NOTHING = "None"  # the source of an argument for which the data has nothing
 
 log = logging.getLogger(__name__)
@@ -52,13 +53,37 @@ def with_call(
         with suppress(BadModel):
             in_halves = _settled(network, method, call, sources, data)
             network = in_halves if probes.answer_alike(in_halves, network, data) else network
+    with_all = network
     for field in given:
         without = network.changed(network.spec.reading(set(network.spec.edge_inputs) - {field}))
         if _is_answer(network, data) and probes.answer_alike(without, network, data):
             network = without
+    for field in sorted({*given} - {*network.spec.edge_inputs} - names.keys()):
+        _refuse_if_read_under_another_name(field, with_all, call, sources, data)
     for doubt in _doubts(network, data):
         log.warning("warning: %s", doubt)
     return network
+
+
+def _refuse_if_read_under_another_name(
+    field: str, network: ImportedNetwork, call: Call, sources: Mapping[str, str], data: Dataset
+) -> None:
+    """A layer that gets None for its weights still answers, so only the owner knows which call is right."""
+    if field == "edge_type" or (field == "edge_attr" and network.spec.edge_categories):
+        return  # codes are no weights
+    method, used = "encode" if network.recipe.pairs == "decode" else "forward", network.call
+    if "data" in (*used.positional, *used.keywords.values()):
+        free = [name for name in ("edge_attr", "edge_weight") if name not in network.spec.edge_inputs]
+    else:
+        parameters = list(_parameters(network.module, method).values())[len(used.positional) :]
+        free = [each.name for each in parameters if each.default is None and EDGE_NAME.search(each.name)]
+    for name in (name for name in free if name not in (*used.keywords, *sources)):
+        trial = _settled(network, method, call, {**sources, name: field}, data)
+        if _is_answer(trial, data) and not probes.answer_alike(trial, network, data):
+            raise BadModel(
+                f"{network.recipe.factory} answers differently if its {name} is the {field} of {data.name}. "
+                f"If it was trained so, give --input {field}={name}, and if not, --input {field}="
+            )
 
 
 def _methods(module: nn.Module, data: Dataset, sources: Mapping[str, str]) -> list[str]:

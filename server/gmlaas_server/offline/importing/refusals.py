@@ -30,7 +30,14 @@ LAYERS = {
     BY_NODE_ID: {"LINKX", "LightGCN", "Node2Vec", "MetaPath2Vec"},
 }
 # Calls by which a file reads the command line, trains, or overwrites weights.
-SCRIPT_CALLS = (".parse_args", ".parse_known_args", ".backward", ".torch.save", ".trainer.fit")
+SCRIPT_CALLS = (
+    ".parse_args",
+    ".parse_known_args",
+    ".backward",
+    ".torch.save",
+    ".safetensors.torch.save_file",
+    ".trainer.fit",
+)
 
 
 def refuse_by_signature(factory: Any, name: str) -> None:
@@ -69,6 +76,7 @@ def refuse_script(file: str, source: bytes) -> None:
     """Before it runs: a training script would read gmlaas's arguments, train, and overwrite the weights."""
     tree = ast.parse(source, file)
     functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef)}
+    imported = _imported_names(tree)
 
     def trains(call: ast.Call, seen: frozenset[str]) -> bool:
         name = ast.unparse(call.func)
@@ -76,7 +84,9 @@ def refuse_script(file: str, source: bytes) -> None:
             inner = _calls(functions[name]) if name not in seen else ()
             return any(trains(each, seen | {name}) for each in inner)
         has_own_arguments = "parse_" in name and bool(call.args or call.keywords)
-        return name == "train" or (f".{name}".endswith(SCRIPT_CALLS) and not has_own_arguments)
+        first, dot, rest = name.partition(".")
+        in_full = f".{imported.get(first, first)}{dot}{rest}"
+        return name == "train" or (in_full.endswith(SCRIPT_CALLS) and not has_own_arguments)
 
     for call in _calls(tree):
         if trains(call, frozenset()):
@@ -86,6 +96,16 @@ def refuse_script(file: str, source: bytes) -> None:
                 'Put the lines that read arguments, load data and train under `if __name__ == "__main__":`. '
                 "If the class uses their variables, make those its arguments, and give them with --set"
             )
+
+
+def _imported_names(tree: ast.Module) -> dict[str, str]:
+    """In full, so that `th.save` and `save` are known as `torch.save`."""
+    names = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names |= {each.asname or each.name: module + each.name for each in node.names}
+    return names
 
 
 def _calls(node: ast.AST) -> Iterator[ast.Call]:
