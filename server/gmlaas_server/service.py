@@ -125,9 +125,8 @@ class Service:
             try:
                 answer = await self._answer(model, caller, query, charge, receipt, outliers)
             except Exception:  # such as an imported model or an upstream that fails on this query
-                if not receipt.retried:
-                    with suppress(errors.Unavailable):
-                        await self.store.refund(charge, receipt)
+                with suppress(errors.Unavailable):
+                    await self.store.refund(charge, receipt)
                 raise
         finally:
             self._in_flight -= 1

@@ -169,6 +169,18 @@ async def test_a_request_that_the_model_fails_on_costs_nothing(open_service, mon
 
 
 @pytest.mark.anyio
+async def test_overlapping_attempts_are_paid_for_unless_all_fail(open_service):
+    service, key, _ = await open_service()
+    for name, failing, paid in [("a", [0, 1], 0), ("b", [1, 0], 0), ("c", [0], 3), ("d", [1], 6)]:
+        charge = Charge(account_of(key), 3, f"{name} digest", model="digits")
+        attempts = [await service.store.charge(charge) for _ in range(2)]
+        for each in failing:
+            await service.store.refund(charge, attempts[each])
+        usage = await service.usage(key)
+        assert (usage.queries, sum(usage.months.values())) == (paid, paid)
+
+
+@pytest.mark.anyio
 async def test_simultaneous_retries_are_charged_once(open_service):
     service, key, ask = await open_service()
     await asyncio.gather(*(ask([1, 2], "same") for _ in range(20)))

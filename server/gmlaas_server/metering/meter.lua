@@ -12,11 +12,6 @@ local default_rate, default_burst, set_burst, default_budget, default_monthly, t
 local stamp = second .. '.' .. string.sub('00000' .. time[2], -6)
 local month, hour = month_field(this_hour), hour_field(this_hour)
 
--- Receipts are kept in two generations, so that a key's latest are always there and the rest are bounded.
-local function find_receipt(key, name)
-  return redis.call('HGET', key .. ':receipts', name) or redis.call('HGET', key .. ':receipts:older', name)
-end
-
 local function keep_receipt(key, name, receipt)
   local receipts = key .. ':receipts'
   redis.call('HSET', receipts, name, receipt)
@@ -72,7 +67,8 @@ local function charge(key, line, retry, evidence, shelving)
   end
 
   local name, digest = string.match(retry, '(%S+) (%S+)')
-  local receipt = name and find_receipt(key, name)
+  local receipt, receipts
+  if name then receipt, receipts = find_receipt(key, name) end
   if receipt then
     local first_digest, before, stood, reached = string.match(receipt, '(%S+) (%d+) (%d) (%S*)')
     if first_digest ~= digest then return reply('conflict') end
@@ -117,6 +113,7 @@ local function charge(key, line, retry, evidence, shelving)
   local tokens_text, tokens_stamp = rate > 0 and string.format('%.6f', tokens) or '0', rate > 0 and stamp or '0'
   if receipt then
     redis.call('HSET', key, 'tokens', tokens_text, 'stamp', tokens_stamp)
+    add_attempts(receipts, name, receipt, 1)
   else
     spent = spent + rows
     redis.call(
@@ -127,7 +124,9 @@ local function charge(key, line, retry, evidence, shelving)
     if wanted then redis.call('HDEL', key, 'wanted') end
     if wanted or spent == budget then note_change(key) end
     if is_judged and shelving ~= '' then marks = shelve(key, shelving) end
-    if name then keep_receipt(key, name, string.format('%s %d %d %s', digest, start, standing, marks)) end
+    if name then
+      keep_receipt(key, name, string.format('%s %d %d %s %d 1', digest, start, standing, marks, this_hour))
+    end
   end
   if work_left then redis.call('HSET', key, 'work', string.format('%.6f', work_left), 'work_stamp', stamp) end
   if take_total then take_total() end

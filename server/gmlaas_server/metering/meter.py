@@ -16,7 +16,7 @@ from gmlaas_server.settings import Settings
 from gmlaas_server.stores.redisclient import lua
 
 RECEIPT_SECONDS = 24 * 3600
-SCRIPT = CONSTANTS + lua("periods.lua", "evidence.lua", "total.lua", "meter.lua")
+SCRIPT = CONSTANTS + lua("periods.lua", "evidence.lua", "total.lua", "receipts.lua", "meter.lua")
 SHA = hashlib.sha1(SCRIPT.encode()).hexdigest()  # Redis's name for it
 
 

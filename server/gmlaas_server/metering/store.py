@@ -59,9 +59,10 @@ class Store(KeyStore):
             raise unavailable(self._redis, error) from error
 
     async def refund(self, charge: Charge, receipt: Receipt) -> None:
-        script, key = lua("periods.lua", "refund.lua"), f"gmlaas:key:{charge.account}"
+        script, key = lua("periods.lua", "receipts.lua", "refund.lua"), f"gmlaas:key:{charge.account}"
+        arguments = charge.rows, charge.receipt_name, receipt.hour, receipt.retried
         with reachable(self._redis):
-            await self._redis.eval(script, 1, key, charge.rows, charge.receipt_name, receipt.hour)
+            await self._redis.eval(script, 1, key, *arguments)
 
     async def _check(self) -> None:
         """Whether a charge would succeed. PING also works on a full, read-only or restricted Redis."""
