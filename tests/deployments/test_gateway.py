@@ -100,7 +100,7 @@ FAILURES = {
     "hangs up": [],
     "no HTTP": [f"{SECRET}\r\n\r\n".encode()],
     "cut short": [b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{}"],
-    "a page": reply(b"<html>"),
+    "a page": reply(f"<html>{SECRET}".encode()),
     "too long": reply(b" " * 2**24),
     "too few rows": message({"scores": np.zeros((11, 10), "f4")}, True),
     "NaN": message({"scores": np.full((12, 10), np.nan, "f4")}, True),
@@ -120,7 +120,8 @@ def test_a_failure_returns_the_budget_and_tells_the_client_nothing(imported, que
             assert key.usage().remaining == 12
         server.routes.clear()
         assert len(key.send(query, "same")[0].labels) == 12 and key.usage().remaining == 0
-    assert "answered 500: CUDA error in layer conv2, with [key]" in caplog.text and SECRET not in caplog.text
+    assert "answered 500: CUDA error in layer conv2, with [key]" in caplog.text
+    assert "<html>[key]" in caplog.text and SECRET[:8] not in caplog.text
 
 
 def test_a_slow_upstream_gives_504_and_the_rate_stays_spent(imported, query):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import Any
 
 from gmlaas_shared.errors import BadSetting
@@ -46,10 +47,15 @@ class Redactor:
         parts = {*values, *(part for value in values for part in re.split("[ ;,=]", value))}
         secrets = [part for part in parts if len(part) >= SHORTEST_SECRET]
         self._secrets = sorted(secrets, key=len, reverse=True)
+        self._pieces = {piece for secret in secrets for piece in _pieces(secret)}
 
     def message(self, text: str) -> str:
-        """Cut last, since half a key would not be recognised."""
-        return GMLAAS_KEY.sub(HIDDEN, self.clean(text))[:MAX_MESSAGE]
+        """Parts of a credential are hidden too, since an error may quote a few characters of a reply."""
+        text = GMLAAS_KEY.sub(HIDDEN, self.clean(text))[:MAX_MESSAGE]
+        starts = [at for at, piece in enumerate(_pieces(text)) if piece in self._pieces]
+        hidden = {start + offset for start in starts for offset in range(SHORTEST_SECRET)}
+        runs = groupby(range(len(text)), hidden.__contains__)
+        return "".join(HIDDEN if is_hidden else "".join(text[at] for at in run) for is_hidden, run in runs)
 
     def clean(self, value: Any) -> Any:
         """Text, or each text in a JSON document."""
@@ -62,3 +68,7 @@ class Redactor:
         elif isinstance(value, list):
             value = [self.clean(item) for item in value]
         return value
+
+
+def _pieces(text: str) -> list[str]:
+    return [text[at : at + SHORTEST_SECRET] for at in range(len(text) - SHORTEST_SECRET + 1)]
