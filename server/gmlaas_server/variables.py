@@ -20,7 +20,7 @@ NOT_SETTINGS = (
     "URL",
     "USER",
 )
-UPSTREAM = "UPSTREAM_"  # starts the names of a gateway's credentials
+UPSTREAM = re.compile(r"UPSTREAM_\w+_HEADERS(_FILE)?")  # a gateway's credentials
 # Kubernetes and Docker's links set these for a service named gmlaas, or gmlaas-something.
 LINK_NAME = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?|ENV_\w+)")
 LINK_ADDRESS = re.compile(r"(tcp|udp|sctp)://\S+")
@@ -32,7 +32,7 @@ def check_variables(settings: Iterable[str]) -> None:
         if not variable.upper().startswith(PREFIX) or not value:
             continue
         name = variable.upper().removeprefix(PREFIX)
-        if name not in known and not name.startswith(UPSTREAM) and not is_from_link(name, value):
+        if name not in known and not UPSTREAM.fullmatch(name) and not is_from_link(name, value):
             near = get_close_matches(name, known, n=1)
             hint = f"did you mean {PREFIX}{near[0]}?" if near else "unset it"
             raise BadSetting(f"unknown variable {variable}; {hint}")

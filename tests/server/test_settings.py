@@ -106,6 +106,7 @@ def test_a_new_key_takes_no_boolean_for_its_budget(server):
         ("REDIS_PORT", "did you mean GMLAAS_REDIS"),
         ("defence", "did you mean GMLAAS_DEFENSE"),
         ("MODEL_NAME", "did you mean GMLAAS_MODEL"),
+        ("UPSTREAM_SECOND", "did you mean GMLAAS_UPSTREAM_SECONDS"),
         ("XYZ", "unset it"),
     ],
 )
