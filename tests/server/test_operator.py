@@ -93,7 +93,9 @@ def test_the_command_line_changes_rotates_and_explains_a_key(url):
 
     old = keys("create", "--name", "acme", "--budget", "2/month", "--model", "digits").stdout.strip()
     assert (ask(url, old, [0, 2]), ask(url, old, [0])) == (200, 429)
-    assert "acme" in keys("list", "--status", "spent").stdout
+    keys("update", "acme", "--name", long_name := "acme " * 12 + "Ltd")
+    assert long_name in keys("list", "--status", "spent").stdout  # on one line, in a pipe
+    keys("update", long_name, "--name", "acme")
     shown = keys(
         "update", "acme", "--budget", "9/month", "--rate", "1000/day", "--expires", "2999-01-31"
     ).stdout

@@ -155,8 +155,10 @@ def test_a_key_is_created_spent_raised_and_rotated(admin, url):
     row.click()
     expect(admin.locator("#hours tbody")).to_contain_text("1 budget-spent")
     assert key not in admin.content() and admin.locator("img, b").count() == 0
+    expect(admin.locator("#facts")).to_contain_text("1000/day, 50 at once")
     for width in (1280, 1000, 340):
         admin.set_viewport_size({"width": width, "height": 700})
+        assert row.locator("td:has(.state)").evaluate("cell => cell.scrollWidth <= cell.clientWidth")
         assert admin.locator("html").evaluate("html => html.scrollWidth") <= width
         assert admin.locator("#key").evaluate("dialog => dialog.scrollWidth") <= width
 

@@ -1,5 +1,6 @@
 """`gmlaas keys`."""
 
+import sys
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -158,7 +159,8 @@ def _print(reports: "list[KeyReport]", *, explain_all: bool) -> None:
         level = "trusted" if key.trusted else level
         counts = str(key.queries), str(key.altered)
         table.add_row(key.id, key.name, *counts, *limits, str(key.throttled), level, key.status)
-    Console(markup=False, emoji=False).print(table)
+    # In a pipe, each key takes one line, so that it can be searched for.
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(table)
     for each in (each for key in reports for each in key.suspicions if each.flagged or explain_all):
         print(f"\n{each.key_id} on {each.model}: {_verdict(each)}" + f"\n  {each.why}" * bool(each.why))
 

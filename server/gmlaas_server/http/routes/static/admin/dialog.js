@@ -23,8 +23,8 @@ export const openId = () => (dialog.open ? shown?.id : undefined);
 export function openDialog(key, server) {
   opened++;
   unconfirmed = null;
-  for (const name of ["budget", "rate", "burst"]) {
-    form.elements[name].placeholder = `server's: ${server[name] ?? "off"}`;
+  for (const name of ["budget", "rate"]) {
+    form.elements[name].placeholder = `server's: ${server[name]}`;
   }
   const models = new Set([...server.models, ...(key?.models ?? [])]);
   form.elements.models.replaceChildren(...[...models].map((name) => new Option(name)));
@@ -61,7 +61,7 @@ function showFacts(key) {
     State: STATES[key.status],
     "Last used": key.last_used === null ? "never" : date(key.last_used),
     Budget: budget(key) + (key.renews ? `, renews ${date(key.renews)}` : ""),
-    Rate: rate(key),
+    Rate: rate(key) + (key.burst ? `, ${number(key.burst)} at once` : ""),
     Queries: months.map(([month, queries]) => `${number(queries)} in ${month}`).join(", ") || "none",
     Altered: key.altered ? `${number(key.altered)} of ${number(key.queries)} answers` : "none",
     Suspicion: key.suspicions.map(explain).join("\n") || "not judged",

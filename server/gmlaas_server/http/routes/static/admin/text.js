@@ -26,7 +26,7 @@ export function ago(seconds, now) {
 }
 
 export function budget(key) {
-  if (key.budget === null) return "no budget";
+  if (key.budget === null) return "unlimited";
   return `${number(key.budget - key.remaining)} of ${number(key.budget)}${key.renews ? " this month" : ""}`;
 }
 
