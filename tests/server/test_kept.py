@@ -96,6 +96,13 @@ async def test_an_item_is_taken_only_the_first_time_even_after_it_has_gone(keepi
     assert await keeping.notes() == {b"0later"}
 
 
+@pytest.mark.parametrize("hosted_first", [False, True])
+async def test_an_item_asked_by_id_and_with_features_counts_once(keeping, hosted_first):
+    await keeping.keep([1], hosted=hosted_first)
+    await keeping.keep([1, 2], b"later", hosted=not hosted_first)
+    assert await keeping.notes() == {b"1", b"2later"}
+
+
 async def test_erasing_frees_the_room_and_deletes_what_the_first_release_stored(redis_url):
     async with aclosing(OpenStore(exact_settings(redis=redis_url))) as store:
         store.key_id = (await store.add("gml_key")).id

@@ -25,13 +25,16 @@ class Sample(NamedTuple):
 
     key_id: str
     name: str  # in Redis
+    other: str  # likewise, the key's other sample. An item has one coin, by id or with features.
     limit: int  # bytes
     seconds: float  # for which an item is kept
 
     @classmethod
     def of(cls, key_id: str, scope: str, defense: str, hosted: bool, limit: int, seconds: float) -> "Sample":
-        part, share = ("hosted", HOSTED_SHARE) if hosted else ("sent", 1 - HOSTED_SHARE)
-        return cls(key_id, f"{_index(key_id)}:{scope}:{part}:{defense}", int(limit * share), seconds)
+        by_id, sent = f"{_index(key_id)}:{scope}:hosted:{defense}", f"{_index(key_id)}:{scope}:sent:{defense}"
+        if hosted:
+            return cls(key_id, by_id, sent, int(limit * HOSTED_SHARE), seconds)
+        return cls(key_id, sent, by_id, int(limit * (1 - HOSTED_SHARE)), seconds)
 
 
 @dataclass
@@ -54,12 +57,12 @@ class KeptItems:
 
     def wants(self, sample: Sample, item_id: int) -> bool:
         ceiling = self._ceilings.get(sample.name, NO_CEILING)
-        return item_id < ceiling and (sample.name, item_id) not in self._sent
+        return item_id < ceiling and (sample.key_id, item_id) not in self._sent
 
     def add(self, sample: Sample, additions: Additions) -> None:
         if len(self._sent) >= MAX_REMEMBERED:
             self._sent, self._ceilings = set(), {}
-        self._sent.update((sample.name, item_id) for item_id in additions.records)
+        self._sent.update((sample.key_id, item_id) for item_id in additions.records)
         self._waiting.append((sample, additions))
         if self._task is None:
             self._task = asyncio.create_task(self._write_soon())
@@ -115,7 +118,7 @@ class KeptItems:
         keys: list[str] = []
         arguments: list[int | bytes] = []
         for sample, additions in merged.items():
-            keys += [_index(sample.key_id), sample.name]
+            keys += [_index(sample.key_id), sample.name, sample.other]
             arguments += [sample.limit, max(1, int(1000 * sample.seconds)), additions.ceiling]
             arguments += [
                 len(additions.records),
