@@ -113,6 +113,7 @@ SETTINGS = AttributeDict(
 SAVED = {
     "loss beside the model": lambda s: {"state_dict": prefixed("net.", s) | {"ce.weight": torch.ones(2)}},
     "loss inside it": lambda s: s | {"criterion.pos_weight": torch.ones(2)},
+    "loss inside it, by its initials": lambda s: s | {"ce.weight": torch.ones(2)},
     "settings": lambda s: {"state_dict": s, "hyper_parameters": SETTINGS},
     "compiled part": lambda s: {name.replace("encoder.", "encoder._orig_mod."): t for name, t in s.items()},
     "parallel part": lambda s: {name.replace("head.", "head.module."): t for name, t in s.items()},

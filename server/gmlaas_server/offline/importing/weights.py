@@ -17,7 +17,7 @@ from gmlaas_shared.errors import BadData, BadModel
 RESAVE = "save the weights alone with `torch.save(model.state_dict(), 'weights.pt')`"
 # What torch.compile, DataParallel and their like put into the names of whatever they wrap.
 WRAPPERS = {"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
-TRAINING = re.compile(r"(?i)[^.]*(loss|criteri|metric|class_weight|pos_weight|n_averaged)")
+TRAINING = re.compile(r"(?i)[^.]*(loss|criteri|metric|class_weight|pos_weight|n_averaged)|(b?ce|nll|xent)\.")
 SCALING = re.compile(r"(?i)mean|std|scale|norm|bias|shift|offset|temperature|(\b|_)(mu|sigma|min|max)\b")
 DEEPEST = 8  # containers inside containers, of which a file may make a loop
 
