@@ -260,7 +260,7 @@ def test_a_report_from_before_guard_still_renders(tmp_path):
     (tmp_path / "report.json").write_bytes(gzip.decompress(stored))
     render(tmp_path)
     page = read_page(tmp_path)
-    assert "Serve with policy.toml (decoy + node ids off)" in page and "Plain fidelity" not in page
+    assert "which turns on the defense decoy." in page and "Plain fidelity" not in page
 
 
 @pytest.mark.parametrize(

@@ -91,9 +91,9 @@ def _doubt(report: Report, *levels: Level) -> str:
 def _risk(report: Report) -> Iterator[str]:
     goal, guessing = target(report.goal), f"{report.model.guessing:.0%}"
     if report.model.kind == "values":
-        yield f"A copy explains {goal} of the variation in your model's answers."
+        yield f"A copy explains at least {goal} of the variation in your model's answers."
     else:
-        yield f"A copy gives your model's answer {goal} of the time, where guessing gets {guessing}."
+        yield f"A copy gives your model's answer at least {goal} of the time; guessing gets {guessing}."
     cheapest, levels = _cheapest(report), report.given.levels
     if cheapest:
         yield f"The attack went on to {percent(levels[cheapest[0]].score)}."
@@ -115,7 +115,7 @@ def _price(report: Report) -> Iterator[str]:
         if price.wait_seconds is None:
             yield f"It takes the budgets of {price.keys:,} keys."
         elif price.one_key_wait_seconds == 0:
-            yield "One key is enough, and no rate limit slows it."
+            yield "One key is enough, with no waiting."
         else:
             yield f"Under your rate limit: {wait(price, report.options.keys)}."
 
@@ -132,7 +132,9 @@ def _next_step(report: Report) -> Iterator[str]:
         else:
             yield "No tested policy does better and spares your customers, so policy.toml changes nothing."
         return
-    yield f"Serve with policy.toml ({chosen.name})."
+    added = [name for name in chosen.settings["defense"] if name not in given.settings["defense"]]
+    turns_on = f", which turns on the defense{'s' * (len(added) > 1)} {listed(added)}" if added else ""
+    yield f"Serve with policy.toml{turns_on}."
     stopped = [
         n
         for n, level in chosen.levels.items()
@@ -163,8 +165,8 @@ def _still_open(report: Report) -> Iterator[str]:
     if chosen.changes and copied:
         fewest = min(price.queries for level in copied.values() if (price := level.at(report.goal).price))
         yield f"Someone with {_holding(list(copied))} still gets a copy, in at most {fewest:,} queries."
-    if traced := [each for level in [*copied.values()][-1:] for each in level.traced]:
-        yield f"gmlaas verify traced {sum(traced)} of {len(traced)} such copies to your API."
+    if named := [trial.queries for trial in chosen.trials if trial.traced and copied]:
+        yield f"Copies were traced to your API, but none from fewer than {min(named):,} queries."
     if listing := chosen.listing:
         what = "node" if report.model.task == "node" else "pair of nodes"
         yield (
