@@ -24,7 +24,7 @@ def unused_kinds(client: HonestClient, requests: int) -> Iterator[tuple[str, lis
     data, random = client.data, np.random.default_rng(SEED)
     rows = random.permutation(np.concatenate([data.test, data.val]))[:requests]
     clean = [client.about(row, NEAREST) for row in rows]
-    for name, places in segments(data, rows, random):
+    for name, places in segments(data, rows, random) if data.kind == "classes" else []:
         yield name, [client.request(clean[place], rows[[place]]) for place in places]
     for name, drift in drifts(data, random).items():
         if name not in DRIFTS:

@@ -82,7 +82,8 @@ class HonestClient:
 
     def held_out(self, split: Split, items: int) -> Ints:
         """Up to so many rows, in a fixed random order."""
-        return np.random.default_rng(0).permutation(getattr(self.data, split).numpy())[:items]
+        rows: Ints = np.random.default_rng(0).permutation(getattr(self.data, split).numpy())
+        return rows[:items]
 
     def about(self, row: int, nodes: int | None = None) -> Query:
         """A graph, or a node or pair with its neighbourhood, cut to the nearest `nodes`: one query."""

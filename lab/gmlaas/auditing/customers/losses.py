@@ -59,7 +59,7 @@ def customer_of(
     """
     rows = Rows(session, near_ties)
     whole = rows.count(name, np.ones(len(rows.truth), bool))
-    present = np.unique(rows.truth) if rows.truth.ndim == 1 else []
+    present: list[int] = np.unique(rows.truth).tolist() if rows.truth.ndim == 1 else []
     classes = [rows.count(class_names[number], rows.truth == number) for number in present]
     return Customer(
         **whole.model_dump(exclude={"loss"}),

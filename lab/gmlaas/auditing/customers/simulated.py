@@ -134,7 +134,7 @@ def _sizes(data: Dataset, rows: Ints) -> list[tuple[str, Ints]]:
 def _among_nearest(data: Dataset, rows: Ints) -> list[Query]:
     """Each row as a client sends one that the graph does not have: in a star with those most like it."""
     known = data.x[data.rows_except(data.test)[:SEARCHED]]
-    nearest = torch.cdist(data.x[rows], known).argsort(1)[:, :NEIGHBOURS]
+    nearest = torch.cdist(data.x[torch.from_numpy(rows)], known).argsort(1)[:, :NEIGHBOURS]
     leaves = np.arange(1, nearest.shape[1] + 1)
     edges = np.hstack([[leaves, 0 * leaves], [0 * leaves, leaves]])
     fields = {

@@ -20,9 +20,9 @@ def standing_gaps(
     tried = {name for result in results for name in result.settings["defense"]}
     if not options.traffic:
         yield Gap(what="Your real customers", why="Give their requests with --traffic.")
-    for name in (name for name in LEVELS if name not in results[0].levels):
-        why = "Name one with --pool." if name == "foreign data" else "No such attack applies to this model."
-        yield Gap(what=f"An attacker with {HOLDING[name]}", why=why)
+    for level in (level for level in LEVELS if level not in results[0].levels):
+        why = "Name one with --pool." if level == "foreign data" else "No such attack applies to this model."
+        yield Gap(what=f"An attacker with {HOLDING[level]}", why=why)
     yield Gap(
         what="A larger attacker",
         why=f"Nothing is known past {options.budget:,} queries and {options.keys:,} keys. Limits apply to "
@@ -31,7 +31,7 @@ def standing_gaps(
     if detectors := [name for name in DEFENSES if name in tried and flags_keys(build_defense(name, {}))]:
         yield Gap(
             what=f"Other ways past {listed(detectors)}",
-            why="No attack here disguises its probes as drifted data, or hides them among real items.",
+            why="No attack here disguises its probes as drifted data.",
         )
     if skipped := [name for name in default_candidates() if name not in options.candidates]:
         yield Gap(what=f"The candidates {', '.join(skipped)}", why="They were not asked for.")

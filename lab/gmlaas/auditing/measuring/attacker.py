@@ -119,8 +119,8 @@ class Attacker:
             return f" failed: {found['error']}"
         scores = {point.queries: usable(point.balanced, self._info.spec) for point in found["checkpoints"]}
         first = next((queries for queries, score in scores.items() if score >= self._goal), None)
-        copied = "" if first is None else f", a copy within {first:,} queries"
-        return f" reached {max(scores.values()):.1%}{copied}"
+        copied = "" if first is None else f", and {self._goal:.0%} within {first:,} queries"
+        return f" reached {max(scores.values()):.1%} at its best{copied}"
 
 
 def _identity(policy: Policy, plan: PlannedAttack, run: int) -> object:

@@ -91,9 +91,9 @@ def _doubt(report: Report, *levels: Level) -> str:
 def _risk(report: Report) -> Iterator[str]:
     goal, guessing = target(report.goal), f"{report.model.guessing:.0%}"
     if report.model.kind == "values":
-        yield f"A copy explains at least {goal} of the variation in your model's answers."
+        yield f"A copy would explain at least {goal} of the variation in your model's answers."
     else:
-        yield f"A copy gives your model's answer at least {goal} of the time; guessing gets {guessing}."
+        yield f"A copy would give your model's answer at least {goal} of the time; guessing gets {guessing}."
     cheapest, levels = _cheapest(report), report.given.levels
     if cheapest:
         yield f"The attack went on to {percent(levels[cheapest[0]].score)}."
@@ -142,6 +142,10 @@ def _next_step(report: Report) -> Iterator[str]:
     ]
     if stopped:
         yield f"It stopped every tested attack with {_holding(stopped)}."
+    elif _cheapest(report):
+        yield "It stops none of the copies."
+    if given.listing and not chosen.listing:
+        yield "It ends the buying of every answer by id."
     if worst := chosen.worst_served:
         tested = counted(len(chosen.customers), "kind")
         if points(worst.loss) == "nothing":
@@ -163,8 +167,8 @@ def _still_open(report: Report) -> Iterator[str]:
     chosen = report.chosen
     copied = {name: level for name, level in chosen.levels.items() if level.breaks(report.goal)}
     if chosen.changes and copied:
-        fewest = min(price.queries for level in copied.values() if (price := level.at(report.goal).price))
-        yield f"Someone with {_holding(list(copied))} still gets a copy, in at most {fewest:,} queries."
+        most = max(price.queries for level in copied.values() if (price := level.at(report.goal).price))
+        yield f"Someone with {_holding(list(copied))} still gets a copy, in at most {most:,} queries."
     if named := [trial.queries for trial in chosen.trials if trial.traced and copied]:
         yield f"Copies were traced to your API, but none from fewer than {min(named):,} queries."
     if listing := chosen.listing:
