@@ -126,6 +126,14 @@ def test_a_url_gets_features_only_of_the_keys_that_are_named(theft):
         assert leaked() == [THIEF]
 
 
+def test_a_suspect_never_gets_the_key_in_the_environment(theft, monkeypatch):
+    monkeypatch.setenv("GMLAAS_API_KEY", "gml_owners")
+    needs = {"authorization": "Bearer gml_owners"}
+    with standing_in(lambda given: {}, INPUTS, needs=needs) as suspect, pytest.raises(gmlaas.GmlaasError):
+        theft.verify(suspect.url, model="m")
+    assert not suspect.received
+
+
 def test_a_suspect_that_stops_answering_is_judged_on_what_it_said(theft):
     notices = []
     with local_transport(theft.victim, budget=130, rate="off", device="cpu") as transport:

@@ -52,7 +52,7 @@ def verify(
         bool, Option("--neighbourhoods", help="With --probes: give hosted items as graphs, not by id.")
     ] = False,
     model: ModelName = None,
-    key_file: Annotated[Path | None, Option(help="With a URL: your key for it. [GMLAAS_API_KEY]")] = None,
+    key_file: Annotated[Path | None, Option(help="With a URL: your key for it.")] = None,
     headers: Headers = None,
     inputs: Inputs = None,
     output: OutputName = None,

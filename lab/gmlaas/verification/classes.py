@@ -55,7 +55,10 @@ def class_probes(victim: Predictor) -> ClassProbes:
         chosen = clear[:: max(1, len(clear) // PROBES)]
     else:
         each, labels = max(LEAST_PER_CLASS, PROBES // logits.shape[1]), logits[clear].argmax(1)
-        chosen = np.concatenate([clear[labels == label][:each] for label in range(logits.shape[1])])
+        by_class = [clear[labels == label][:each] for label in range(logits.shape[1])]
+        # The classes take turns, in case only the first probes are answered.
+        turns = np.concatenate([np.arange(len(own)) for own in by_class])
+        chosen = np.concatenate(by_class)[turns.argsort(kind="stable")]
     return ClassProbes([_own_query(victim, int(row)) for row in rows[chosen]], logits[chosen], multi_label)
 
 

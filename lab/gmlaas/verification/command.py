@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from gmlaas.attacking import given_headers
 from gmlaas.verification.files import Answers, write_probes
 from gmlaas.verification.page import write_page
 from gmlaas.verification.plan import Plan, make_plan
@@ -25,8 +24,9 @@ from gmlaas_server.inference.predictor import Predictor, load_predictor
 from gmlaas_shared.errors import BadData, BadSetting
 from gmlaas_shared.models.remote import RemoteNetwork
 from gmlaas_shared.protocol.connection import Connection
+from gmlaas_shared.protocol.headers import parse_headers
 from gmlaas_shared.protocol.interface import locate
-from gmlaas_shared.protocol.keyfile import find_key
+from gmlaas_shared.protocol.keyfile import read_key
 
 Notice = Callable[[str], None]
 
@@ -98,8 +98,9 @@ def verify(
         name = str(suspect) if isinstance(suspect, Path | str) else suspect.card.name
         if isinstance(suspect, str) and "://" in suspect:
             url, model = locate(suspect, model)
-            key = find_key("GMLAAS_API_KEY", key_file) or ""
-            connection = stack.enter_context(closing(Connection(url, key, notice, given_headers(headers))))
+            # Never from the environment, which may well hold the key of the owner's own server.
+            key, extra = read_key(key_file) if key_file else "", parse_headers(headers or (), "--header")
+            connection = stack.enter_context(closing(Connection(url, key, notice, extra)))
             suspect = Client(HttpTransport(connection, model, _hints(original, classes, inputs, output)))
             name = f"{suspect.card.name} at {connection.url}"
         if not isinstance(suspect, Path | str):
@@ -120,6 +121,8 @@ def verify(
                 plan = make_plan(original, read_keys(), max_items)
             scores = list(first_rows(folder, plan.queries))
     outcome = judge(plan, scores, level)
+    if missing := sum(own is None for own in scores[: len(plan.classes.queries)]):
+        notice(f"{missing} of the first probes have no answer, so the classes may be matched wrongly.")
     if page is not None:
         write_page(Path(page), name, victim, plan, outcome, level)
     return outcome.verdicts

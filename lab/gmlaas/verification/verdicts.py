@@ -65,6 +65,8 @@ def judge(plan: Plan, scores: Scores, level: float = LEVEL, among: int = 1) -> O
         own = [each.by_key[key.id] for each in findings.values() if key.id in each.by_key]
         uncorrected = min([1, *(tries * finding.uncorrected_p for finding in own)])
         p_value = min(1, keys * uncorrected)
+        withheld = plan.withheld[key.id]
+        untested = "was not tested on its items" + (": see --send-features-of" if withheld else "")
         verdict = Verdict(
             id=key.id,
             name=key.name,
@@ -74,9 +76,9 @@ def judge(plan: Plan, scores: Scores, level: float = LEVEL, among: int = 1) -> O
             pooled_p_value=pooled,
             copied=pooled <= level,
             kept=sum(map(len, key.items.values())),
-            withheld=plan.withheld[key.id],
+            withheld=withheld,
             probed=probed.get(key.id, 0),
-            finding=", and ".join(finding.words for finding in own) or "answered none of its items",
+            finding=", and ".join(finding.words for finding in own) or untested,
             **{name: number for finding in own for name, number in finding.counts.items()},
         )
         verdicts.append(verdict)

@@ -23,10 +23,10 @@ CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 def find_headers(variable: str, given: Iterable[str] = ()) -> dict[str, str]:
     """The lines in `variable` or in the file that `variable`_FILE names, and then those given."""
     text, source = find_text(variable, None) or ("", variable)
-    return _parsed(text.splitlines(), source) | _parsed(given, "--header")
+    return parse_headers(text.splitlines(), source) | parse_headers(given, "--header")
 
 
-def _parsed(lines: Iterable[str], source: str) -> dict[str, str]:
+def parse_headers(lines: Iterable[str], source: str) -> dict[str, str]:
     """Checked here because an HTTP library's own complaint would quote the value."""
     headers = {}
     for line in filter(None, map(str.strip, lines)):
