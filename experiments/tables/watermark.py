@@ -35,7 +35,10 @@ def cost() -> list[Row]:
 def power() -> list[Row]:
     cases = [each for each in stored(study="power") if each["case"]["thief"] in PLAIN]
     cases.sort(key=lambda each: (PLAIN.index(each["case"]["thief"]), each["case"]["victim"]))
-    return [{"thief": each["case"]["thief"], "victim": _victim(each), **_copies(each)} for each in cases]
+    return [
+        {"thief": each["case"]["thief"].strip("`"), "victim": _victim(each), **_copies(each)}
+        for each in cases
+    ]
 
 
 def evasions() -> list[Row]:
