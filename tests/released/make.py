@@ -19,11 +19,11 @@ from pathlib import Path
 import numpy as np
 import redis
 import torch
+from gmlaas_attacker.transports.connection import Connection
 
 import gmlaas
 from gmlaas.trials.hosting import local_transport, server_process
 from gmlaas_attacker.runs.runner import run_attack
-from gmlaas_attacker.transports.connection import Connection
 from gmlaas_attacker.transports.http import HttpTransport
 from gmlaas_shared.datasets import stored_dataset
 from gmlaas_shared.query import Query

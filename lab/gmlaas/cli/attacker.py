@@ -21,6 +21,7 @@ DEFAULT_METHOD = "boundary"
 
 def _no_card(description: str, **options: Any) -> Any:
     return Option(help=description, rich_help_panel="For a server with no card", **options)
+from gmlaas_shared.outputs import DEFAULT_KIND, output_kind
 
 
 def attack(
@@ -112,14 +113,18 @@ def evaluate(
     if json:
         print(result.model_dump_json())
         return
+    from gmlaas_shared.models.folder import read_info  # it loads torch
+
+    spec = read_info(victim).spec
     table = Table(box=box.SIMPLE_HEAD)
-    for heading in ("queries", "fidelity", "accuracy"):
+    for heading in ("queries", "fidelity", output_kind(spec).agreement_name):
         table.add_column(heading, justify="right")
     for score in result.checkpoints:
         table.add_row(f"{score.queries:,}", f"{score.fidelity:.1%}", f"{score.accuracy:.1%}")
     table.add_section()
     table.add_row("victim", "", f"{result.victim_accuracy:.1%}")
-    table.add_row("majority class", f"{result.majority_fidelity:.1%}", f"{result.majority_rate:.1%}")
+    constant = "majority class" if spec.kind == DEFAULT_KIND else "constant answer"
+    table.add_row(constant, f"{result.majority_fidelity:.1%}", f"{result.majority_rate:.1%}")
     Console().print(table)
     if result.left_out:
         print(f"{result.left_out:,} test items are not scored, because the attack's pool held them")
