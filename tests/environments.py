@@ -6,22 +6,24 @@ import sys
 import sysconfig
 import tomllib
 import venv
+from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[1]
 
 
-def run(command, **options):
+def run(command: Sequence[str | Path], **options: Any) -> str:
     """The output of a command that must succeed."""
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == 0, f"{command} failed:\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
-    return done.stdout
+    return str(done.stdout)
 
 
-def new_environment(folder):
+def new_environment(folder: Path) -> dict[str, str]:
     """Make an environment with pip and what pyproject.toml requires. Returns the variables that activate it.
 
     Only declared dependencies are lent, so importing anything else fails as it would for a user.
@@ -39,17 +41,20 @@ def new_environment(folder):
     return inherited | {"PATH": os.pathsep.join([str(folder / "bin"), *outside])}
 
 
-def _top_level_files(requirements):
+def _top_level_files(requirements: Sequence[str]) -> dict[str, Path]:
     """Where these requirements, and all that they require in turn, lie in the running environment."""
-    found, seen, pending = {}, set(), [Requirement(text) for text in requirements]
+    found: dict[str, Path] = {}
+    seen: set[tuple[str, ...]] = set()
+    pending = [Requirement(text) for text in requirements]
     while pending:
         wanted = pending.pop()
         if (key := (wanted.name, *wanted.extras)) in seen:
             continue
         seen.add(key)
         package = distribution(wanted.name)
+        assert package.files is not None, f"{wanted.name} does not list its files"
         names = {file.parts[0] for file in package.files} - {"..", "__pycache__"}
-        found |= {name: package.locate_file(name) for name in names}
+        found |= {name: Path(str(package.locate_file(name))) for name in names}
         for needed in map(Requirement, package.requires or []):
             if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in ("", *wanted.extras)):
                 pending.append(needed)

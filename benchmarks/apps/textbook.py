@@ -7,7 +7,7 @@ heap, and node ids answered from one pass made at start-up.
 import gc
 import os
 import secrets
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import Depends, FastAPI, HTTPException
@@ -40,7 +40,7 @@ def create_app() -> FastAPI:
     @app.post("/predict", dependencies=[Depends(authenticate)])
     async def predict(graph: Graph) -> Prediction:
         await redis.incrby("textbook:queries", len(graph.nodes or graph.x))
-        query = {name: np.array(values, TYPES[name]) for name, values in graph if values}
+        query: dict[str, Any] = {name: np.array(values, TYPES[name]) for name, values in graph if values}
         return Prediction(labels=models.answer([query])[0].tolist())
 
     @app.get("/usage", dependencies=[Depends(authenticate)])

@@ -160,7 +160,7 @@ def _check_edge_fields(query: Query, card: Card) -> None:
 
 def _check_magnitude(name: str, values: Floats, cap: float) -> None:
     if not (-cap <= values.min() and values.max() <= cap):  # false for NaN too
-        place = tuple(np.argwhere(~(np.abs(values) <= cap))[0])
+        place = tuple(map(int, np.argwhere(~(np.abs(values) <= cap))[0]))
         raise Invalid(
             f"{_entry(name, values, place)}: features must be finite (no NaN or infinity) "
             f"and at most {cap:g} in magnitude"
@@ -173,7 +173,7 @@ def _check_codes(name: str, values: Floats | Ints, categories: tuple[int, ...]) 
     counts = np.array(categories)
     wrong = (counts > 0) & ((values < 0) | (values >= counts) | (values != np.floor(values)))
     if wrong.any():
-        place = tuple(np.argwhere(wrong)[0])
+        place = tuple(map(int, np.argwhere(wrong)[0]))
         last = np.broadcast_to(counts, values.shape)[place] - 1
         raise Invalid(f"{_entry(name, values, place)}, but it is a code: a whole number from 0 to {last}")
 

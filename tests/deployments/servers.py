@@ -1,6 +1,7 @@
 """Triton, KServe and MLServer with a victim's GCN, each from PyPI in an environment of its own."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,17 +25,18 @@ REQUIREMENTS = {
 }
 
 
-def save_weights(victim, file):
+def save_weights(victim: Path, file: Path) -> None:
     np.savez(file, **{name: each.numpy() for name, each in gmlaas.load_model(victim).state_dict().items()})
 
 
 @contextmanager
-def deployment(server, victim, folder):
+def deployment(server: str, victim: Path, folder: Path) -> Iterator[tuple[str, int]]:
     """Install and start it in `folder`. Yields its URL and its process's id."""
     save_weights(victim, folder / "weights.npz")
     uv, python, port = [sys.executable, "-m", "uv"], folder / "venv/bin/python", free_port()
     run([*uv, "venv", "--python", PYTHON, folder / "venv"])
     run([*uv, "pip", "install", "--python", python, *REQUIREMENTS[server]])
-    command, url = [python, Path(__file__).with_name(f"on_{server}.py"), str(port)], f"http://{HOST}:{port}"
+    command: list[str | Path] = [python, Path(__file__).with_name(f"on_{server}.py"), str(port)]
+    url = f"http://{HOST}:{port}"
     with serving(command, f"{url}/v2/models/numbered/ready", folder, HOME=str(folder)) as pid:
         yield url, pid

@@ -1,6 +1,7 @@
 """Coded columns and edge fields: which they are, and valid values for them from the card alone."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,4 +50,5 @@ def mirrored(graph: Graph) -> Graph:
     _, pair = (low * graph.node_count + high).unique(return_inverse=True)
     edges = torch.arange(graph.edge_count)
     first = torch.empty_like(edges).scatter_reduce_(0, pair, edges, "amin", include_self=False)[pair]
-    return replace(graph, **{name: field[first] for name, field in graph.edge_fields().items()})
+    fields: dict[str, Any] = {name: field[first] for name, field in graph.edge_fields().items()}
+    return replace(graph, **fields)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -65,7 +66,7 @@ class MatchedGraphs:
             return replace(shapes, x=x)
         node_groups, edge_groups = structure_groups(shapes, self._whole)
         x[:, known.apart] = known.columns.at(node_groups, (-clocks[:, known.apart]).exp())
-        fields = {}
+        fields: dict[str, Any] = {}
         for name, marginals in known.edge_fields.items():
             drawn = marginals.at(edge_groups, torch.rand(shapes.edge_count, marginals.quantiles.shape[2]))
             fields[name] = drawn if name == "edge_attr" else drawn[:, 0]
@@ -122,7 +123,8 @@ def _clocks(shapes: Graph, features: int, inherited: float) -> Tensor:
     for level in np.unique(hops[parents >= 0]):
         nodes = np.flatnonzero(hops == level)
         inherits = torch.rand(len(nodes), features) < inherited
-        clocks[nodes] = clocks[parents[nodes]].where(inherits, clocks[nodes])
+        own, above = torch.from_numpy(nodes), torch.as_tensor(parents[nodes])
+        clocks[own] = clocks[above].where(inherits, clocks[own])
     return clocks
 
 

@@ -84,7 +84,8 @@ def owners_of(query: Query, groups: Ints) -> Ints:
     if query.batch is not None:
         return np.arange(query.rows)
     if query.pairs is not None:
-        return groups[query.pairs[0]]
+        sources: Ints = query.pairs[0]
+        return groups[sources]
     return groups if query.targets is None else groups[query.targets]
 
 

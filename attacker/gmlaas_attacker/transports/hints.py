@@ -13,7 +13,7 @@ from gmlaas_shared.protocol.outputs import Scores
 
 # A server with no card states no limits, so requests stay modest.
 PLAIN_LIMITS = Limits(max_rows=1000, max_nodes=1000, max_edges=100_000, max_body_bytes=4 * 2**20)
-ROW_INPUTS = {"link": "pairs", "graph": "batch"}
+ROW_INPUTS: dict[Task, str] = {"link": "pairs", "graph": "batch"}
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def class_probes(victim: Predictor) -> ClassProbes:
     rows = rows[:: max(1, len(rows) // CANDIDATES)]
     logits = own_logits(victim, rows).numpy()
     own = gaps(logits, multi_label)
-    clear = (-own).argsort(kind="stable")[: int((own >= min(WIDEST, np.median(own))).sum())]
+    clear = (-own).argsort(kind="stable")[: int((own >= min(WIDEST, float(np.median(own)))).sum())]
     if multi_label:
         chosen = clear[:: max(1, len(clear) // PROBES)]
     else:

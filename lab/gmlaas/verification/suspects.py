@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,8 @@ def ask_oracle(
     """One query at a time, for as long as the suspect answers. Each is asked once."""
     card, hosted_graph = oracle.card, replace(victim.data.graph, pairs=None).query()
     answers: dict[str, Floats | None] = {}
-    digests, failure = [query.digest() for query in queries], None
+    digests = [query.digest() for query in queries]
+    failure: GmlaasError | None = None
     for digest, query in zip(digests, queries, strict=True):
         if digest in answers:
             continue
@@ -117,7 +119,7 @@ def _within_limits(query: Query, card: Card, hops: int) -> Query:
 
 def _for_model(query: Query, schema: InputSchema) -> Query:
     """A surrogate may ignore edge fields that the victim reads."""
-    unread = {name: None for name in query.edge_fields() if name not in schema.edge_inputs}
+    unread: dict[str, Any] = {name: None for name in query.edge_fields() if name not in schema.edge_inputs}
     return replace(query, **unread).completed(schema)
 
 

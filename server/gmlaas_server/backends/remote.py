@@ -137,7 +137,7 @@ class RemoteBackend(Backend):
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=CONNECTIONS, keepalive_timeout=IDLE_SECONDS),
             headers=self._headers,
-            proxy=self._proxy and str(self._proxy),
+            proxy=None if self._proxy is None else str(self._proxy),
             timeout=aiohttp.ClientTimeout(),  # none of its own
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,

@@ -45,7 +45,7 @@ class LimitedProtocol(HttpToolsProtocol):
         self._end(b"")
         return True
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._final_reply is not None:
             return
         self._unset_keepalive_if_required()
@@ -54,7 +54,7 @@ class LimitedProtocol(HttpToolsProtocol):
         try:
             self.parser.feed_data(data)
         except HttpParserUpgrade as upgrade:
-            return self._decline_upgrade(data[upgrade.args[0] :])
+            return self._decline_upgrade(bytes(data[upgrade.args[0] :]))
         except HttpParserError:
             return self._refuse(400, "the request is not valid HTTP/1.1")
         if self._header_bytes > MAX_HEADER_BYTES:

@@ -19,7 +19,7 @@ class Adjacency:
     def __matmul__(self, h: Tensor) -> Tensor:
         if torch.is_inference_mode_enabled():  # on a small query, `apply` costs more than the product
             return self.multiply(h)
-        product: Tensor = _Product.apply(h, self)  # type: ignore[no-untyped-call]
+        product: Tensor = _Product.apply(h, self)
         return product
 
     @cached_property

@@ -138,7 +138,7 @@ def _among_nearest(data: Dataset, rows: Ints) -> list[Query]:
     leaves = np.arange(1, nearest.shape[1] + 1)
     edges = np.hstack([[leaves, 0 * leaves], [0 * leaves, leaves]])
     fields = {
-        name: values[np.arange(edges.shape[1]) % len(values)].numpy()
+        name: values[torch.arange(edges.shape[1]) % len(values)].numpy()
         for name, values in data.graph.edge_fields().items()
     }
     stars = (torch.cat([data.x[row, None], known[others]]) for row, others in zip(rows, nearest, strict=True))

@@ -25,7 +25,7 @@ class Guard(Defense, frozen=True):
 
     summary = "flags keys that send made-up inputs and refuses them with a 403, but never alters an answer"
     needs = "data"
-    kinds = ("classes", "labels", "values")
+    kinds: ClassVar[tuple[str, ...]] = ("classes", "labels", "values")
     randomised = False
 
     action: Literal["block", "throttle", "log"] = Field(default="block", description="For a flagged key.")

@@ -59,13 +59,15 @@ def _noise(table: Floats, owners: Ints, random: np.random.Generator) -> Floats:
     def each_item() -> Floats:
         return random.random((owners.max() + 1, 1), np.float32)[owners]
 
-    scale = max(high - low, 1e-6) * 2 ** (1 - 8 * each_item())
-    normal = scale * (random.standard_normal((rows, features), np.float32) + 2 * each_item() ** 3)
+    span: np.float32 = np.maximum(high - low, 1e-6)
+    scale: Floats = span * 2 ** (1 - 8 * each_item())
+    normal: Floats = scale * (random.standard_normal((rows, features), np.float32) + 2 * each_item() ** 3)
     chance = random.random((rows, features), np.float32)
     spikes = 4 * scale * (chance < 0.5 * features ** -each_item() + 1 / features)
     form = each_item()
-    x = np.select([form < 0.4, form < 0.85], [normal, spikes], low + (high - low) * chance)
-    return np.where(each_item() < 0.5, x, x.clip(low, high)).astype(np.float32)
+    x: Floats = np.select([form < 0.4, form < 0.85], [normal, spikes], low + (high - low) * chance)
+    noise: Floats = np.where(each_item() < 0.5, x, x.clip(low, high)).astype(np.float32)
+    return noise
 
 
 def independent_features(real: Query, encoding: Encoding, random: np.random.Generator) -> Query:

@@ -56,7 +56,7 @@ class Cells:
 
     def _node_places(self, query: Query) -> Floats:
         assert query.x is not None
-        places = query.x @ self._weights - self._centre
+        places: Floats = query.x @ self._weights - self._centre
         for mixing in self._mixing:
             sources, targets = torch.from_numpy(query.edges)
             # Never 0, so that the degree counts even where all features are equal.
@@ -68,8 +68,8 @@ class Cells:
 
 def fit_cells(data: Dataset) -> State:
     """Draw the planes, and move them to where the owner's items are."""
-    rows = data.rows_except(data.test).cpu()
-    rows = rows[torch.randperm(len(rows))[:MAX_ROWS]].sort().values.numpy()
+    known = data.rows_except(data.test).cpu()
+    rows: Ints = known[torch.randperm(len(known))[:MAX_ROWS]].sort().values.numpy()
     x = data.x.cpu()
     spread = x.std(0, correction=0)
     # Every column has a say, whatever its unit. But noise in one that hardly varies must not.
@@ -92,5 +92,6 @@ def fit_cells(data: Dataset) -> State:
 def _even_planes(places: torch.Tensor) -> torch.Tensor:
     """Planes that do not all follow the one direction in which these places vary most."""
     values, vectors = torch.linalg.eigh(places.T.cov(correction=0).double())
-    whitening = vectors / (values.clamp(min=0) + 0.01 * values.max() + 1e-12).sqrt()
-    return (whitening @ vectors.T).float()
+    whitening: torch.Tensor = vectors / (values.clamp(min=0) + 0.01 * values.max() + 1e-12).sqrt()
+    planes: torch.Tensor = whitening @ vectors.T
+    return planes.float()

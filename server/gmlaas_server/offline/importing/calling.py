@@ -44,7 +44,7 @@ def with_call(
     given = [field for field in data.graph.edge_fields() if names.get(field) != "" and data.graph.edge_count]
     network = network.changed(network.spec.reading(given))
     data = data.for_model(network.spec)
-    call = Call(transforms=tuple(transforms), output=int(output) if str(output).isdigit() else output)
+    call = Call(transforms=tuple(transforms), output=int(str(output)) if str(output).isdigit() else output)
     sources = {name: field for field, name in names.items() if name}
 
     first, *others = _methods(network.module, data, sources)

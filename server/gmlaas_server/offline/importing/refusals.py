@@ -100,7 +100,7 @@ def refuse_script(file: str, source: bytes) -> None:
 
 def _imported_names(tree: ast.Module) -> dict[str, str]:
     """In full, so that `th.save` and `save` are known as `torch.save`."""
-    names = {}
+    names: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
