@@ -226,6 +226,7 @@ PAST_A_LIMIT = {
     "ids": (INFER, lambda: binary(nodes=np.zeros(8 * 10**6, "i8")), 413, "limit is 20000"),
     "ids in JSON": (PREDICT, lambda: filled(b'{"nodes": [', b"0,", b"0]}"), 413, "limit is 20000"),
     "edges": (INFER, lambda: graph(2, 10**6 + 1), 413, "1000001 edges"),
+    "narrow ids": (INFER, lambda: binary(nodes=np.zeros(63 * MIB, "u1")), 413, "nodes has too many values"),
     "a made-up shape": (INFER, lambda: lying([2**31 - 1] * 2), 422, "has shape"),
     "objects": (PREDICT, lambda: filled(b'{"x": [', b"{},", b"{}]}"), 413, "besides lists"),
     "empty rows": (PREDICT, lambda: {"content": b'{"x": [' + b"[]," * MIB + b"[]]}"}, 422, "0 features"),

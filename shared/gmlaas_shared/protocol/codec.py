@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from gmlaas_shared.errors import Invalid, TooLarge
+from gmlaas_shared.errors import Invalid
 from gmlaas_shared.protocol.jsontext import Body, parse_object, to_array
 
 Tensor = NDArray[Any]
@@ -53,7 +53,7 @@ def decode(
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The JSON part of a message, and the tensors that its `section` lists.
 
-    `most` gives, by a tensor's name, how many values it may have.
+    `most` gives, by a tensor's name, how many values it may have in JSON. Raw ones need no parsing.
     """
     offset = len(body) if header_length is None else _json_length(header_length, len(body))
     document = parse_object(body[:offset])
@@ -87,8 +87,6 @@ def read_tensor(entry: Any, raw: Body, most: Callable[[str], int] | None = None)
         raise Invalid(f"{name} of shape {shape} takes {needed} bytes, not {size!r:.20}")
     if needed > len(raw):
         raise Invalid(f"the body is truncated: {name} lacks {needed - len(raw)} bytes")
-    if most and count > most(name):
-        raise TooLarge(f"{name} has too many values; the limit is {most(name)} per request")
     values = np.frombuffer(raw, DTYPES[datatype], count).reshape(shape)
     return name, values if values.flags.behaved else values.copy()  # aligned and writable
 

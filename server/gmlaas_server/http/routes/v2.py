@@ -11,7 +11,7 @@ from gmlaas_server.http.routes import openapi
 from gmlaas_server.http.routes.exchange import Encoder, Headers, Reply, bearer, respond
 from gmlaas_server.service import Service
 from gmlaas_shared.card import Card
-from gmlaas_shared.errors import Invalid
+from gmlaas_shared.errors import Invalid, TooLarge
 from gmlaas_shared.outputs import output_kind
 from gmlaas_shared.protocol import codec
 from gmlaas_shared.protocol.jsontext import Body
@@ -85,7 +85,7 @@ def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
     length = headers.get(codec.HEADER_LENGTH.encode())
     declared = None if length is None else length.decode("latin-1")
     document, tensors = codec.decode(body, declared, "inputs", partial(most_values, card))
-    query = Query(**{name: _as_input(name, tensor) for name, tensor in tensors.items()})
+    query = Query(**{name: _as_input(name, tensor, card) for name, tensor in tensors.items()})
     head = {"model_name": card.name}
     if "id" in document:
         if not isinstance(document["id"], str):
@@ -101,7 +101,7 @@ def decode(headers: Headers, body: Body, card: Card) -> tuple[Query, Encoder]:
     return query, encode
 
 
-def _as_input(name: str, tensor: codec.Tensor) -> codec.Tensor:
+def _as_input(name: str, tensor: codec.Tensor, card: Card) -> codec.Tensor:
     """In the type that models take. Features may come as any numbers, and ids as any integers."""
     if name not in INPUTS:
         raise Invalid(f"unknown input {name!r}; the inputs are {', '.join(INPUTS)}")
@@ -109,6 +109,8 @@ def _as_input(name: str, tensor: codec.Tensor) -> codec.Tensor:
         return tensor
     if not np.can_cast(tensor.dtype, wanted, "same_kind"):
         raise Invalid(f"{name} must be INT64 or another integer type, not {codec.DATATYPES[tensor.dtype]}")
+    if tensor.size > (most := most_values(card, name)):  # before converting, which may take 8 times the room
+        raise TooLarge(f"{name} has too many values; the limit is {most} per request")
     with np.errstate(over="ignore"):  # a float that is too large becomes infinite, and is refused later
         return tensor.astype(wanted)
 
