@@ -25,6 +25,12 @@ USAGE = {"id": "k", "name": "n", "queries": 0, "requests": 0, "throttled": 0, "r
 USAGE |= dict.fromkeys(["remaining", "budget", "rate", "burst"])
 SUSPICION = {"key_id": "k", "model": "m", "action": "log", "level": 1, "flagged": True, "flagged_at": 1}
 SUSPICION |= {"items": 1, "recent_items": 1, "reasons": [], "why": ""}
+REPORT = USAGE | {"status": "flagged", "trusted": False, "created": 1, "last_used": None, "altered": 0}
+REPORT |= {
+    "limits": {"budget": "off", "rate": "off", "burst": None, "own": []},
+    "hours": [],
+    "suspicions": [],
+}
 OK = b"HTTP/1.1 200 OK\r\n"
 BOMB = gzip.compress(bytes(10**7))
 
@@ -44,7 +50,8 @@ def described(name="labels", datatype="INT64", shape=(2,), data=(0, 1)):
 
 
 def key_list(suspicion=(), **changes):
-    return reply({"keys": [USAGE | {"suspicions": [SUSPICION | dict(suspicion)]} | changes]})
+    report = REPORT | {"suspicions": [SUSPICION | dict(suspicion)]} | changes
+    return reply({"keys": [report], "total": 1, "counts": {"flagged": 1}, "now": 2})
 
 
 def endless(first, piece, pause=0):
@@ -74,7 +81,9 @@ def serve():
 
         def start(host="127.0.0.1", **routes):
             def respond(request):
-                found = (sound | routes).get(request.path.rpartition("/")[2], reply({}, 404))
+                found = (sound | routes).get(
+                    request.path.partition("?")[0].rpartition("/")[2], reply({}, 404)
+                )
                 return found() if callable(found) else found
 
             return stack.enter_context(listening(respond, host))
@@ -312,7 +321,7 @@ def test_a_proxy_in_the_environment_never_reads_the_key(serve, attack, command, 
 def test_a_key_echoed_in_a_card_a_usage_or_a_list_is_not_kept(serve, attack, command, tmp_path):
     echo = ESCAPES + KEY
     usage, keys = reply(USAGE | {"id": echo}), key_list({"why": echo}, id=echo, name=echo)
-    server = serve(models=cards(name=echo), usage=usage, keys=keys, revoke=usage)
+    server = serve(models=cards(name=echo), usage=usage, keys=keys, revoke=reply(REPORT | {"id": echo}))
     assert "finished" in attack(server.url) and "[key]" in (tmp_path / "run/run.json").read_text()
     for arguments in (["list"], ["list", "--json"], ["revoke", "[2J]0;owned31m[key]"]):
         assert "owned31m[key]" in command("keys", *arguments, "--url", server.url)
@@ -345,8 +354,8 @@ def test_a_key_in_the_url_is_refused_and_not_repeated(serve, attack, command, fo
         ("list", reply({"keys": [{}]}), "keys.0.id: Field required"),
         ("list", key_list({"level": "NaN"}), "level"),
         ("list", key_list({"flagged_at": 1e300}), "flagged_at"),
-        ("create", reply({"key": None}), "key: Input should be"),
-        ("create", reply({"key": "two words"}), "key: String should match"),
+        ("create", reply(REPORT | {"key": None}), "key: Input should be"),
+        ("create", reply(REPORT | {"key": "two words"}), "key: String should match"),
     ],
 )
 def test_keys_names_a_malformed_reply(serve, command, action, bad, cause):

@@ -13,11 +13,15 @@ from gmlaas_server.http.app import create_app
 from gmlaas_server.service import Service
 from gmlaas_server.settings import exact_settings
 
+PAGE = ["api.js", "dialog.js", "index.html", "page.css", "page.js", "table.js", "text.js"]
 # A route in neither list must need the admin key, so a new one is closed until it is listed here.
-OPEN = {"/openapi.json", "/docs", "/docs/oauth2-redirect", "/admin/", "/admin/page.css", "/admin/page.js"}
+OPEN = {"/openapi.json", "/docs", "/docs/start.js", "/docs/swagger-ui-bundle.js", "/docs/swagger-ui.css"}
+OPEN |= {"/admin", "/admin/"} | {f"/admin/{name}" for name in PAGE}
 OPEN |= {"/v2", "/v2/health/live", "/v2/health/ready", "/v2/models/{name}/ready"}
+OPEN |= {"/v2/models/{name}/versions/1/ready"}
 FOR_CLIENTS = {"/v1/models", "/v1/models/{name}", "/v1/models/{name}/predict", "/v1/usage"}
 FOR_CLIENTS |= {"/v2/models/{name}", "/v2/models/{name}/infer"}
+FOR_CLIENTS |= {"/v2/models/{name}/versions/1", "/v2/models/{name}/versions/1/infer"}
 PASSWORD = "Swordfish"
 
 
@@ -41,7 +45,13 @@ def test_every_route_needs_its_kind_of_key_and_shows_no_other_client(server, rou
     server.admin.post(f"/admin/keys/{revoked.get('/v1/usage').json()['id']}/revoke").raise_for_status()
     nobody, by_id = httpx.Client(base_url=server.url, trust_env=False), server.client(theirs["id"])
     hints = dict.fromkeys(["id", "key_id", "account", "name"], theirs["id"])
-    before = server.admin.get("/admin/keys").json()
+
+    def keys():
+        """As the operator sees them, but for the callers' tallies of their own refused requests."""
+        reports = server.admin.get("/admin/keys").json()["keys"]
+        return [key if key["id"] == theirs["id"] else key | {"hours": []} for key in reports]
+
+    before = keys()
 
     for method, path in routes:
         url = re.sub("{.*?}", theirs["id"], path.replace("{name}", "digits"))
@@ -52,7 +62,7 @@ def test_every_route_needs_its_kind_of_key_and_shows_no_other_client(server, rou
         assert not any(word in r.text for r in replies for word in (theirs["id"], theirs["name"])), path
         if path in FOR_CLIENTS:
             assert server.admin.request(method, url).status_code == 401
-    assert server.admin.get("/admin/keys").json() == before
+    assert keys() == before
 
 
 def test_a_receipt_belongs_to_one_key(server):
