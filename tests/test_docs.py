@@ -83,7 +83,8 @@ def test_the_readme_lists_every_page():
 @every_page
 def test_no_page_keeps_score_against_goals(page):
     prose = re.sub(r"`[^`]*`|\]\([^)]*\)", "", without_blocks(page))  # a column may be named `target`
-    assert re.findall(r"(?i)\b(?:targets?|met|missed)\b", prose) == []
+    # A query's `targets` are nodes, so only a goal's wording counts.
+    assert re.findall(r"(?i)\b(?:our targets?|targets? (?:of|is|was) \d+|met|missed)\b", prose) == []
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,13 @@ from gmlaas.cli.options import Assignments, ListFlag, settings_of
 from gmlaas_shared.card import Task
 from gmlaas_shared.errors import ServerError
 from gmlaas_shared.models.imported import Returns
+from gmlaas_shared.outputs import DEFAULT_KIND, output_kind
 
 DEFAULT_METHOD = "boundary"
 
 
 def _no_card(description: str, **options: Any) -> Any:
     return Option(help=description, rich_help_panel="For a server with no card", **options)
-from gmlaas_shared.outputs import DEFAULT_KIND, output_kind
 
 
 def attack(
