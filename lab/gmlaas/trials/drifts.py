@@ -36,7 +36,8 @@ def drifts(data: Dataset, random: Random) -> dict[str, Drift]:
         return np.asarray(random.random(x.shape, np.float32) < share, np.float32)
 
     def to_steps(x: Floats, step: Floats) -> Floats:
-        return np.asarray(np.round(x / np.maximum(step, 1e-12)) * step)
+        steps: Floats = x / np.maximum(step, 1e-12)
+        return np.asarray(np.round(steps) * step)
 
     return {
         "jitter of 1e-6": lambda x: x + 1e-6 * normal(x),

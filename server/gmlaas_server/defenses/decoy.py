@@ -117,7 +117,11 @@ def _embed(weights: Array, query: Query) -> Array:
     degrees = 1 + np.bincount(target, minlength=nodes).astype(np.float32)[:, None]
     for _ in range(2):
         h = (h + adjacency @ h) / degrees
-    return np.asarray(h if query.batch is None else np.tanh(h + np.log(degrees / 3) * weights[-1]))
+    if query.batch is None:
+        return np.asarray(h)
+    by_degree: Array = np.log(degrees / 3) * weights[-1]
+    squashed: Array = np.tanh(h + by_degree)
+    return squashed
 
 
 def _read(query: Query, h: Array) -> Array:

@@ -47,14 +47,17 @@ class Perturbation(Defense, frozen=True):
     def filter(self, query: Query, logits: Floats, context: Context) -> Floats:
         probs = softmax(logits.astype(np.float64), axis=1)
         move = self.goal(query, probs, context) - probs
-        share = np.minimum(1, self.budget / np.maximum(np.abs(move).sum(1, keepdims=True), TINY))
+        distance: Probs = np.abs(move).sum(1, keepdims=True)
+        affordable: Probs = self.budget / np.maximum(distance, TINY)
+        share: Probs = np.minimum(1, affordable)
         if self.keep_label:
             top = logits.argmax(1)[:, None]
             lead = np.take_along_axis(probs, top, 1) - probs
             gain = move - np.take_along_axis(move, top, 1)
             ties = np.divide((1 - LEAD) * lead, gain, out=np.ones_like(lead), where=gain > 0)
             share = np.minimum(share, ties.min(1, keepdims=True))
-        return np.asarray(np.log(np.maximum(probs + share * move, TINY)), np.float32)
+        moved: Probs = np.maximum(probs + share * move, TINY)
+        return np.asarray(np.log(moved), np.float32)
 
 
 class RandP(Perturbation, frozen=True):
@@ -75,8 +78,10 @@ class RandP(Perturbation, frozen=True):
         z = z + np.arange(1, probs.shape[1] + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15
         z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
         z = (z ^ z >> 27) * 0x94D049BB133111EB
-        noise = ndtri((((z ^ z >> 31) >> 12) + 0.5) / 2**52)
-        return np.asarray(softmax(np.log(np.maximum(probs, TINY)) + self.deviation * noise, axis=1))
+        z = (z ^ z >> 31) >> 12
+        noise: Probs = ndtri((z + 0.5) / 2**52)
+        log_probs: Probs = np.log(np.maximum(probs, TINY))
+        return np.asarray(softmax(log_probs + self.deviation * noise, axis=1))
 
 
 class PredictionPoisoning(Perturbation, frozen=True):
@@ -112,7 +117,8 @@ class PredictionPoisoning(Perturbation, frozen=True):
         proxy = softmax(self.proxy(context.secret).logits(query).astype(np.float64), axis=1)
         true = probs - proxy
         inner = true - (true * proxy).sum(1, keepdims=True)
-        lengths = np.sqrt(np.maximum(1 - 2 * proxy + (proxy**2).sum(1, keepdims=True), TINY))
+        squares: Probs = 1 - 2 * proxy + (proxy**2).sum(1, keepdims=True)
+        lengths: Probs = np.sqrt(np.maximum(squares, TINY))
         return np.asarray((inner / lengths).argmin(1)[:, None] == np.arange(probs.shape[1]), np.float64)
 
 

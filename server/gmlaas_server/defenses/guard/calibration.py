@@ -114,13 +114,19 @@ class Calibration(Part):
 
 
 def _bounded(log_odds: Array) -> Array:
-    return np.asarray(np.maximum(np.exp(np.minimum(log_odds, np.log(MOST))), LEAST))
+    ceiling = np.log(MOST)
+    capped: Array = np.minimum(log_odds, ceiling)
+    odds: Array = np.exp(capped)
+    return np.asarray(np.maximum(odds, LEAST))
 
 
 def _means(odds: Array, powers: Array, segments: Array, extra: float = EXTRA) -> Array:
     """[drifts, segments], from [drifts, items]: the mean of each drift's power of the odds, as odds again."""
     powers = powers[:, None]
-    return np.asarray(((odds**powers @ segments.T + extra**powers) / (segments.sum(1) + 1)) ** (1 / powers))
+    raised: Array = odds**powers
+    sums: Array = raised @ segments.T + extra**powers
+    means: Array = sums / (segments.sum(1) + 1)
+    return np.asarray(means ** (1 / powers))
 
 
 def _worth(odds: Array, edges: Ints) -> float:

@@ -99,7 +99,8 @@ def _kinds(cosines: Array, blank: Array, nearness: float) -> Ints:
 
 
 def _rarity(codes: Ints, count: int) -> Array:
-    return np.asarray(-np.log((np.bincount(codes, minlength=count) + 1) / len(codes)))
+    shares: Array = (np.bincount(codes, minlength=count) + 1) / len(codes)
+    return np.asarray(-np.log(shares))
 
 
 def _textures(structure: Structure) -> Ints:

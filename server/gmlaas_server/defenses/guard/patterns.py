@@ -46,7 +46,9 @@ class Patterns(Part):
         words[:-1] *= read
         floors = FLOOR * FeatureSizes.of(real.x).typical
         hashes, counts = np.unique(_hashes(real.x, floors, words), return_counts=True)
-        rarity = np.where((coded & ~of_node)[:, 0], -np.log(np.abs(real.x).mean(0) + 1e-4), 0)
+        shares: Floats = np.abs(real.x).mean(0) + 1e-4
+        surprises: Floats = -np.log(shares)
+        rarity = np.where((coded & ~of_node)[:, 0], surprises, 0)
         return cls(floors, words, hashes, counts, rarity)
 
     def added_to(self, reading: Reading, queries: Sequence[Query]) -> Reading:

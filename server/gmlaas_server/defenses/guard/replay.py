@@ -89,4 +89,5 @@ def log_wealth(log_e: NDArray[np.float64]) -> NDArray[np.float64]:
     """After each bet, in closed form."""
     n, sums = np.arange(1.0, len(log_e) + 1), log_e.cumsum()
     stakes = PATIENCE / ((n + PATIENCE - 1) * (n + PATIENCE))
-    return np.asarray(sums + np.logaddexp.accumulate(np.log(stakes) - (sums - log_e)))
+    entries: NDArray[np.float64] = np.log(stakes) - (sums - log_e)
+    return np.asarray(sums + np.logaddexp.accumulate(entries))
