@@ -89,7 +89,9 @@ class VoteRelay(Relay):
             return Answer(labels, None if first.probs is None else scores)
         winners = _winners(ballots)
         labels = (winners.sum(0) + np.nanmean(ballots, 0) / 2 + winners[0] / 4).argmax(1)
-        probs = np.nanmedian(np.where(winners[:, everyone, labels, None], ballots, np.nan), 0)
+        agrees = winners[:, everyone, labels, None]
+        agreeing = np.where(agrees, ballots, np.nan)
+        probs = np.nanmedian(agreeing, 0)
         return Answer(labels, None if first.probs is None else probs / probs.sum(1, keepdims=True))
 
     def _unsettled(self, ballots: np.ndarray) -> np.ndarray:

@@ -65,10 +65,11 @@ def structure_of(query: Query) -> Structure:
     logs, products = np.log1p(degrees), own * degrees[target]
     bins = groups * DEGREE_BINS + np.minimum(degrees, DEGREE_BINS - 1)
     shares = np.bincount(bins, minlength=len(sizes) * DEGREE_BINS)
+    variance = np.maximum(mean(logs**2) - mean(logs) ** 2, 0)
     columns = [
         np.log(sizes),
         np.log1p(mean(degrees)),
-        np.sqrt(np.maximum(mean(logs**2) - mean(logs) ** 2, 0)),
+        np.sqrt(variance),
         *(shares.reshape(-1, DEGREE_BINS).T / sizes),
         mean(clustering),
         np.log1p(_largest(_eccentric_distances(adjacency, components), groups, len(sizes))),

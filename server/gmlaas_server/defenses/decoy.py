@@ -126,9 +126,12 @@ def _embed(weights: Array, query: Query) -> Array:
 
 def _read(query: Query, h: Array) -> Array:
     if query.pairs is not None:
-        return np.asarray(h[query.pairs[0]] * h[query.pairs[1]])
+        sources, targets = query.pairs
+        first, second = h[sources], h[targets]
+        return np.asarray(first * second)
     if query.batch is not None:
         sizes = np.bincount(query.batch)
-        return np.asarray(np.add.reduceat(h, sizes.cumsum() - sizes) / sizes[:, None])
+        sums = np.add.reduceat(h, sizes.cumsum() - sizes)
+        return np.asarray(sums / sizes[:, None])
     asked = query.nodes if query.targets is None else query.targets
     return h if asked is None else h[asked]

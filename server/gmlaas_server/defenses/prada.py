@@ -48,13 +48,17 @@ class Prada(Defense, frozen=True):
     def records(self, query: Query, context: Context) -> list[bytes]:
         x = self._hosted_x if query.x is None else query.x
         if query.pairs is not None:
-            items = x[query.pairs[:, :KEPT]].sum(0)
+            pairs = query.pairs[:, :KEPT]
+            items = x[pairs].sum(0)
         elif query.batch is not None:
             items = np.add.reduceat(x, np.flatnonzero(np.diff(query.batch, prepend=-1)))[:KEPT]
         elif query.targets is not None:
             items = _field_means(query, query.targets[:KEPT], self._victim.network.spec.layers)
+        elif query.nodes is not None:
+            nodes = query.nodes[:KEPT]
+            items = x[nodes]
         else:
-            items = x[:KEPT] if query.nodes is None else x[query.nodes[:KEPT]]
+            items = x[:KEPT]
         labels = self._victim.logits(query)[:KEPT].argmax(1)
         # In doubles, so that an item rounds to the same record in any request.
         projected = items.astype(np.float64) @ _projection(context.secret, x.shape[1])

@@ -58,7 +58,9 @@ def _codes(graph: Graph, *, reverse: bool = False) -> Ints:
 
 def _of_codes(graph: Graph, codes: Ints) -> Graph:
     codes = np.sort(codes)
-    return graph.with_edges(_ends(codes[np.append(True, codes[1:] != codes[:-1])], graph.node_count))
+    differs = codes[1:] != codes[:-1]
+    is_new = np.append(True, differs)
+    return graph.with_edges(_ends(codes[is_new], graph.node_count))
 
 
 def _ends(codes: Ints, nodes: int) -> torch.Tensor:

@@ -63,7 +63,11 @@ class Reading(BaseModel, frozen=True):
             raise Ambiguous(f"gave probabilities in {self.output} and then other numbers; give --returns")
         if self.returns == "probs" or (self.returns == "log-probs" and alone):
             probs = table.astype(np.float64) if self.returns == "probs" else np.exp(table, dtype=np.float64)
-            table = np.log(np.maximum(probs, TINY)) - (np.log(np.maximum(1 - probs, TINY)) if alone else 0)
+            floored = np.maximum(probs, TINY)
+            table = np.log(floored)
+            if alone:
+                against = np.maximum(1 - probs, TINY)
+                table = table - np.log(against)
         elif self.returns != "values":
             table = np.where(table == -np.inf, np.float32(-1e30), table)  # a class that is ruled out
         logits = np.zeros((rows, model.classes), np.float32)

@@ -54,7 +54,9 @@ class Odds(Part):
 
     def _terms(self, measures: Array) -> Array:
         terms = np.ones((len(measures), len(self.centre) + 1))
-        bounded = np.minimum(np.maximum(measures, self.bounds[0]), self.bounds[1])
+        low, high = self.bounds[0], self.bounds[1]
+        raised = np.maximum(measures, low)
+        bounded = np.minimum(raised, high)
         terms[:, 1:] = (bounded - self.centre) / self.scale
         return terms
 

@@ -68,7 +68,8 @@ class RowScorer(Part):
         tokens, lengths = self.levels.tokens(cells), cells.lengths
         places, starts = torch.from_numpy(self.places[tokens]), torch.from_numpy(lengths.cumsum() - lengths)
         sums = F.embedding_bag(places, torch.from_numpy(self.table), starts, mode="sum").numpy()
-        pairs = np.add.reduceat(np.square(sums[:, :-4]), [0, TOPICS], axis=1) - sums[:, -4:-2]
+        squares = np.square(sums[:, :-4])
+        pairs = np.add.reduceat(squares, [0, TOPICS], axis=1) - sums[:, -4:-2]
         rarity, known = sums[:, -2], sums[:, -1]
         divisor = np.maximum(known, 1)
         measures = np.empty((len(lengths), 5))
