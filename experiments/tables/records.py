@@ -11,6 +11,7 @@ from gmlaas.experiments.cell import read_records
 from gmlaas.experiments.summary import Group, groups_of
 
 NOT_RUN = "not run"
+TRACING = RESULTS / "watermark/cases.jsonl"
 
 
 @cache
@@ -48,3 +49,8 @@ def stored(path: str) -> Any:
 
 def published(paper: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"published-{paper}.toml").read_text("utf-8"))
+
+
+def tracing_cases(**wanted: str) -> list[Any]:
+    results = map(json.loads, TRACING.read_text().splitlines() if TRACING.exists() else [])
+    return [result for result in results if wanted.items() <= result["case"].items()]

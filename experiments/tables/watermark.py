@@ -1,21 +1,14 @@
 """The cost, power and false accusations of tracing, from what `experiments.watermark` stored."""
 
-import json
 from collections import defaultdict
 from statistics import mean, median
 from typing import Any
 
-from experiments.tables import RESULTS
+from experiments.tables.records import tracing_cases
 from gmlaas.experiments.tables import Row
 
-STORED = RESULTS / "watermark/cases.jsonl"
 # Every other thief evades.
 PLAIN = ("`active`", "own GCN", "own GAT", "own GraphSAGE", "own GIN", "`boundary`", "`trident`")
-
-
-def stored(**wanted: str) -> list[Any]:
-    results = map(json.loads, STORED.read_text().splitlines() if STORED.exists() else [])
-    return [result for result in results if wanted.items() <= result["case"].items()]
 
 
 def cost() -> list[Row]:
@@ -28,12 +21,12 @@ def cost() -> list[Row]:
             "by the worst of 20 keys": f"{100 * (each['accuracy'] - min(each['served_accuracy'])):.2f}",
             "answers changed": f"{mean(each['changed']):.1%}",
         }
-        for each in stored(study="cost")
+        for each in tracing_cases(study="cost")
     ]
 
 
 def power() -> list[Row]:
-    cases = [each for each in stored(study="power") if each["case"]["thief"] in PLAIN]
+    cases = [each for each in tracing_cases(study="power") if each["case"]["thief"] in PLAIN]
     cases.sort(key=lambda each: (PLAIN.index(each["case"]["thief"]), each["case"]["victim"]))
     return [
         {"thief": each["case"]["thief"].strip("`"), "victim": _victim(each), **_copies(each)}
@@ -42,15 +35,15 @@ def power() -> list[Row]:
 
 
 def evasions() -> list[Row]:
-    cases = [each for each in stored(study="power") if each["case"]["thief"] not in PLAIN]
+    cases = [each for each in tracing_cases(study="power") if each["case"]["thief"] not in PLAIN]
     return [{"the thief": each["case"]["thief"], **_copies(each)} for each in cases]
 
 
 def false_accusations() -> list[Row]:
     groups: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
-    for each in stored(study="innocent"):
+    for each in tracing_cases(study="innocent"):
         groups["trained independently", each["case"]["client"]] += each["runs"]
-    for each in stored(study="power"):
+    for each in tracing_cases(study="power"):
         groups["another key's copy", "asks real items, or makes a copy"] += [
             copy["innocent"] for copy in each["copies"]
         ]

@@ -16,7 +16,7 @@ import typer
 
 import gmlaas
 from experiments.tables import fill_pages
-from experiments.tables.watermark import STORED, stored
+from experiments.tables.records import TRACING, tracing_cases
 from experiments.watermark.innocents import INNOCENTS
 from experiments.watermark.server import serving, trained
 from experiments.watermark.thieves import THIEVES, labels_of, real_rows, spreading
@@ -133,15 +133,15 @@ def main(
     cache: Path = Path("out/cache/watermark"),
 ) -> None:
     torch.set_num_threads(1)
-    STORED.parent.mkdir(exist_ok=True)
+    TRACING.parent.mkdir(exist_ok=True)
     for case, measure in cases(cache.resolve()):
         words = " ".join(case.values())
-        if run and re.search(only, words) and case not in [each["case"] for each in stored()]:
+        if run and re.search(only, words) and case not in [each["case"] for each in tracing_cases()]:
             torch.manual_seed(0)
             began = time.process_time()
             result = measure(**{name: value for name, value in case.items() if name != "study"})
             seconds = round(time.process_time() - began)
-            with STORED.open("a") as file:
+            with TRACING.open("a") as file:
                 print(json.dumps({"case": case, "cpu_seconds": seconds, **result}), file=file)
             print(f"{words}: {seconds} s", flush=True)
     fill_pages()

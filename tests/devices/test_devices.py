@@ -93,7 +93,8 @@ def test_a_model_trained_on_the_device_answers_there_as_on_the_cpu(trained, task
 @on_device
 @pytest.mark.parametrize("task", ["node", "link", "graph"])
 @pytest.mark.parametrize("name", DEFENSES)
-def test_a_defense_is_fitted_and_served_on_the_device(trained, task, name):
+def test_a_defense_is_fitted_and_served_on_the_device(trained, task, name, monkeypatch):
+    monkeypatch.setattr("gmlaas.trials.hosting.new_key", lambda: "gml_same")  # some draws follow the key
     folder, defense = trained(task, "gcn", "classes"), build_defense(name, {})
 
     def outcome(device):

@@ -14,7 +14,7 @@ class Odd(Defense, frozen=True):
         return Watch(0.01, "log", 1, ("even ids", "<b>odd</b> ids"))
 
     def evidence(self, queries, secret):
-        ids = (query.nodes for query in queries)
+        ids = (np.empty(0, int) if query.nodes is None else query.nodes for query in queries)
         return [Evidence(pack(own.astype("u8") << 16, own % 2 * 2.5 - 0.25, own % 2)) for own in ids]
 
 

@@ -222,12 +222,14 @@ def test_a_revocation_whose_reply_is_lost_is_not_called_a_failure(admin, keys):
 def test_docs_try_the_second_model_with_no_internet(page, proxy, keys):
     page.goto(f"{proxy}/docs")
     page.get_by_role("button", name="Authorize").first.click()
-    page.locator(".auth-container", has_text="client key").get_by_role("textbox").fill(keys.create("reader"))
-    page.keyboard.press("Enter")
+    scheme = page.locator(".auth-container", has_text="client key")
+    scheme.get_by_role("textbox").fill(keys.create("reader"))
+    scheme.get_by_role("button", name="Apply credentials").click()
+    expect(scheme).to_contain_text("Authorized")
     page.get_by_role("button", name="Close").first.click()
     page.locator("[data-path='/v1/models/graphs/predict']").click()
     expect(page.locator(".responses-table .example").first).to_contain_text('"labels"')
     page.get_by_role("button", name="Try it out").click()
     page.get_by_role("button", name="Execute").click()
     answer = page.locator(".live-responses-table .microlight").first.inner_text()
-    assert len(json.loads(answer)["labels"]) == 1
+    assert len(json.loads(answer).get("labels", [])) == 1, answer

@@ -138,7 +138,8 @@ def test_a_path_that_exists_is_described(tmp_path):
         load_dataset(tmp_path / "graph.bin")
 
 
-def test_a_name_that_the_locale_cannot_decode_can_be_stored(tmp_path):
+def test_a_name_that_the_locale_cannot_decode_can_be_stored(tmp_path, caplog):
+    caplog.set_level("ERROR", "gmlaas_shared")  # xdist cannot report a note that holds such a name
     (folder := tmp_path / "caf\udce9").mkdir()
     write(folder, {"nodes.csv": NODES, "edges.csv": EDGES})
     assert load_dataset(folder).name == "caf\\xe9"
