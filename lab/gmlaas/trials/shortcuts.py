@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from gmlaas.trials.evaluation import Referee, usable
 from gmlaas.trials.hosting import Host
 from gmlaas_attacker.oracle import Cost, Transport
@@ -50,7 +52,8 @@ class Stopping:
     def send(self, query: Query, idempotency_key: str) -> tuple[Answer, Cost]:
         for queries, path in checkpoints(self._folder).items():
             if queries not in self._scores:
-                score = self._referee.score_saved(queries, path)
+                with torch.random.fork_rng([]):  # opening a network would use up the attack's random numbers
+                    score = self._referee.score_saved(queries, path)
                 self._scores[queries] = usable(score.balanced_fidelity or 0, self.card)
         if self._scores and self._enough.is_met([*self._scores.items()]):
             raise BudgetSpent("the attack has nothing left to learn")
