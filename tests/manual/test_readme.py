@@ -18,8 +18,13 @@ ELSEWHERE = ("make test", "docker compose")
 def check_demo(folder, printed):
     assert "majority class" in printed and "trident" in printed
     policies = json.loads((folder / "report.json").read_text())["policies"]
-    assert [policy["name"] for policy in policies] == ["given policy", "guard", "flip after 6"]
-    plain, guard, flip = policies
+    assert [policy["name"] for policy in policies] == [
+        "given policy",
+        "guard",
+        "flip after 6",
+        "guard + tiebreak",
+    ]
+    plain, guard, flip, _ = policies
     assert guard["levels"]["data-free"]["fidelity"] < plain["levels"]["data-free"]["fidelity"] - 0.1
     assert guard["benign"]["subgraphs"]["loss"] == 0 and flip["benign"]["subgraphs"]["loss"] > 0.1
 
