@@ -18,7 +18,7 @@ CANDIDATES = ("guard", "tiebreak", "flip")
 
 
 def demo(
-    dataset: str = "digits", *, out: Path | str, budget: int = 3000, device: str | None = None
+    dataset: str = "digits", *, out: Path | str, budget: int = 3000, runs: int = 3, device: str | None = None
 ) -> Report:
     """Train a victim into `out`, and write a small audit of it there, with TRIDENT among the attacks."""
     out = Path(out)
@@ -33,6 +33,7 @@ def demo(
                 out=out,
                 budget=budget,
                 keys=KEYS,
+                runs=runs,
                 requests=min(REQUESTS, budget // 10),
                 candidates=CANDIDATES,
                 methods=["trident"],

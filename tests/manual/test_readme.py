@@ -13,6 +13,7 @@ pytestmark = pytest.mark.install
 
 # `make test` is what runs this, and test_containers.py replays the containers.
 ELSEWHERE = ("make test", "docker compose")
+QUICK_DEMO = "--budget 300 --runs 1 --out demo"
 
 
 def check_demo(folder, printed):
@@ -35,7 +36,7 @@ def test_its_commands_work_outside_the_checkout(installed, tmp_path):
         origin = run(["python", "-c", code], cwd=tmp_path, env=installed)
         assert Path(origin.strip()).resolve().is_relative_to(tmp_path / ".venv")
     edits = {
-        r"(?m)^make demo": f"make -f {CHECKOUT}/Makefile -o install demo DEMO_ARGS='--budget 300 --out demo'",
+        r"(?m)^make demo": f"make -f {CHECKOUT}/Makefile -o install demo DEMO_ARGS='{QUICK_DEMO}'",
         r"(?m)^gmlaas audit": f"gmlaas audit {QUICK_AUDIT} --candidates none",
         r"(?m)^gmlaas keys list": "gmlaas keys list --url http://127.0.0.1:8000",
         r"8000\b": installed["GMLAAS_PORT"],

@@ -70,11 +70,12 @@ def demo(
     dataset: str = "digits",
     out: Annotated[Path | None, Option(help="[a new folder under out/]")] = None,
     budget: Annotated[int, Option(min=100, help="Queries for each attack.")] = 3000,
+    runs: Annotated[int, Option(min=1, help="Of the attacks that decide the verdict.")] = 3,
     device: Device = "cpu",
 ) -> None:
     """Train a victim, and audit it: serve it, copy it over HTTP, and try defenses."""
     out = out or Path(time.strftime("out/demo-%Y%m%d-%H%M%S"))
-    _show(gmlaas.demo(dataset, out=out, budget=budget, device=device), out)
+    _show(gmlaas.demo(dataset, out=out, budget=budget, runs=runs, device=device), out)
 
 
 def experiment(
