@@ -63,6 +63,7 @@ class Client:
         answer, _ = await self.service.predict(
             account_of(self.key), card, Query(nodes=np.array(NODES)), retry
         )
+        await self.service.store.kept.flush()  # marks are written just after the answer
         return answer.labels.tolist()
 
     async def spent(self):
