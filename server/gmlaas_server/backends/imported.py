@@ -50,8 +50,6 @@ class ImportedBackend(Backend):
     A network with a spare has an instance for each, so small requests never wait for a large one.
     """
 
-    predictor: Predictor
-
     def __init__(self, card: Card, predictor: Predictor, sharing: Sharing) -> None:
         super().__init__(card)
         self.predictor, self.sharing, self.threads = predictor, sharing, Threads(1)
@@ -126,8 +124,6 @@ class ImportedBackend(Backend):
 
 class ImportedReplacement(Backend):
     """A defense's model, made from an imported one. It has no spare, so it runs in the victim's thread."""
-
-    predictor: Predictor
 
     def __init__(self, victim: Backend, predictor: Predictor) -> None:
         super().__init__(victim.card)

@@ -28,6 +28,10 @@ class OutputKind(ABC):
         """The tensors of an answer."""
         return ["labels", "probs"] if output == "probs" else ["labels"]
 
+    def row_shape(self, name: str, width: int) -> list[int]:
+        """Of one row of such a tensor, for a model with `width` outputs."""
+        return [width]
+
     @abstractmethod
     def answer(self, logits: Floats, output: Output) -> Answer:
         """Cut logits, of shape [rows, outputs], down to what a client may see."""

@@ -23,6 +23,9 @@ class Classes(OutputKind):
 
     fewest_outputs = 2
 
+    def row_shape(self, name: str, width: int) -> list[int]:
+        return [] if name == "labels" else [width]
+
     def answer(self, logits: Floats, output: Output) -> Answer:
         if output == "labels":
             return Answer(logits.argmax(1))

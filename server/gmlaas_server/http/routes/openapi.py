@@ -100,13 +100,13 @@ def _input(name: str) -> Schema:
 
 
 def _answer(card: Card) -> Schema:
-    rows = {
-        "labels": WHOLE if card.kind == "classes" else _array(WHOLE, card.classes),
-        "probs": _array(NUMBER, card.classes),
-        "values": _array(NUMBER, card.classes),
-    }
-    names = output_kind(card).output_names(card.output)
-    return {"type": "object", "properties": {name: _array(rows[name]) for name in names}, "required": names}
+    kind, tensors = output_kind(card), {}
+    for name in kind.output_names(card.output):
+        row = WHOLE if name == "labels" else NUMBER
+        for length in kind.row_shape(name, card.classes):
+            row = _array(row, length)
+        tensors[name] = _array(row)
+    return {"type": "object", "properties": tensors, "required": list(tensors)}
 
 
 def _tensors(names: list[str]) -> Schema:

@@ -60,10 +60,8 @@ def router(service: Service) -> APIRouter:
             "edge_index": [2, -1],
             "edge_attr": [-1, card.edge_features],
             "pairs": [2, -1],
-            "labels": [-1] if card.kind == "classes" else [-1, card.classes],
-            "probs": [-1, card.classes],
-            "values": [-1, card.classes],
         }
+        shapes |= {name: [-1, *output_kind(card).row_shape(name, card.classes)] for name in OUTPUTS}
 
         def describe(name: str, datatype: str) -> dict[str, Any]:
             return {"name": name, "datatype": datatype, "shape": shapes.get(name, [-1])}
